@@ -1,0 +1,83 @@
+"""Record the distiller's sources on the fixed views before training, as far as the disk budget goes."""
+
+import itertools
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import cast
+
+from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from callbacks.progress import progress_bar
+from datamodules.loaders import TrainingBatches
+from fewdistill_core.files import digest_of
+from fewdistill_core.view_cache import ViewCache
+from lightning_modules import MetaDistiller
+
+log = logging.getLogger("fewdistill")
+_LAYOUT_VERSION = 1
+
+
+class RecordViews(Callback):
+    """
+    Args:
+        folders: Where records may be. New ones go to the first that can be written.
+        data_fingerprint: Of the images.
+        source_keys: For each source, a hash of its weights.
+    """
+
+    def __init__(self, folders: Sequence[Path], data_fingerprint: str, source_keys: Mapping[str, str]) -> None:
+        self.folders, self.data_fingerprint, self.source_keys = folders, data_fingerprint, source_keys
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        distiller, batches = cast(MetaDistiller, pl_module), cast(TrainingBatches, trainer.train_dataloader)
+        wanted = min(batches.views, math.ceil(trainer.estimated_stepping_batches / len(batches)))
+        caches = {name: self._cache(name, distiller, batches, wanted) for name in distiller.sources}
+        if not wanted or not caches:
+            return
+        views = min(wanted, self._affordable_views(list(caches.values()), distiller.cache_gb))
+        if views < wanted and trainer.is_global_zero:
+            log.info(
+                "%d of %d views fit in meta_distiller.cache_gb (%g); the others are computed live.",
+                *(views, wanted, distiller.cache_gb),
+            )
+        with progress_bar(trainer, "views", views) as bar:
+            for turn in range(views):
+                view = (turn + trainer.global_rank) % views  # ranks start on different views
+                for cache in caches.values():
+                    cache.open(view, batches.images_of_view(view))
+                bar.update()
+                if trainer.received_sigterm:
+                    raise SIGTERMException
+        distiller.caches = caches
+
+    def _cache(self, name: str, distiller: MetaDistiller, batches: TrainingBatches, views: int) -> ViewCache:
+        source, dtype = distiller.sources[name], distiller.compute_dtype
+        key = digest_of(
+            _LAYOUT_VERSION,
+            self.source_keys[name],
+            self.data_fingerprint,
+            batches.seed,
+            batches.stream,
+            asdict(batches.augmentation),
+            str(dtype),
+        )
+        places = [
+            ViewCache(f / f"{name}-{key}", source, len(batches.examples.members), dtype) for f in self.folders
+        ]
+        complete = (cache for cache in places if all(map(cache.is_recorded, range(views))))
+        writable = (cache for cache in places if os.access(cache.folder.parent, os.W_OK))
+        return next(complete, None) or next(writable, places[-1])
+
+    @staticmethod
+    def _affordable_views(caches: Sequence[ViewCache], budget_gb: float) -> int:
+        """Records made under other settings count against the budget too."""
+        own = {cache.folder for cache in caches}
+        files = (file for parent in {folder.parent for folder in own} for file in parent.glob("*/view-*.bin"))
+        taken = sum(file.stat().st_size for file in files if file.parent not in own)
+        recorded = next(view for view in itertools.count() if not all(c.is_recorded(view) for c in caches))
+        return max(recorded, int((budget_gb * 1e9 - taken) // sum(cache.view_bytes for cache in caches)))

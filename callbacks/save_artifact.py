@@ -1,0 +1,145 @@
+"""Freeze a finished stage into its artifact."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+
+from datamodules import ImageDataModule
+from fewdistill_core.artifacts import PREDICTIONS, WEIGHTS, write_artifact
+from fewdistill_core.bags import out_of_bag
+from fewdistill_core.errors import require
+from fewdistill_core.scores import accuracies, fit_temperature
+from lightning_modules import Merger
+from lightning_modules.stage import Classifier, Stage
+
+Tensors = dict[str, Tensor]
+
+
+class SaveArtifact(Callback):
+    """`provenance` goes into the manifest: the settings, and the hashes of the artifacts used."""
+
+    def __init__(self, folder: Path, data: ImageDataModule, provenance: Mapping[str, Any]) -> None:
+        self.folder, self.data, self.provenance = folder, data, provenance
+
+    def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+        """The stage's own manifest entries, and its files. Every rank calls it."""
+        raise NotImplementedError
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        stage = cast(Stage, pl_module)
+        entries, files = self.contents(trainer, stage)
+        require(
+            all(tensor.isfinite().all() for tensors in files.values() for tensor in tensors.values()),
+            f"The {stage.kind}'s weights or outputs are not finite. {stage.likely_cause()}",
+        )
+        if trainer.is_global_zero:
+            metrics = {f"{stage.kind}/{name}": value for name, value in entries["metrics"].items()}
+            for logger in trainer.loggers:
+                logger.log_metrics(metrics, trainer.global_step)
+                logger.save()
+            manifest = {"kind": stage.kind, "classes": self.data.class_names, **self.provenance, **entries}
+            write_artifact(self.folder, manifest, files)
+        trainer.strategy.barrier()
+
+    def _preprocessing(self) -> dict[str, Any]:
+        return {
+            "image_size": self.data.image_size,
+            "resize": "central square, bicubic",
+            "bit_depth": self.data.bit_depth,
+        }
+
+
+class SaveMerger(SaveArtifact):
+    def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+        merger = cast(Merger, stage)
+        architecture = {"form": merger.form, "teachers": len(merger.teachers), "maps": merger.merge.shapes}
+        entries = {"architecture": architecture, "preprocessing": self._preprocessing(), "metrics": {}}
+        return entries, {WEIGHTS: merger.merge.state_dict()}
+
+
+class SaveClassifier(SaveArtifact):
+    def _describe(self, stage: Classifier, predictions: Tensors) -> tuple[dict[str, Any], dict[str, Tensors]]:
+        assert stage.architecture, "Only a network that can be built again by name can be saved"
+        metrics: dict[str, float] = {}
+        for split in ("val", "test"):
+            metrics |= accuracies(predictions[f"{split}_logits"], predictions[f"{split}_labels"], split)
+        entries = {
+            "architecture": asdict(stage.architecture),
+            "preprocessing": self._preprocessing() | stage.network.normalisation,
+            "parameters": sum(parameter.numel() for parameter in stage.network.parameters()),
+            "images": {name: len(split) for name, split in self.data.splits.items()},
+            "metrics": metrics,
+        }
+        return entries, {WEIGHTS: stage.network.body.state_dict(), PREDICTIONS: predictions}
+
+    @torch.no_grad()
+    def _predict(self, trainer: Trainer, stage: Classifier, *splits: str) -> Tensors:
+        """Logits and labels of whole splits. Ranks share the work, and each image counts once."""
+        if trainer.world_size > 1:
+            for buffer in stage.network.buffers():
+                torch.distributed.broadcast(buffer, 0)  # ranks' BatchNorm statistics differ by the last batch
+        stage.eval()
+        predictions = {}
+        for name in splits:
+            labels = torch.from_numpy(self.data.splits[name].labels)
+            logits = torch.zeros(len(labels), stage.classes, device=stage.device)
+            for batch in self.data.evaluation_batches(name):
+                if len(batch.images):
+                    logits[batch.indices] = stage(batch.images).float()
+            logits = trainer.strategy.reduce(logits, reduce_op="sum")
+            predictions |= {f"{name}_logits": logits.cpu(), f"{name}_labels": labels}
+        return predictions
+
+
+class SaveTeacher(SaveClassifier):
+    def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+        teacher, bag = cast(Classifier, stage), self.data.feed.bag
+        assert bag is not None, "Call the DataModule's use_bag first"
+        predictions = self._predict(trainer, teacher, "train", "val", "test") | {"bag": torch.from_numpy(bag)}
+        entries, files = self._describe(teacher, predictions)
+        unseen = out_of_bag(bag, len(self.data.splits["train"]))
+        entries["metrics"] |= accuracies(
+            predictions["train_logits"][unseen], predictions["train_labels"][unseen], "oob"
+        )
+        return entries, files
+
+
+class SaveStudent(SaveClassifier):
+    """Keeps the weights that validated best where there are validation images, and else the last."""
+
+    best: dict[str, Any] | None = None
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.sanity_checking:
+            accuracy = trainer.callback_metrics["student/val_accuracy"].item()
+            if self.best is None or accuracy >= self.best["accuracy"]:
+                weights = cast(Classifier, pl_module).network.state_dict()
+                self.best = {
+                    "accuracy": accuracy,
+                    "weights": {k: v.to("cpu", copy=True) for k, v in weights.items()},
+                }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = state_dict["best"]
+
+    def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+        student = cast(Classifier, stage)
+        if self.best:
+            last = self._predict(trainer, student, "val")
+            if (
+                accuracies(last["val_logits"], last["val_labels"], "val")["val_accuracy"]
+                < self.best["accuracy"]
+            ):
+                student.network.load_state_dict(self.best["weights"])
+        predictions = self._predict(trainer, student, "val", "test")
+        entries, files = self._describe(student, predictions)
+        entries["temperature"] = fit_temperature(predictions["val_logits"], predictions["val_labels"])
+        return entries, files

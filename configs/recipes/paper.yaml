@@ -1,0 +1,23 @@
+# The last row of the paper's CUB-200 table: 20 bagged teachers and an external network.
+# The paper gives no schedule for the teachers or the merger.
+teachers: 20
+data:
+  image_size: 224
+teacher:
+  backbone: resnet18
+  pretrained: true
+  epochs: 10
+merger:
+  steps: 100
+meta_distiller:
+  backbone: resnet18
+  external: resnet50
+  eta: 2
+  tc0: 1
+  tc1: 1
+  beta: 1
+  gamma: 1
+  hypergradient: exact
+  meta_every: 1
+  lr: 0.1
+  epochs: 200

@@ -1,0 +1,120 @@
+"""Batches straight from the store: no workers, no per-image Python."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation
+from fewdistill_core.batches import Batch, to_images
+from fewdistill_core.seeding import generator
+
+_SHARE_OF_GPU_MEMORY = 0.2
+
+
+class Pixels:
+    """The store's rows as images on a device. They move there once if they fit."""
+
+    def __init__(self, store: np.ndarray, device: torch.device) -> None:
+        self.store, self.device = store, device
+        fits = (
+            device.type == "cuda" and store.nbytes < _SHARE_OF_GPU_MEMORY * torch.cuda.mem_get_info(device)[0]
+        )
+        self.resident = torch.tensor(store, device=device) if fits else None
+
+    def images(self, rows: np.ndarray) -> Tensor:
+        return to_images(
+            self.tensor(self.store[rows]) if self.resident is None else self.resident[self.tensor(rows)]
+        )
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device, non_blocking=True)
+
+
+@dataclass
+class Examples:
+    """Some of a split's images, with the labels that a stage needs."""
+
+    pixels: Pixels
+    rows: np.ndarray  # of the whole split, in the store
+    labels: np.ndarray  # of the whole split
+    members: np.ndarray  # positions in the split; a bag repeats some
+    batch_size: int
+    rank: int = 0
+    ranks: int = 1
+
+    def batch(self, indices: np.ndarray) -> Batch:
+        return Batch(self.pixels.images(self.rows[indices]), self.pixels.tensor(self.labels[indices]), indices)
+
+
+@dataclass
+class EvaluationBatches:
+    """Every image exactly once. Ranks share out each batch, so all see the same number of batches."""
+
+    examples: Examples
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.examples.members) / (self.examples.batch_size * self.examples.ranks))
+
+    def __iter__(self) -> Iterator[Batch]:
+        examples = self.examples
+        size = examples.batch_size * examples.ranks
+        for start in range(0, len(examples.members), size):
+            yield examples.batch(examples.members[start : start + size][examples.rank :: examples.ranks])
+
+
+@dataclass
+class TrainingBatches:
+    """The batch of step t is a function of the seed, the stream and t, so resuming needs no state.
+
+    An epoch's last batch is filled from its first, so none is short.
+    """
+
+    examples: Examples
+    augmentation: Augmentation
+    seed: int
+    stream: str
+    views: int  # epochs cycle through this many fixed views of each image; 0 makes every view new
+    next_step: Callable[[], int]
+    _tables: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
+
+    @property
+    def batch_size(self) -> int:
+        per_rank = math.ceil(len(self.examples.members) / self.examples.ranks)
+        return max(2, min(self.examples.batch_size, per_rank))  # BatchNorm needs two
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.examples.members) / (self.batch_size * self.examples.ranks))
+
+    def __iter__(self) -> Iterator[Batch]:
+        for _ in range(len(self)):
+            yield self.at(self.next_step())
+
+    def at(self, step: int) -> Batch:
+        examples = self.examples
+        epoch, position = divmod(step, len(self))
+        order = self._table("order", epoch, lambda random: random.permutation(len(examples.members)))
+        start = (position * examples.ranks + examples.rank) * self.batch_size
+        slots = order.take(range(start, start + self.batch_size), mode="wrap")
+        view = epoch % self.views if self.views else epoch
+        return self._view(slots, view)._replace(view=view if self.views else None)
+
+    def images_of_view(self, view: int) -> Iterator[Tensor]:
+        """One view of every member, in order."""
+        slots = np.arange(len(self.examples.members))
+        for start in range(0, len(slots), self.batch_size):
+            yield self._view(slots[start : start + self.batch_size], view).images
+
+    def _view(self, slots: np.ndarray, view: int) -> Batch:
+        shape = (len(self.examples.members), DRAWS_PER_IMAGE)
+        draws = self._table("view", view, lambda random: random.random(shape, np.float32))
+        batch = self.examples.batch(self.examples.members[slots])
+        return batch._replace(images=self.augmentation(batch.images, self.examples.pixels.tensor(draws[slots])))
+
+    def _table(self, name: str, number: int, draw: Callable[[np.random.Generator], np.ndarray]) -> np.ndarray:
+        if name not in self._tables or self._tables[name][0] != number:
+            self._tables[name] = (number, draw(generator(self.seed, self.stream, name, number)))
+        return self._tables[name][1]

@@ -1,0 +1,74 @@
+"""Which listed images are wanted, decided from their names before any is decoded."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+from datamodules.entries import Entry, clean_label
+from fewdistill_core.errors import bullets, require
+from fewdistill_core.seeding import derive_seed
+
+
+@dataclass(frozen=True)
+class Selection:
+    seed: int
+    classes: int | None
+    per_class: int | None
+    val_share: float
+    test_share: float
+
+
+def choose_classes(
+    entries: Sequence[Entry], first: int | None, notes: list[str]
+) -> tuple[list[str], list[Entry]]:
+    """The training split's classes by name, and the entries that belong to them."""
+    names = sorted({entry.label for entry in entries if entry.split == "train"})
+    require(
+        len(names) >= 2,
+        f"The training images have {len(names)} class{f' ({names[0]})' if names else 'es'}; at least two are "
+        "needed. Give a folder that holds one folder per class.",
+    )
+    spellings = defaultdict(list)
+    for name in names:
+        spellings[name.casefold()].append(name)
+    if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
+        notes.append(f"These classes differ only in letter case and are kept apart:{bullets(alike, 10)}")
+    known = set(names)
+    respelt = {
+        label: spellings[label.casefold()][0]
+        for label in {entry.label for entry in entries} - known
+        if len(spellings.get(label.casefold(), ())) == 1
+    }
+    entries = [replace(e, label=respelt[e.label]) if e.label in respelt else e for e in entries]
+    if untrained := sorted({entry.label for entry in entries} - known):
+        notes.append(f"These classes have no training image and are left out:{bullets(untrained, 10)}")
+    if first is not None and first > len(names):
+        notes.append(f"classes is {first}, but the data has {len(names)}; all are used.")
+    kept = set(names[:first])
+    return names[:first], [entry for entry in entries if entry.label in kept]
+
+
+def candidates(entries: Sequence[Entry], selection: Selection) -> list[tuple[list[Entry], int]]:
+    """Queues of entries, each with how many readable ones to take from its front."""
+    held_out = [entry for entry in entries if entry.split != "train"]
+    by_class = defaultdict(list)
+    for entry in entries:
+        if entry.split == "train":
+            by_class[entry.label].append(entry)
+    queues = [(held_out, len(held_out))]
+    has_test = any(entry.split == "test" for entry in held_out)
+    for members in by_class.values():
+        wanted = len(members)
+        if selection.per_class is not None:
+            members.sort(key=lambda entry: (derive_seed(selection.seed, _bare_name(entry)), entry.name))
+            test_share = 0 if has_test else selection.test_share
+            wanted = min(wanted, selection.per_class + math.ceil(test_share * len(members)))
+        queues.append((members, wanted))
+    return queues
+
+
+def _bare_name(entry: Entry) -> str:
+    """The same for a file that was converted, or moved to a sub-folder."""
+    return clean_label(PurePosixPath(entry.name).stem).casefold()

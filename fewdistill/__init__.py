@@ -1,0 +1,28 @@
+"""Image classification with few labels: run a recipe, load its student, predict."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fewdistill.api import run
+    from fewdistill.results import Result
+    from fewdistill_core.errors import FewdistillError
+    from fewdistill_core.student import Prediction, Student, load_student
+
+__all__ = ["FewdistillError", "Prediction", "Result", "Student", "load_student", "run"]
+
+# Imported on first use, so that `--help` loads no PyTorch and prediction no Lightning.
+_HOMES = {
+    "run": "fewdistill.api",
+    "Result": "fewdistill.results",
+    "FewdistillError": "fewdistill_core.errors",
+    "Prediction": "fewdistill_core.student",
+    "Student": "fewdistill_core.student",
+    "load_student": "fewdistill_core.student",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fewdistill' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

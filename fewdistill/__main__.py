@@ -1,0 +1,5 @@
+import sys
+
+from fewdistill.cli import main
+
+sys.exit(main())

@@ -1,0 +1,51 @@
+"""`fewdistill run` as a function."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fewdistill.overrides import merged, normalise, read_config
+from fewdistill.pipeline import train
+from fewdistill.results import Result
+from fewdistill.run_folder import Run
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    data: PathLike | None = None,
+    *,
+    out: PathLike,
+    recipe: str | None = None,
+    config: PathLike | None = None,
+    seed: int | None = None,
+    per_class: int | None = None,
+    classes: int | None = None,
+    image_size: int | None = None,
+    teachers: int | None = None,
+    student: str | None = None,
+    external: str | None = None,
+    settings: Mapping[str, Any] | None = None,
+) -> Result:
+    """Train all three stages. The arguments are the command's flags.
+
+    `settings` takes any other, as in `{"meta_distiller.beta": 0.5}`. Bad input raises `FewdistillError`.
+    """
+    flags = {
+        "data": None if data is None else os.fspath(data),
+        "recipe": recipe,
+        "seed": seed,
+        "per_class": per_class,
+        "classes": classes,
+        "image_size": image_size,
+        "teachers": teachers,
+        "student": student,
+        "external": external,
+    }
+    overrides = merged(
+        normalise(read_config(os.fspath(config)) if config else {}),
+        normalise(settings or {}),
+        normalise({name: value for name, value in flags.items() if value is not None}),
+    )
+    return train(Run.resolve(Path(out), overrides))

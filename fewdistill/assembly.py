@@ -1,0 +1,98 @@
+"""Give each stage its networks and its data, from the artifacts before it."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from pytorch_lightning import Callback
+
+from callbacks import RecordViews, SaveMerger, SaveStudent, SaveTeacher
+from datamodules import ImageDataModule
+from datamodules.base import Feed
+from datamodules.tasks import task_labels
+from fewdistill.jobs import MERGER, STUDENT, Job
+from fewdistill.run_folder import Run
+from fewdistill_core.artifacts import PREDICTIONS, Artifact, serialise
+from fewdistill_core.bags import samme
+from fewdistill_core.errors import require
+from fewdistill_core.networks import Network
+from fewdistill_core.seeding import seeded
+from fewdistill_core.sources import MergedTeachers
+from lightning_modules import Merger, MetaDistiller, Teacher
+
+
+def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Callback]:
+    """Build `stage` in place, and return the callbacks that are particular to it."""
+    folder, provenance = run.folder / job.name, run.provenance(job, data)
+    if job == MERGER:
+        _build_merger(run, stage, data, _teachers(run))
+        data.feed = Feed("merger")
+        return [SaveMerger(folder, data, provenance)]
+    if job == STUDENT:
+        _build_distiller(run, stage, data, load_merged(run, data) if run.inputs(job) else None)
+        data.feed = Feed(views=stage.views if stage.sources else 0)
+        keys = {name: _source_key(name, stage, provenance) for name in stage.sources}
+        return [RecordViews(run.caches, data.fingerprint, keys), SaveStudent(folder, data, provenance)]
+    earlier = [run.artifact(teacher) for teacher in run.inputs(job)]
+    data.use_bag(job.bag, stage.bag_size, boosting(earlier)[0] if earlier else None)
+    data.feed.labels = _build_teacher(run, stage, data, job.bag)
+    return [SaveTeacher(folder, data, provenance)]
+
+
+def rehearse(run: Run, data: ImageDataModule) -> None:
+    """Build every network that is still to be trained, so that a bad name or shape stops the run at once."""
+    if run.is_done(STUDENT):
+        return
+    merged = None
+    if MERGER in run.jobs:
+        teachers = []
+        for job in run.teachers[: len(run.stage(run.teachers[0]).backbones)]:
+            _build_teacher(run, teacher := run.stage(job), data, job.bag)
+            teachers.append(teacher.network)
+        merged = _build_merger(run, run.stage(MERGER), data, teachers).source(len(data.class_names))
+    _build_distiller(run, run.stage(STUDENT), data, merged)
+
+
+def load_merged(run: Run, data: ImageDataModule) -> MergedTeachers:
+    merger: Merger = run.stage(MERGER).build(_teachers(run), None)
+    merger.merge.load_state_dict(run.artifact(MERGER).tensors())
+    return merger.source(len(data.class_names))
+
+
+def boosting(teachers: Sequence[Artifact]) -> tuple[np.ndarray, list[float]]:
+    """SAMME's image weights after these teachers, and their says."""
+    saved = [teacher.tensors(PREDICTIONS) for teacher in teachers]
+    predictions = [tensors["train_logits"].argmax(1).numpy() for tensors in saved]
+    return samme(saved[0]["train_labels"].numpy(), predictions, len(teachers[0].manifest["classes"]))
+
+
+def _teachers(run: Run) -> Iterator[Network]:
+    require(run.teachers, "teachers is 0, so there is nothing to merge.")
+    return (run.artifact(job).network() for job in run.teachers)
+
+
+def _build_teacher(run: Run, teacher: Teacher, data: ImageDataModule, bag: int) -> np.ndarray:
+    labels, task_classes = task_labels(data.splits["train"], data.class_names, teacher.tasks)
+    # All teachers start from the same weights, which keeps their channels aligned for the merger.
+    with seeded(run.settings["seed"], "teacher"):
+        teacher.build(len(data.class_names), data.image_size, bag, task_classes)
+    return labels
+
+
+def _build_merger(run: Run, merger: Merger, data: ImageDataModule, teachers: Iterable[Network]) -> Merger:
+    with seeded(run.settings["seed"], "merger"):
+        return merger.build(teachers, data.sample())
+
+
+def _build_distiller(
+    run: Run, distiller: MetaDistiller, data: ImageDataModule, merged: MergedTeachers | None
+) -> None:
+    with seeded(run.settings["seed"], "student"):
+        distiller.build(len(data.class_names), data.image_size, data.sample(), merged)
+
+
+def _source_key(name: str, distiller: MetaDistiller, provenance: dict[str, Any]) -> str:
+    if name == "merged":
+        return str(provenance["made_from"])
+    return f"{distiller.external}:{hashlib.sha256(serialise(distiller.sources[name].state_dict())).hexdigest()}"

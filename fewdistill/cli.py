@@ -1,0 +1,215 @@
+"""The `fewdistill` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import io
+import logging
+import os
+import sys
+import tempfile
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fewdistill_core.errors import FewdistillError, Terminated
+
+if TYPE_CHECKING:
+    from fewdistill.run_folder import Run
+
+_RUN_FLAGS = """\
+settings:
+  --data PATH           a folder of class folders, a CSV manifest, cub200 or cifar10 (default: built-in digits)
+  --recipe NAME         quick, paper or default
+  --config FILE         settings in YAML or JSON; may be repeated
+  --seed N              fixes splits, bags, initial weights and augmentation
+  --per_class N         labelled images per class
+  --classes N           use the first N classes
+  --image_size N        the student's input, in pixels
+  --teachers J          the number of teachers
+  --student NAME        small_resnet or a timm name
+  --external NAME       a timm name: a strong network to learn from too
+  --skip_unreadable     leave out images that cannot be read
+  --SECTION.KEY VALUE   any other, such as --meta_distiller.beta 0.5; `fewdistill settings` lists them
+"""
+_STAGE_FLAGS = f"""\
+stage:
+  --config FILE         configs/teacher.yaml, configs/merger.yaml or configs/meta_distiller.yaml
+  --out RUN             the run's folder, where earlier stages left their settings and artifacts
+  --bag N               which teacher, from 0
+  --model.KEY VALUE     a setting of this stage
+  --trainer.KEY VALUE   any argument of Lightning's Trainer, for this job alone
+  --print_config        show LightningCLI's resolved config, and stop
+
+{_RUN_FLAGS}"""
+_STAGE_COMMANDS = {
+    "fit": "train one stage (LightningCLI)",
+    "validate": "validate one finished stage (LightningCLI)",
+    "test": "test one finished stage (LightningCLI)",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    options, rest = parser.parse_known_args(arguments)
+    if rest and not options.takes_settings:
+        parser.error(f"unrecognised arguments: {' '.join(rest)}")
+    return exit_status(lambda: options.action(options, rest))
+
+
+def exit_status(work: Callable[[], object]) -> int:
+    """Do a command's work, with its notes on stderr, and turn what users can mend into one message."""
+    log, handler = logging.getLogger("fewdistill"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        work()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (FewdistillError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except (KeyboardInterrupt, Terminated) as stop:
+        print("\nStopped. Repeat the command to go on from the last checkpoint.", file=sys.stderr)
+        return 130 if isinstance(stop, KeyboardInterrupt) else 143
+    finally:
+        log.removeHandler(handler)
+    return 0
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        "fewdistill", description="Image classification with few labels.", allow_abbrev=False
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(
+        name: str, action: Callable[[Namespace, list[str]], None], summary: str, flags: str = ""
+    ) -> ArgumentParser:
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=flags,
+            formatter_class=RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        command.set_defaults(action=action, takes_settings=bool(flags))
+        if flags == _RUN_FLAGS:
+            command.add_argument(
+                "--out", type=Path, required=name != "fetch", metavar="RUN", help="the run's folder"
+            )
+        return command
+
+    add("run", _run, "train the teachers, the merger and the student", _RUN_FLAGS)
+
+    predict = add("predict", _predict, "classify images; CSV on stdout")
+    predict.add_argument(
+        "--model", type=Path, required=True, metavar="RUN", help="a run's or a student's folder"
+    )
+    predict.add_argument(
+        "--images", type=Path, required=True, nargs="+", metavar="PATH", help="files or folders"
+    )
+    predict.add_argument("--top_k", type=int, default=1, metavar="K", help="list the K likeliest classes")
+    predict.add_argument(
+        "--skip_unreadable", action="store_true", help="succeed even if some files cannot be read"
+    )
+
+    export = add("export", _export, "write the student as an ONNX file or a timm folder")
+    export.add_argument(
+        "--model", type=Path, required=True, metavar="RUN", help="a run's or a student's folder"
+    )
+    export.add_argument("--format", choices=["onnx", "timm"], default="onnx")
+    export.add_argument("--out", type=Path, required=True, metavar="PATH", help="the file or folder to write")
+
+    submit = add("submit", _submit, "queue a run's missing stages as SLURM jobs", _RUN_FLAGS)
+    for resource, example in {
+        "partition": "gpu",
+        "account": "lab",
+        "gpus": "1",
+        "cpus": "4",
+        "mem": "16G",
+        "nodes": "1",
+        "time": "2:00:00",
+    }.items():
+        submit.add_argument(
+            f"--{resource}",
+            action="append",
+            default=[],
+            metavar="[STAGE=]VALUE",
+            help=f"such as {example}, or teacher={example}",
+        )
+    submit.add_argument("--dry_run", action="store_true", help="print the sbatch scripts, and write nothing")
+
+    add("status", _status, "show what is done, running or failed").add_argument("run", type=Path, metavar="RUN")
+    add("fetch", _fetch, "download a run's data and weights, for nodes without a network", _RUN_FLAGS)
+    add("settings", _settings, "list every setting, with its meaning and default")
+    for name, summary in _STAGE_COMMANDS.items():
+        add(name, _stage, summary, _STAGE_FLAGS)
+    return parser
+
+
+def _resolve(out: Path, flags: list[str]) -> "Run":
+    from fewdistill.overrides import parse_flags
+
+    overrides = parse_flags(flags)  # first, so that a bad file is refused before PyTorch loads
+    from fewdistill.run_folder import Run
+
+    return Run.resolve(out, overrides)
+
+
+def _run(options: Namespace, flags: list[str]) -> None:
+    run = _resolve(options.out, flags)
+    from fewdistill.pipeline import train
+
+    print(train(run))
+
+
+def _stage(options: Namespace, flags: list[str]) -> None:
+    from fewdistill.stage_command import run_stage
+
+    run_stage(options.command, flags)
+
+
+def _predict(options: Namespace, _: list[str]) -> None:
+    from fewdistill.predict import predict
+
+    predict(options.model, options.images, options.top_k, options.skip_unreadable)
+
+
+def _export(options: Namespace, _: list[str]) -> None:
+    from fewdistill_core.export import export_onnx, export_timm
+    from fewdistill_core.student import load_student
+
+    difference = (export_onnx if options.format == "onnx" else export_timm)(
+        load_student(options.model), options.out
+    )
+    print(f"Wrote {options.out}. Its probabilities are within {difference:.1e} of PyTorch's.")
+
+
+def _submit(options: Namespace, flags: list[str]) -> None:
+    from fewdistill.slurm import RESOURCES, submit
+
+    resources = {name: getattr(options, name) for name in RESOURCES}
+    print(submit(_resolve(options.out, flags), resources, options.dry_run))
+
+
+def _status(options: Namespace, _: list[str]) -> None:
+    from fewdistill.status import status_table
+
+    print(status_table(options.run))
+
+
+def _fetch(options: Namespace, flags: list[str]) -> None:
+    from fewdistill.pipeline import check
+
+    with tempfile.TemporaryDirectory() as no_run:
+        check(_resolve(options.out or Path(no_run), flags))
+    print("The data and the weights are here. On nodes without a network, set HF_HUB_OFFLINE=1.")
+
+
+def _settings(_options: Namespace, _flags: list[str]) -> None:
+    from fewdistill.schema import describe
+
+    print(describe())

@@ -1,0 +1,36 @@
+"""The units of work in a run, and the files that each keeps in its folder."""
+
+from dataclasses import dataclass
+
+CHECKPOINT = "checkpoint.ckpt"
+STARTED = "started.json"  # what the checkpoint was made from
+FAILURE = "failure.txt"
+LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Job:
+    section: str
+    bag: int = 0
+
+    @property
+    def kind(self) -> str:
+        return "student" if self.section == "meta_distiller" else self.section
+
+    @property
+    def name(self) -> str:
+        """Its folder, within the run's."""
+        return f"teachers/{self.bag:02}" if self.section == "teacher" else self.kind
+
+    def arguments(self, out: str) -> list[str]:
+        """What follows `fewdistill` to run it."""
+        bag = ["--bag", str(self.bag)] if self.section == "teacher" else []
+        return ["fit", "--config", f"configs/{self.section}.yaml", "--out", out, *bag]
+
+
+MERGER = Job("merger")
+STUDENT = Job("meta_distiller")
+
+
+def teacher_jobs(count: int) -> list[Job]:
+    return [Job("teacher", bag) for bag in range(count)]

@@ -1,0 +1,84 @@
+"""All of a run's stages, in order."""
+
+import logging
+import subprocess
+import sys
+
+from jsonargparse import ArgumentError
+from pytorch_lightning import Trainer
+
+from datamodules import ImageDataModule
+from fewdistill import tracking
+from fewdistill.assembly import rehearse
+from fewdistill.hardware import default_workers, is_distributed
+from fewdistill.jobs import STUDENT, Job
+from fewdistill.results import Result, conclude
+from fewdistill.run_folder import Run
+from fewdistill.schema import parser_for
+from fewdistill.stage_cli import StageCLI, as_trainer_error, quiet_lightning
+from fewdistill.workers import child_environment, train_side_by_side
+from fewdistill_core.errors import FewdistillError, require
+
+log = logging.getLogger("fewdistill")
+
+
+def train(run: Run) -> Result:
+    data = check(run)
+    _check_hardware(run)
+    run.save(data)
+    sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
+    log.info("%d classes; images: %s; %d px.", len(data.class_names), sizes, data.image_size)
+    train_jobs(run, run.jobs)
+    return conclude(run)
+
+
+def check(run: Run) -> ImageDataModule:
+    """Find all that can be wrong before anything is written. It also downloads the data and the weights."""
+    try:
+        parser_for(Trainer).parse_object(run.settings["trainer"])
+    except ArgumentError as error:
+        raise FewdistillError(f"The trainer's settings cannot be used: {error}") from error
+    data = run.load_data()
+    run.check_all(data)
+    tracking.check_sweep(STUDENT, data)
+    rehearse(run, data)
+    for note in data.notes:
+        log.warning(note)
+    return data
+
+
+def train_jobs(run: Run, jobs: list[Job]) -> None:
+    """Train those of `jobs` that are not finished. The run must have been saved."""
+    pending = [job for job in jobs if not run.is_done(job)]
+    if finished := [job.name for job in jobs if job not in pending]:
+        log.info("Already finished: %s.", ", ".join(finished))
+    independent = [
+        job for job in pending if job.section == "teacher" and run.settings["teacher"]["ensemble"] == "bagging"
+    ]
+    workers = min(len(independent), run.settings["workers"] or default_workers(run.settings["trainer"]))
+    if workers > 1 and not tracking.in_sweep() and not is_distributed(run.settings["trainer"]):
+        train_side_by_side(run, independent, workers)
+        pending = [job for job in pending if job not in independent]
+    for job in pending:
+        _fit(run, job)
+
+
+def _fit(run: Run, job: Job) -> None:
+    if not is_distributed(run.settings["trainer"]):
+        StageCLI(run, job)
+        return
+    # DDP starts its other ranks by repeating the command line, which must then be one stage's.
+    command = [sys.executable, "-m", "fewdistill", *job.arguments(str(run.folder))]
+    status = subprocess.run(command, env=child_environment(), stdout=subprocess.DEVNULL, check=False).returncode
+    require(status == 0, f"{run.folder / job.name} did not finish.")
+
+
+def _check_hardware(run: Run) -> None:
+    plain = {
+        key: value for key, value in run.settings["trainer"].items() if isinstance(value, int | float | str)
+    }
+    with quiet_lightning(), as_trainer_error():
+        trainer = Trainer(**{"devices": 1, **plain, "logger": False})  # type: ignore[arg-type]
+    stage = run.stage(STUDENT)
+    stage.trainer = trainer
+    stage.setup("fit")

@@ -1,0 +1,94 @@
+"""What a finished run achieved: `metrics.json` and the closing summary."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+from callbacks.history import HISTORY
+from fewdistill.assembly import boosting
+from fewdistill.jobs import STUDENT
+from fewdistill.run_folder import Run
+from fewdistill_core.artifacts import PREDICTIONS
+from fewdistill_core.files import read_json, write_json
+from fewdistill_core.scores import accuracies, vote, wilson_interval
+
+METRICS = "metrics.json"
+
+
+@dataclass(frozen=True)
+class Result:
+    """`metrics` is the content of the run's `metrics.json`."""
+
+    folder: Path
+    metrics: dict[str, Any]
+
+    @property
+    def accuracy(self) -> float | None:
+        """The student's share of correct test images; None without any."""
+        return self.metrics["student"].get("test_accuracy")
+
+    def __str__(self) -> str:
+        split = "test" if self.metrics["images"]["test"] else "val"
+        lines = (
+            self._accuracy_lines(split)
+            if self.metrics["images"][split]
+            else ["No images were left to test on."]
+        )
+        out_of_bag = [
+            teacher["oob_accuracy"] for teacher in self.metrics["teachers"] if "oob_accuracy" in teacher
+        ]
+        if out_of_bag:
+            lines.append(f"Out of bag, the teachers average {mean(out_of_bag):.1%}.")
+        return "\n".join(
+            [
+                *lines,
+                f"The model is in {self.folder / STUDENT.name}. Use it with:",
+                f"  fewdistill predict --model {shlex.quote(str(self.folder))} --images PATH",
+            ]
+        )
+
+    def _accuracy_lines(self, split: str) -> list[str]:
+        key, images, student = f"{split}_accuracy", self.metrics["images"][split], self.metrics["student"]
+        lines = [f"Accuracy on {images:,} {'test' if split == 'test' else 'validation'} images"]
+        if teachers := [teacher[key] for teacher in self.metrics["teachers"]]:
+            spread = f"mean of {len(teachers)}, from {min(teachers):.1%} to {max(teachers):.1%}"
+            lines += [
+                f"  teachers    {mean(teachers):6.1%}  {spread}",
+                f"  their vote  {self.metrics['vote'][key]:6.1%}",
+            ]
+        low, high = wilson_interval(student[key], images)
+        balanced = student[f"{split}_balanced_accuracy"]
+        return [
+            *lines,
+            f"  student     {student[key]:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}",
+        ]
+
+
+def conclude(run: Run) -> Result:
+    student = run.artifact(STUDENT).manifest
+    metrics = {
+        "images": student["images"],
+        "student": student["metrics"],
+        **teacher_metrics(run),
+        "seconds": {
+            job.name: read_json(run.home(job) / HISTORY)["seconds"]
+            for job in run.jobs
+            if (run.home(job) / HISTORY).is_file()
+        },
+    }
+    write_json(run.folder / METRICS, metrics)
+    return Result(run.folder, metrics)
+
+
+def teacher_metrics(run: Run) -> dict[str, Any]:
+    teachers = [run.artifact(job) for job in run.jobs if job.section == "teacher"]
+    voted: dict[str, float] = {}
+    if teachers:
+        saved = [teacher.tensors(PREDICTIONS) for teacher in teachers]
+        says = boosting(teachers)[1] if run.settings["teacher"]["ensemble"] == "boosting" else None
+        for split in ("val", "test"):
+            logits = vote([tensors[f"{split}_logits"] for tensors in saved], says)
+            voted |= accuracies(logits, saved[0][f"{split}_labels"], split)
+    return {"teachers": [teacher.manifest["metrics"] for teacher in teachers], "vote": voted}

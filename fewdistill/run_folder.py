@@ -1,0 +1,167 @@
+"""A run's folder: where each job's files are, and whether those already there fit today's settings and data."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from datamodules import ImageDataModule
+from fewdistill.jobs import CHECKPOINT, MERGER, STARTED, STUDENT, Job, teacher_jobs
+from fewdistill.overrides import Settings
+from fewdistill.schema import instantiate
+from fewdistill.settings import CONFIG, resolve
+from fewdistill_core.artifacts import Artifact, is_finished
+from fewdistill_core.errors import bullets, require
+from fewdistill_core.files import read_json, write_bytes
+
+# These change where things are found or kept, and no result. The images themselves have a fingerprint.
+_WITHOUT_EFFECT = {"data.source", "data.class_path", "data.skip_unreadable", "meta_distiller.cache_gb"}
+
+
+@dataclass
+class Run:
+    folder: Path
+    settings: Settings
+
+    @classmethod
+    def resolve(cls, out: Path, overrides: Settings) -> "Run":
+        out = out.expanduser()
+        nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+        require(nearest.is_dir(), f"--out is {out}, but {nearest} is a file.")
+        trial = os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
+        if trial and out.name != trial:  # all of a sweep's trials are given one --out
+            overrides = {"reuse": str(out)} | overrides if (out / CONFIG).is_file() else overrides
+            out = out / "trials" / trial
+        return cls(out, resolve(out, overrides))
+
+    @cached_property
+    def base(self) -> Path | None:
+        """The run that `reuse` names."""
+        return (self.folder.resolve() / self.settings["reuse"]).resolve() if self.settings["reuse"] else None
+
+    @property
+    def caches(self) -> list[Path]:
+        return [folder / "cache" for folder in (self.base, self.folder) if folder]
+
+    @cached_property
+    def uses_teachers(self) -> bool:
+        return self.stage(STUDENT).needs_teachers
+
+    @property
+    def teachers(self) -> list[Job]:
+        return teacher_jobs(self.settings["teachers"])
+
+    @property
+    def jobs(self) -> list[Job]:
+        """What the student needs, and the student, in order."""
+        return [*self.teachers, MERGER, STUDENT] if self.uses_teachers and self.teachers else [STUDENT]
+
+    def inputs(self, job: Job) -> list[Job]:
+        """The jobs whose artifacts this one loads."""
+        if job.section == "teacher":
+            return teacher_jobs(job.bag) if self.settings["teacher"]["ensemble"] == "boosting" else []
+        return self.teachers if job == MERGER else self.jobs[:-1]
+
+    def stage(self, job: Job) -> Any:
+        return instantiate(job.section, self.settings[job.section])
+
+    def load_data(self) -> ImageDataModule:
+        data = instantiate("data", self.settings["data"], seed=self.settings["seed"])
+        data.load(self.caches)
+        return data
+
+    def home(self, job: Job) -> Path:
+        """Its own folder, unless the reused run has that teacher or merger with the same settings."""
+        own = self.folder / job.name
+        if self.base and job != STUDENT and not is_finished(own) and is_finished(self.base / job.name):
+            theirs = Artifact.open(self.base / job.name, job.kind).manifest["settings"]
+            # The images are compared by fingerprint; a trial may change batches and augmentation.
+            if all(key.startswith("data.") for key in self._changed(job, theirs)):
+                return self.base / job.name
+        return own
+
+    def is_done(self, job: Job) -> bool:
+        return is_finished(self.home(job))
+
+    def artifact(self, job: Job) -> Artifact:
+        require(
+            self.is_done(job),
+            f"{self.folder / job.name} is not finished. Run `fewdistill {' '.join(job.arguments(str(self.folder)))}` first"
+            + (", or give the number of finished teachers as --teachers." if job.section == "teacher" else "."),
+        )
+        return Artifact.open(self.home(job), job.kind)
+
+    def provenance(self, job: Job, data: ImageDataModule) -> dict[str, Any]:
+        """All that a job's result depends on."""
+        return {
+            "classes": data.class_names,
+            "data_fingerprint": data.fingerprint,
+            "made_from": {earlier.name: self.artifact(earlier).digest for earlier in self.inputs(job)},
+            "settings": self._settings_of(job),
+        }
+
+    def check(self, job: Job, data: ImageDataModule) -> None:
+        """Refuse an artifact or a checkpoint that was made from anything else than this run would use."""
+        folder = self.home(job)
+        if is_finished(folder):
+            artifact = self.artifact(job)
+            artifact.check_sizes()
+            made = artifact.manifest
+        elif (folder / CHECKPOINT).is_file():
+            made = read_json(folder / STARTED)
+        else:
+            return
+        is_own = folder == self.folder / job.name
+        changes = list(self._changed(job, made["settings"]).values()) if is_own else []
+        if made["classes"] != data.class_names:
+            odd = sorted(set(made["classes"]) ^ set(data.class_names))
+            changes.append(f"it has other classes: {', '.join(odd[:5])}{' and more' * (len(odd) > 5)} differ")
+        elif made["data_fingerprint"] != data.fingerprint and not changes:
+            changes.append("it was trained or tested on other images")
+        changes += [
+            f"it was made from another {earlier.name}"
+            for earlier in self.inputs(job)
+            if self.is_done(earlier) and made["made_from"].get(earlier.name) != self.artifact(earlier).digest
+        ][: 0 if changes else 3]
+        require(
+            not changes,
+            f"{folder} does not fit this command:{bullets(changes)}\n"
+            "Nothing was changed. Choose another --out, or delete that folder to train it again.",
+        )
+
+    def check_all(self, data: ImageDataModule) -> None:
+        for job in [*self.teachers, MERGER, STUDENT]:
+            self.check(job, data)
+
+    def save(self, data: ImageDataModule) -> None:
+        content = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True).encode(
+            errors="backslashreplace"
+        )
+        if not (self.folder / CONFIG).is_file() or (self.folder / CONFIG).read_bytes() != content:
+            write_bytes(self.folder / CONFIG, content)
+        data.keep(self.folder / "cache")
+
+    def _settings_of(self, job: Job) -> Settings:
+        sections = ["data", *dict.fromkeys(earlier.section for earlier in [*self.inputs(job), job])]
+        flat = {
+            f"{section}.{key}": value for section in sections for key, value in self.settings[section].items()
+        }
+        own = (
+            {"bag": job.bag}
+            if job.section == "teacher"
+            else {"teachers": len(set(self.inputs(job)) - {MERGER})}
+        )
+        classes = {f"{section}.class_path": None for section in sections}
+        everything = {"seed": self.settings["seed"], **own, **classes, **flat}
+        return {key: value for key, value in everything.items() if key not in _WITHOUT_EFFECT}
+
+    def _changed(self, job: Job, earlier: Settings) -> dict[str, str]:
+        """A setting that `earlier` lacks is newer than it, and counts as unchanged."""
+        return {
+            key: f"{key} was {earlier[key]} and is now {value}"
+            for key, value in self._settings_of(job).items()
+            if earlier.get(key, value) != value
+        }

@@ -1,0 +1,96 @@
+"""A run's settings, layer on layer: class defaults, the recipe, what the run's folder holds, then the user's."""
+
+import os
+from pathlib import Path
+
+from datamodules.detect import NAMED
+from fewdistill.overrides import CONFIGS, Settings, merged, normalise, read_config
+from fewdistill.schema import STAGES, complete, import_class
+from fewdistill_core.errors import FewdistillError, require, suggestion
+from fewdistill_core.files import digest_of
+
+CONFIG = "config.yaml"
+_ALIASES = {"default": "quick"}
+_LENGTHS = {"max_steps": "steps", "max_epochs": "epochs"}
+
+
+def resolve(out: Path, overrides: Settings) -> Settings:
+    """`reuse` comes back relative to `out`, so that the two folders can be moved together."""
+    stage, overrides = place_model(overrides)
+    overrides = _trainer_lengths_as_stage_settings(overrides, [stage] if stage else list(STAGES))
+    stored = stored_settings(out)
+    if overrides.get("reuse"):
+        base = Path(str(overrides["reuse"])).expanduser().resolve()
+        require((base / CONFIG).is_file(), f"reuse is {overrides['reuse']}, which is not a run's folder.")
+        stored = stored or stored_settings(base)
+        overrides = overrides | {"reuse": os.path.relpath(base, out.resolve())}
+    data = overrides.get("data") or {}
+    if (source := data.get("source")) and source not in NAMED:
+        overrides = merged(overrides, {"data": {"source": str(Path(str(source)).expanduser().absolute())}})
+    recipe = _recipe_name(overrides.get("recipe") or stored.get("recipe") or ("default" if source else "quick"))
+    if stored and stored.get("recipe") != recipe:
+        stored = {"seed": stored.get("seed", 0), "data": {"source": stored["data"]["source"]}}
+    own_class = data.get("class_path") or stored.get("data", {}).get("class_path")
+    source = source or stored.get("data", {}).get("source") or (None if own_class else "digits")
+    # A mirrored digit is not that digit.
+    data_defaults = {"data": {"source": source, **({"flip": False} if source == "digits" else {})}}
+    layers = [
+        normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml"))),
+        data_defaults,
+        stored,
+        overrides,
+    ]
+    settings = complete(merged(*layers, {"recipe": recipe, "data": {"source": source}}))
+    if settings["wandb"]["project"] and not settings["wandb"]["group"]:
+        settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
+    return settings
+
+
+def place_model(overrides: Settings) -> tuple[str | None, Settings]:
+    """A stage's config calls its settings `model`; its class says which section of the run they are."""
+    if "model" not in overrides:
+        return None, overrides
+    model, rest = overrides["model"] or {}, {key: value for key, value in overrides.items() if key != "model"}
+    require(
+        model.get("class_path"),
+        "`model` needs a class_path; give a stage's config, such as configs/teacher.yaml.",
+    )
+    found = import_class(model["class_path"])
+    for section, stage in STAGES.items():
+        if issubclass(found, stage):
+            # The stage's usual class must not displace a subclass that the run's folder names.
+            own = {key: value for key, value in model.items() if key != "class_path" or found is not stage}
+            return section, merged({section: own}, rest)
+    raise FewdistillError(
+        f"model is {model['class_path']}, which is not a Teacher, a Merger or a MetaDistiller."
+    )
+
+
+def _trainer_lengths_as_stage_settings(overrides: Settings, sections: list[str]) -> Settings:
+    """A stage's length shapes its result, so it is kept with its settings however it was spelt."""
+    trainer = overrides.get("trainer")
+    if not isinstance(trainer, dict):
+        return overrides
+    lengths = {name: trainer[flag] for flag, name in _LENGTHS.items() if trainer.get(flag) not in (None, -1)}
+    rest = {key: value for key, value in trainer.items() if key not in _LENGTHS}
+    return merged(overrides | {"trainer": rest}, dict.fromkeys(sections, lengths))
+
+
+def stored_settings(folder: Path) -> Settings:
+    if not (folder / CONFIG).is_file():
+        return {}
+    stored = normalise(read_config(str(folder / CONFIG)))
+    require(
+        {"recipe", "data", *STAGES} <= stored.keys(),
+        f"{folder / CONFIG} is not a run's resolved config, and a run would replace it. Choose another --out.",
+    )
+    return stored
+
+
+def _recipe_name(name: object) -> str:
+    known = sorted({path.stem for path in (CONFIGS / "recipes").glob("*.yaml")} | _ALIASES.keys())
+    wanted = str(name).lower()
+    require(
+        wanted in known, f"Unknown recipe {name!r}.{suggestion(wanted, known)} Choose from {', '.join(known)}."
+    )
+    return _ALIASES.get(wanted, wanted)

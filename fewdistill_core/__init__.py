@@ -1,0 +1,1 @@
+"""Plain PyTorch: networks, merging, matching, hypergradients and artifacts. Nothing here imports Lightning."""

@@ -1,0 +1,90 @@
+"""A stage's frozen result: safetensors files and a JSON manifest that is written last."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from fewdistill_core.errors import require
+from fewdistill_core.files import damaged, read_json, write_bytes, write_json
+from fewdistill_core.networks import Architecture, Network, build_network
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+WEIGHTS = "weights.safetensors"
+PREDICTIONS = "predictions.safetensors"
+_REQUIRED_KEYS = {"kind", "architecture", "classes", "preprocessing", "data_fingerprint", "made_from", "files"}
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def serialise(tensors: Mapping[str, Tensor]) -> bytes:
+    return safetensors.torch.save({name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()})
+
+
+def write_artifact(
+    folder: Path, manifest: Mapping[str, Any], files: Mapping[str, Mapping[str, Tensor]]
+) -> None:
+    """The artifact exists from the moment that its manifest does."""
+    listed = {}
+    for name, tensors in files.items():
+        content = serialise(tensors)
+        write_bytes(folder / name, content)
+        listed[name] = {"sha256": hashlib.sha256(content).hexdigest(), "bytes": len(content)}
+    write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **manifest, "files": listed})
+
+
+@dataclass(frozen=True)
+class Artifact:
+    folder: Path
+    manifest: dict[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path, kind: str) -> "Artifact":
+        require(is_finished(folder), f"{folder} holds no finished {kind}: it has no {MANIFEST}.")
+        manifest = read_json(folder / MANIFEST)
+        if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
+            raise damaged(folder / MANIFEST, "it has no format version")
+        require(
+            manifest["format_version"] <= FORMAT_VERSION,
+            f"{folder} has format version {manifest['format_version']}, and this fewdistill reads up to "
+            f"{FORMAT_VERSION}. Upgrade fewdistill.",
+        )
+        if missing := _REQUIRED_KEYS - manifest.keys():
+            raise damaged(folder / MANIFEST, f"it lacks {', '.join(sorted(missing))}")
+        require(manifest["kind"] == kind, f"{folder} holds a {manifest['kind']}, not a {kind}.")
+        return cls(folder, manifest)
+
+    @property
+    def digest(self) -> str:
+        return self.manifest["files"][WEIGHTS]["sha256"]
+
+    def check_sizes(self) -> None:
+        """Catch missing and truncated files without reading them."""
+        for name in self.manifest["files"]:
+            self._checked_path(name)
+
+    def tensors(self, name: str = WEIGHTS) -> dict[str, Tensor]:
+        content = self._checked_path(name).read_bytes()
+        if hashlib.sha256(content).hexdigest() != self.manifest["files"][name]["sha256"]:
+            raise damaged(self.folder / name, "its checksum is not the one in the manifest")
+        return safetensors.torch.load(content)
+
+    def network(self) -> Network:
+        network = build_network(Architecture(**self.manifest["architecture"]))
+        network.body.load_state_dict(self.tensors())
+        return network.eval()
+
+    def _checked_path(self, name: str) -> Path:
+        path, expected = self.folder / name, self.manifest["files"][name]["bytes"]
+        if not path.is_file():
+            raise damaged(path, "it is missing")
+        if path.stat().st_size != expected:
+            raise damaged(path, f"it has {path.stat().st_size:,} bytes instead of {expected:,}")
+        return path

@@ -1,0 +1,47 @@
+"""Augmentation of whole batches, as a pure function of uniform draws."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+DRAWS_PER_IMAGE = 8
+_MAX_ASPECT = 4 / 3
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    min_crop: float  # smallest share of the area that a crop keeps
+    flip: bool
+    colour_jitter: float
+
+    def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
+        """Crop, flip and recolour (B, 3, H, W) images; `draws` is (B, DRAWS_PER_IMAGE), uniform on [0, 1)."""
+        area, aspect, x, y, mirror, *colour = draws.unbind(1)
+        if self.min_crop < 1:
+            images = self._crop(images, area, aspect, x, y)
+        if self.flip:
+            images = torch.where(mirror.view(-1, 1, 1, 1) < 0.5, images.flip(3), images)
+        if self.colour_jitter:
+            images = self._recolour(images, *(1 + self.colour_jitter * (2 * c - 1) for c in colour))
+        return images
+
+    def _crop(self, images: Tensor, area: Tensor, aspect: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        side = (self.min_crop + (1 - self.min_crop) * area).sqrt()
+        stretch = ((aspect - 0.5) * math.log(_MAX_ASPECT)).exp()
+        width, height = (side * stretch).clamp(max=1), (side / stretch).clamp(max=1)
+        zero = torch.zeros_like(width)
+        affine = torch.stack(
+            [width, zero, (2 * x - 1) * (1 - width), zero, height, (2 * y - 1) * (1 - height)], 1
+        )
+        grid = F.affine_grid(affine.view(-1, 2, 3), list(images.shape), align_corners=False)
+        return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+    @staticmethod
+    def _recolour(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
+        per_image = (-1, 1, 1, 1)
+        images = torch.lerp(images.mean(1, keepdim=True), images, saturation.view(per_image))
+        images = torch.lerp(images.mean((1, 2, 3), keepdim=True), images, contrast.view(per_image))
+        return images.mul_(brightness.view(per_image)).clamp_(0, 1)

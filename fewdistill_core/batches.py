@@ -1,0 +1,21 @@
+"""What DataModules hand to the stages."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    """A batch of training or evaluation images. The stages also take plain `(images, labels)` pairs."""
+
+    images: Tensor  # (B, 3, H, W) floats from 0 to 1
+    labels: Tensor  # (B,), or (B, tasks) for a teacher with several tasks; -1 where a task has no label
+    indices: np.ndarray  # positions in the split
+    view: int | None = None  # which of the recorded views of those images this is
+
+
+def to_images(pixels: Tensor) -> Tensor:
+    """(B, H, W, 3) bytes to channels-last (B, 3, H, W) floats from 0 to 1."""
+    return pixels.permute(0, 3, 1, 2).to(torch.float32).div_(255)

@@ -1,0 +1,101 @@
+"""The student's optimiser as a pure function of explicit state, so that steps can be tried and differentiated."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import torch
+from torch import Tensor
+
+Gradients = Sequence[Tensor | None]  # None: the loss does not reach that parameter
+
+
+class InnerOptimizer(Protocol):
+    def step(self, parameters: Sequence[Tensor], gradients: Gradients) -> tuple[list[Tensor], Self]:
+        """The parameters and the optimiser after one step. Neither input changes."""
+
+    def reach(self, delay: int) -> float:
+        """How far a gradient moves the parameters `delay` steps after the step that computed it."""
+
+    def precondition(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Gradients scaled per weight as a step would scale them."""
+
+
+@dataclass(frozen=True)
+class InnerSGD:
+    lr: float
+    momentum: float
+    weight_decay: float
+    velocities: Sequence[Tensor | None]
+
+    def step(self, parameters: Sequence[Tensor], gradients: Gradients) -> tuple[list[Tensor], Self]:
+        moved, velocities = [], []
+        for parameter, gradient, previous in zip(parameters, gradients, self.velocities, strict=True):
+            velocity = torch.add(_or_zero(gradient, parameter), parameter, alpha=self.weight_decay)
+            if previous is not None:
+                velocity = velocity.add_(previous, alpha=self.momentum)
+            velocities.append(velocity)
+            moved.append(torch.add(parameter, velocity, alpha=-self.lr))
+        return moved, replace(self, velocities=velocities)
+
+    def reach(self, delay: int) -> float:
+        return self.lr * self.momentum**delay
+
+    def precondition(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        return gradients
+
+
+@dataclass(frozen=True)
+class InnerAdamW:
+    lr: float
+    betas: tuple[float, float]
+    eps: float
+    weight_decay: float
+    steps: int
+    means: Sequence[Tensor]
+    squares: Sequence[Tensor]
+
+    def step(self, parameters: Sequence[Tensor], gradients: Gradients) -> tuple[list[Tensor], Self]:
+        steps = self.steps + 1
+        moved, means, squares = [], [], []
+        for parameter, found, mean, square in zip(parameters, gradients, self.means, self.squares, strict=True):
+            gradient = _or_zero(found, parameter)
+            means.append(torch.lerp(mean, gradient, 1 - self.betas[0]))
+            squares.append(torch.lerp(square, gradient * gradient, 1 - self.betas[1]))
+            update = means[-1] / (1 - self.betas[0] ** steps) / self._denominator(squares[-1], steps)
+            moved.append(parameter * (1 - self.lr * self.weight_decay) - self.lr * update)
+        return moved, replace(self, steps=steps, means=means, squares=squares)
+
+    def reach(self, delay: int) -> float:
+        beta = self.betas[0]
+        return self.lr * (1 - beta) * beta**delay / (1 - beta ** (self.steps + delay + 1))
+
+    def precondition(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        return [
+            gradient
+            / self._denominator(torch.lerp(square, gradient * gradient, 1 - self.betas[1]), self.steps + 1)
+            for gradient, square in zip(gradients, self.squares, strict=True)
+        ]
+
+    def _denominator(self, square: Tensor, steps: int) -> Tensor:
+        # The clamp keeps the derivative of the root finite for a weight that has never had a gradient.
+        return (square / (1 - self.betas[1] ** steps)).clamp(min=1e-24).sqrt() + self.eps
+
+
+def inner_optimizer(optimizer: torch.optim.Optimizer, parameters: Sequence[Tensor]) -> InnerOptimizer:
+    """The present state of an SGD or AdamW optimiser whose one group holds `parameters`."""
+    group = optimizer.param_groups[0]
+    states = [optimizer.state.get(parameter, {}) for parameter in parameters]
+    if isinstance(optimizer, torch.optim.SGD):
+        velocities = [state.get("momentum_buffer") for state in states]
+        return InnerSGD(group["lr"], group["momentum"], group["weight_decay"], velocities)
+    means, squares = (
+        [_or_zero(state.get(key), parameter) for state, parameter in zip(states, parameters, strict=True)]
+        for key in ("exp_avg", "exp_avg_sq")
+    )
+    steps = int(states[0].get("step", 0))
+    return InnerAdamW(group["lr"], group["betas"], group["eps"], group["weight_decay"], steps, means, squares)
+
+
+def _or_zero(tensor: Tensor | None, like: Tensor) -> Tensor:
+    return torch.zeros_like(like) if tensor is None else tensor

@@ -1,0 +1,250 @@
+"""Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from fewdistill_core.batches import Batch
+from fewdistill_core.errors import require, require_at_least
+from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
+from fewdistill_core.learner import BySource, ExternalMap, Learner, build_learner
+from fewdistill_core.lookahead import inner_optimizer
+from fewdistill_core.matching import PairChoice, transfer_loss
+from fewdistill_core.meta_networks import MetaNetworks, PairActivation, TransferWeights, uniform_weights
+from fewdistill_core.networks import BUILT_IN, Architecture, Network, Outputs, build_network, freeze
+from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
+from fewdistill_core.sources import External, MergedTeachers, Source
+from fewdistill_core.view_cache import ViewCache
+from lightning_modules.stage import Classifier
+
+
+class MetaDistiller(Classifier):
+    """Trains the student on L_org + β L_de + γ L_wfm, and the meta-networks on the hypergradient."""
+
+    section = "meta_distiller"
+    kind = "student"
+
+    def __init__(
+        self,
+        backbone: str = BUILT_IN,
+        pretrained: bool = False,
+        backbone_args: dict[str, Any] | None = None,
+        external: str | None = None,
+        external_pretrained: bool = True,
+        external_map: ExternalMap = "own",
+        beta: float = 1.0,
+        gamma: float = 1.0,
+        eta: int = 1,
+        tc0: int = 1,
+        tc1: int = 1,
+        pairs: PairChoice = "all",
+        pair_activation: PairActivation = "softmax",
+        hypergradient: Literal["cheap", "exact", "off"] = "cheap",
+        meta_every: int = 4,
+        meta_lr: float = 1e-4,
+        meta_weight_decay: float = 1e-4,
+        optimizer: OptimizerName = "sgd",
+        lr: float = 0.1,
+        weight_decay: float = 1e-4,
+        steps: int | None = 930,
+        epochs: int | None = None,
+        views: int = 0,
+        cache_gb: float = 8.0,
+    ) -> None:
+        """
+        Args:
+            backbone: The student: small_resnet or a timm name.
+            pretrained: Start the student from its published weights.
+            backbone_args: Passed to the student's constructor.
+            external: A timm name: the strong network to learn from beside the teachers.
+            external_pretrained: Load the external network's published weights.
+            external_map: Its linear map r is trained, left at its random start, or shared with the merged maps.
+            beta: β, the weight of the merged maps' loss; 0 turns them off.
+            gamma: γ, the weight of the external network's loss; 0 turns it off.
+            eta: η, the layers of each meta-network.
+            tc0: Tc0, the look-ahead steps on the merged maps.
+            tc1: Tc1, the look-ahead steps on the external network.
+            pairs: all, same (depth), near (within one), or a list of [source depth, student depth] from 1.
+            pair_activation: What ends g: a softmax over the pairs, scaled to a mean of 1, or ReLU6.
+            hypergradient: cheap (first order), exact (through the look-ahead), or off (uniform weights).
+            meta_every: Batches per update of the meta-networks.
+            meta_lr: The learning rate of the meta-networks' Adam.
+            meta_weight_decay: Its weight decay.
+            optimizer: sgd (momentum 0.9) or adamw.
+            lr: The student's peak learning rate.
+            weight_decay: As the optimiser defines it.
+            steps: Training steps.
+            epochs: Passes over the images, in place of steps.
+            views: Fixed views per image, on which the sources are recorded once; 0 runs them on every batch.
+            cache_gb: The disk space for recorded views. Those that do not fit are computed live.
+        """
+        super().__init__(lr, steps, epochs)
+        require_at_least(
+            0, self.section, beta=beta, gamma=gamma, tc0=tc0, tc1=tc1, views=views, cache_gb=cache_gb
+        )
+        require_at_least(0, self.section, weight_decay=weight_decay, meta_lr=meta_lr)
+        require_at_least(0, self.section, meta_weight_decay=meta_weight_decay)
+        require_at_least(1, self.section, eta=eta, meta_every=meta_every)
+        self.backbone, self.pretrained, self.backbone_args = backbone, pretrained, backbone_args or {}
+        self.external, self.external_pretrained, self.external_map = external, external_pretrained, external_map
+        self.beta, self.gamma, self.eta, self.tc0, self.tc1 = beta, gamma, eta, tc0, tc1
+        self.pairs, self.pair_activation = pairs, pair_activation
+        self.hypergradient, self.meta_every = hypergradient, meta_every
+        self.meta_lr, self.meta_weight_decay = meta_lr, meta_weight_decay
+        self.optimizer_name, self.weight_decay = optimizer, weight_decay
+        self.views, self.cache_gb = views, cache_gb
+        # Plain dicts keep frozen networks out of the checkpoint, the optimiser, DDP and `train()`.
+        self.sources: dict[str, Source] = {}
+        self.caches: dict[str, ViewCache] = {}
+
+    @property
+    def needs_teachers(self) -> bool:
+        return self.beta > 0
+
+    @property
+    def needs_external(self) -> bool:
+        return self.gamma > 0
+
+    @property
+    def network(self) -> Network:  # type: ignore[override]
+        return self.learner.student
+
+    def build(
+        self,
+        classes: int,
+        image_size: int,
+        sample: Tensor,
+        merged: MergedTeachers | None = None,
+        network: Network | None = None,
+        external: Network | None = None,
+    ) -> Self:
+        """Create the student and the external network from the settings, or adopt the ones given.
+
+        `sample` holds training images, by which the external network's maps are standardised.
+        """
+        self.architecture = None
+        if network is None:
+            self.architecture = Architecture(self.backbone, classes, image_size, self.backbone_args)
+            network = build_network(self.architecture, self.pretrained)
+        if self.needs_teachers:
+            require(
+                merged, "meta_distiller.beta is above 0, but there are no teachers. Add them, or set it to 0."
+            )
+            self.sources["merged"] = merged  # type: ignore[assignment]
+        if external is None and self.external and self.needs_external:
+            external = build_network(Architecture(self.external, 0, image_size), self.external_pretrained)
+        if external is not None and self.needs_external:
+            self.sources["external"] = External(freeze(external))
+        phases = [Phase("merged", self.tc0, self.beta), Phase("external", self.tc1, self.gamma)]
+        self.scales = {
+            phase.source: phase.scale for phase in phases if phase.scale and phase.source in self.sources
+        }
+        self.phases = [p for p in phases if p.source in self.scales and p.steps and self.hypergradient != "off"]
+        shapes = {name: self.sources[name].shapes for name in self.scales}
+        self.learner: Learner = build_learner(network, shapes, self.pairs, self.external_map)
+        self.meta_networks = nn.ModuleDict(
+            {
+                name: MetaNetworks(self.learner.pairs(name), shapes[name], self.eta, self.pair_activation)
+                for name in (phase.source for phase in self.phases)
+            }
+        )
+        if self.hypergradient == "exact":
+            make_twice_differentiable(network)
+        self._sample = sample
+        self._add_metrics(classes)
+        return self
+
+    def on_fit_start(self) -> None:
+        for source in self.sources.values():
+            source.prepare(self.device, self.compute_dtype, self._sample)
+
+    def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
+        images, labels = batch[:2]
+        sources = {name: self._source_outputs(name, batch) for name in self.sources}
+        targets = {name: sources[name].maps for name in self.scales}
+        self._is_meta_step = bool(self.phases) and (self.global_step + 1) % self.meta_every == 0
+        # DDP wants a gradient for every parameter on every step, even one of zero.
+        with torch.set_grad_enabled(self._is_meta_step or self.trainer.world_size > 1):
+            transfer = {name: self.transfer_weights(name, maps) for name, maps in targets.items()}
+            weights = {name: found.combined() for name, found in transfer.items()}
+
+        outputs, errors = self.learner(images, targets)
+        losses = {"label_loss": F.cross_entropy(outputs.logits, labels)}
+        for name, scale in self.scales.items():
+            losses[f"{name}_loss"] = scale * transfer_loss(errors[name], [a.detach() for a in weights[name]])
+        losses |= self.extra_losses(batch, outputs, sources)
+        loss = torch.stack(list(losses.values())).sum()
+        self.log_step({"loss": loss, **losses})
+        if self.is_logging_step:
+            self._log_pair_weights(transfer)
+
+        if self._is_meta_step:
+            hypergradient = self._hypergradient(images, labels, targets, weights, losses["label_loss"])
+            # The gradient of (a * h).sum() in φ is the hypergradient, averaged by DDP and scaled like the rest.
+            carrier = sum(
+                (a * h).sum() for s in hypergradient for a, h in zip(weights[s], hypergradient[s], strict=True)
+            )
+            return loss + (carrier - carrier.detach())  # type: ignore[union-attr]
+        if self.trainer.world_size > 1:
+            return loss + 0 * sum(a.sum() for phase in self.phases for a in weights[phase.source])
+        return loss
+
+    def extra_losses(
+        self, batch: Sequence[Any], student: Outputs, sources: Mapping[str, Outputs]
+    ) -> dict[str, Tensor]:
+        """Further named terms of the student's loss; a subclass adds its own."""
+        return {}
+
+    def transfer_weights(self, source: str, maps: Sequence[Tensor]) -> TransferWeights:
+        if source in self.meta_networks:
+            return self.meta_networks[source](maps)
+        return uniform_weights(self.learner.pairs(source), maps)
+
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
+        if not self._is_meta_step:
+            self.meta_networks.zero_grad()  # Adam passes over a parameter with no gradient
+
+    def configure_optimizers(self) -> Optimizer:
+        theta = self.learner.trainable().values()
+        parts = [build_optimizer(self.optimizer_name, theta, self.lr, self.weight_decay)]
+        if self.phases:
+            phi = self.meta_networks.parameters()
+            parts.append(torch.optim.Adam(phi, self.meta_lr, weight_decay=self.meta_weight_decay, fused=True))
+        self._student_optimizer = parts[0]
+        return JointOptimizer(*parts)
+
+    def likely_cause(self) -> str:
+        weights = {"merged": f"beta ({self.beta:g})", "external": f"gamma ({self.gamma:g})"}
+        others = [weights[name] for name in self.scales] + [f"meta_lr ({self.meta_lr:g})"] * bool(self.phases)
+        return super().likely_cause() + (f" Failing that, lower {' or '.join(others)}." if others else "")
+
+    @torch.no_grad()
+    def _source_outputs(self, name: str, batch: Sequence[Any]) -> Outputs:
+        cache = self.caches.get(name)
+        if cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
+            outputs = cache.read(batch.view, batch.indices, self.device)
+        else:
+            outputs = self.sources[name](batch[0])
+        return Outputs(outputs.logits.float(), [m.to(self.compute_dtype) for m in outputs.maps])
+
+    def _hypergradient(
+        self, images: Tensor, labels: Tensor, targets: BySource, weights: BySource, label_loss: Tensor
+    ) -> BySource:
+        # Outside the GradScaler's reach fp16 gradients underflow, so the look-ahead runs in float32 there.
+        is_fp16 = self.compute_dtype == torch.float16
+        dtype = torch.float32 if is_fp16 else self.compute_dtype
+        optimizer = inner_optimizer(self._student_optimizer, list(self.learner.trainable().values()))
+        look_ahead = LookAhead(self.learner, optimizer, self.phases, images, labels, targets, dtype)
+        with torch.autocast(self.device.type, enabled=False):
+            if self.hypergradient == "exact":
+                return look_ahead.exact(weights)
+            return look_ahead.cheap(None if is_fp16 else label_loss)
+
+    def _log_pair_weights(self, transfer: Mapping[str, TransferWeights]) -> None:
+        for name in self.meta_networks:
+            pairs = zip(self.learner.pairs(name), transfer[name].pairs.mean(0), strict=True)
+            self.log_step({f"lambda_{name}_{m + 1}_{n + 1}": strength for (m, n), strength in pairs})

@@ -1,0 +1,116 @@
+"""What the stages share: the schedule, the precision, evaluation, and stopping on a loss that is not finite."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pytorch_lightning import LightningModule
+from torch import Tensor
+from torchmetrics import MeanMetric
+from torchmetrics.classification import MulticlassAccuracy
+
+from fewdistill_core.errors import require, require_at_least
+from fewdistill_core.networks import Architecture, Network
+from fewdistill_core.optimizers import lr_factor
+
+_DTYPES = {
+    "bf16-mixed": torch.bfloat16,
+    "16-mixed": torch.float16,
+    "32-true": torch.float32,
+    "64-true": torch.float64,
+}
+
+
+class Stage(LightningModule):
+    section: ClassVar[str]  # of a run's settings
+    kind: ClassVar[str]  # of its artifact; it also prefixes its metrics
+
+    def __init__(self, lr: float, steps: int | None, epochs: int | None) -> None:
+        super().__init__()
+        require(0 < lr < float("inf"), f"{self.section}.lr is {lr}; it must be above 0.")
+        require_at_least(1, self.section, steps=steps, epochs=epochs)
+        require(steps or epochs, f"Set {self.section}.steps or {self.section}.epochs.")
+        self.lr, self.steps, self.epochs = lr, steps, epochs
+        self._unchecked_loss: Tensor | float = 0.0
+
+    def planned_steps(self, batches_per_epoch: int) -> int:
+        return self.epochs * batches_per_epoch if self.epochs else int(self.steps or 0)
+
+    @property
+    def compute_dtype(self) -> torch.dtype:
+        return _DTYPES[self.trainer.precision]
+
+    @property
+    def is_logging_step(self) -> bool:
+        return (self.global_step + 1) % max(1, self.trainer.log_every_n_steps) == 0  # type: ignore[attr-defined]
+
+    def setup(self, stage: str) -> None:
+        require(
+            self.trainer.precision in _DTYPES,
+            f"trainer.precision is {self.trainer.precision}; choose from {', '.join(_DTYPES)}.",
+        )
+        require(
+            self.trainer.accumulate_grad_batches == 1,
+            "trainer.accumulate_grad_batches is not supported; raise data.batch_size or add devices.",
+        )
+
+    def on_train_start(self) -> None:
+        self.total_steps = int(self.trainer.estimated_stepping_batches)
+        require(
+            self.total_steps > 0, "The learning rate decays to the end of training: give the Trainer max_steps."
+        )
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        self.trainer.optimizers[0].param_groups[0]["lr"] = self.lr * lr_factor(
+            self.global_step, self.total_steps
+        )
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._unchecked_loss = self._unchecked_loss + outputs["loss"].detach()
+        # Reading the loss stalls a GPU, so there it is read only now and then.
+        if self.device.type == "cpu" or self.global_step % 20 == 0 or self.global_step == self.total_steps:
+            require(
+                torch.as_tensor(self._unchecked_loss).isfinite(),
+                f"The {self.kind}'s loss is not finite at step {self.global_step}. {self.likely_cause()}",
+            )
+            self._unchecked_loss = 0.0
+
+    def likely_cause(self) -> str:
+        return f"Lower {self.section}.lr, which is {self.lr:g}."
+
+    def log_step(self, values: Mapping[str, Tensor]) -> None:
+        if self.is_logging_step:
+            self.log_dict({f"{self.kind}/{name}": value.detach().float() for name, value in values.items()})
+
+
+class Classifier(Stage):
+    """A stage that trains a network whose first `classes` outputs are the class logits."""
+
+    validation_name: ClassVar[str] = "val"
+    network: Network
+    architecture: Architecture | None  # None for a network that the caller built
+
+    def _add_metrics(self, classes: int) -> None:
+        self.classes = classes
+        self.accuracy = MulticlassAccuracy(classes, average="micro")
+        self.mean_loss = MeanMetric()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network.classify(images)[:, : self.classes]
+
+    def validation_step(self, batch: Sequence[Any], batch_idx: int) -> None:
+        self._evaluate(batch, self.validation_name)
+
+    def test_step(self, batch: Sequence[Any], batch_idx: int) -> None:
+        self._evaluate(batch, "test")
+
+    def _evaluate(self, batch: Sequence[Any], split: str) -> None:
+        images, labels = batch[:2]
+        if len(images):  # a rank's share of the last batch may be empty
+            with torch.autocast(self.device.type, enabled=False):  # as prediction will run it
+                logits = self(images)
+            self.accuracy.update(logits, labels)
+            self.mean_loss.update(F.cross_entropy(logits, labels), len(images))
+        self.log(f"{self.kind}/{split}_accuracy", self.accuracy, batch_size=1)
+        self.log(f"{self.kind}/{split}_loss", self.mean_loss, batch_size=1)

@@ -1,0 +1,90 @@
+"""Stage 1: one weak teacher on one bag."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import torch.nn.functional as F
+from torch import Tensor
+from torch.optim import Optimizer
+
+from fewdistill_core.errors import require, require_at_least
+from fewdistill_core.networks import BUILT_IN, Architecture, Network, build_network
+from fewdistill_core.optimizers import OptimizerName, build_optimizer
+from lightning_modules.stage import Classifier
+
+
+class Teacher(Classifier):
+    """One of J teachers, trained on a bootstrap bag and validated on the images that the bag left out."""
+
+    section = kind = "teacher"
+    validation_name = "oob"
+
+    def __init__(
+        self,
+        backbone: str | list[str] = BUILT_IN,
+        pretrained: bool = False,
+        backbone_args: dict[str, Any] | None = None,
+        ensemble: Literal["bagging", "boosting"] = "bagging",
+        bag_size: float = 1.0,
+        tasks: list[str | list[str]] | None = None,
+        optimizer: OptimizerName = "adamw",
+        lr: float = 1e-3,
+        weight_decay: float = 0.01,
+        steps: int | None = 310,
+        epochs: int | None = None,
+    ) -> None:
+        """
+        Args:
+            backbone: small_resnet or a timm name. The teachers take the names of a list in turn.
+            pretrained: Start from the backbone's published weights.
+            backbone_args: Passed to the backbone's constructor.
+            ensemble: Independent bags, or bags that favour what the earlier teachers got wrong.
+            bag_size: Draws per training image.
+            tasks: Further heads, each a column of the CSV manifest or a list of class names.
+            optimizer: sgd (momentum 0.9) or adamw.
+            lr: The peak learning rate.
+            weight_decay: As the optimiser defines it.
+            steps: Training steps.
+            epochs: Passes over the bag, in place of steps.
+        """
+        super().__init__(lr, steps, epochs)
+        require(backbone, "teacher.backbone is empty; name at least one.")
+        require(0 < bag_size <= 100, f"teacher.bag_size is {bag_size}; it must be above 0 and at most 100.")
+        require_at_least(0, self.section, weight_decay=weight_decay)
+        self.backbones = [backbone] if isinstance(backbone, str) else backbone
+        self.pretrained, self.backbone_args = pretrained, backbone_args or {}
+        self.ensemble, self.bag_size, self.tasks = ensemble, bag_size, tasks or []
+        self.optimizer_name, self.weight_decay = optimizer, weight_decay
+
+    def build(
+        self,
+        classes: int,
+        image_size: int,
+        bag: int = 0,
+        task_classes: Sequence[int] = (),
+        network: Network | None = None,
+    ) -> Self:
+        """Create the network, or adopt one with an output per class and per class of each further task."""
+        self.head_sizes = [classes, *task_classes]
+        self.architecture = None
+        if network is None:
+            name = self.backbones[bag % len(self.backbones)]
+            self.architecture = Architecture(name, sum(self.head_sizes), image_size, self.backbone_args)
+            network = build_network(self.architecture, self.pretrained)
+        self.network = network
+        self._add_metrics(classes)
+        return self
+
+    def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
+        images, labels = batch[:2]
+        heads = self.network.classify(images).split(self.head_sizes, 1)
+        losses = [
+            F.cross_entropy(logits, task, ignore_index=-1, reduction="sum") / (task >= 0).sum().clamp(min=1)
+            for logits, task in zip(heads, labels.view(len(labels), -1).unbind(1), strict=True)
+        ]
+        loss = sum(losses[1:], losses[0])
+        self.log_step({"loss": loss})
+        return loss
+
+    def configure_optimizers(self) -> Optimizer:
+        return build_optimizer(self.optimizer_name, self.parameters(), self.lr, self.weight_decay)
