@@ -40,6 +40,15 @@ stage:
   --print_config        show LightningCLI's resolved config, and stop
 
 {_RUN_FLAGS}"""
+_RESOURCES = {
+    "partition": "gpu",
+    "account": "lab",
+    "gpus": "1",
+    "cpus": "4",
+    "mem": "16G",
+    "nodes": "1",
+    "time": "2:00:00",
+}
 _STAGE_COMMANDS = {
     "fit": "train one stage (LightningCLI)",
     "validate": "validate one finished stage (LightningCLI)",
@@ -124,15 +133,7 @@ def build_parser() -> ArgumentParser:
     export.add_argument("--out", type=Path, required=True, metavar="PATH", help="the file or folder to write")
 
     submit = add("submit", _submit, "queue a run's missing stages as SLURM jobs", _RUN_FLAGS)
-    for resource, example in {
-        "partition": "gpu",
-        "account": "lab",
-        "gpus": "1",
-        "cpus": "4",
-        "mem": "16G",
-        "nodes": "1",
-        "time": "2:00:00",
-    }.items():
+    for resource, example in _RESOURCES.items():
         submit.add_argument(
             f"--{resource}",
             action="append",
@@ -189,10 +190,10 @@ def _export(options: Namespace, _: list[str]) -> None:
 
 
 def _submit(options: Namespace, flags: list[str]) -> None:
-    from fewdistill.slurm import RESOURCES, submit
+    from fewdistill.slurm import submit
 
-    resources = {name: getattr(options, name) for name in RESOURCES}
-    print(submit(_resolve(options.out, flags), resources, options.dry_run))
+    resources = {name: getattr(options, name) for name in _RESOURCES}
+    print(submit(_resolve(options.out, flags), resources, flags, options.dry_run))
 
 
 def _status(options: Namespace, _: list[str]) -> None:

@@ -52,9 +52,7 @@ def train_jobs(run: Run, jobs: list[Job]) -> None:
     pending = [job for job in jobs if not run.is_done(job)]
     if finished := [job.name for job in jobs if job not in pending]:
         log.info("Already finished: %s.", ", ".join(finished))
-    independent = [
-        job for job in pending if job.section == "teacher" and run.settings["teacher"]["ensemble"] == "bagging"
-    ]
+    independent = [job for job in pending if job.section == "teacher" and not run.is_boosted]
     workers = min(len(independent), run.settings["workers"] or default_workers(run.settings["trainer"]))
     if workers > 1 and not tracking.in_sweep() and not is_distributed(run.settings["trainer"]):
         train_side_by_side(run, independent, workers)

@@ -87,7 +87,7 @@ def teacher_metrics(run: Run) -> dict[str, Any]:
     voted: dict[str, float] = {}
     if teachers:
         saved = [teacher.tensors(PREDICTIONS) for teacher in teachers]
-        says = boosting(teachers)[1] if run.settings["teacher"]["ensemble"] == "boosting" else None
+        says = boosting(teachers)[1] if run.is_boosted else None
         for split in ("val", "test"):
             logits = vote([tensors[f"{split}_logits"] for tensors in saved], says)
             voted |= accuracies(logits, saved[0][f"{split}_labels"], split)

@@ -12,7 +12,7 @@ from datamodules import ImageDataModule
 from fewdistill.jobs import CHECKPOINT, MERGER, STARTED, STUDENT, Job, teacher_jobs
 from fewdistill.overrides import Settings
 from fewdistill.schema import instantiate
-from fewdistill.settings import CONFIG, resolve
+from fewdistill.settings import CONFIG, resolve, stored_settings
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.files import read_json, write_bytes
@@ -37,6 +37,11 @@ class Run:
             out = out / "trials" / trial
         return cls(out, resolve(out, overrides))
 
+    @classmethod
+    def stored(cls, folder: Path) -> "Run":
+        """A run as it was saved, whether or not its data is still there."""
+        return cls(folder, stored_settings(folder))
+
     @cached_property
     def base(self) -> Path | None:
         """The run that `reuse` names."""
@@ -51,6 +56,10 @@ class Run:
         return self.stage(STUDENT).needs_teachers
 
     @property
+    def is_boosted(self) -> bool:
+        return self.settings["teacher"]["ensemble"] == "boosting"
+
+    @property
     def teachers(self) -> list[Job]:
         return teacher_jobs(self.settings["teachers"])
 
@@ -62,7 +71,7 @@ class Run:
     def inputs(self, job: Job) -> list[Job]:
         """The jobs whose artifacts this one loads."""
         if job.section == "teacher":
-            return teacher_jobs(job.bag) if self.settings["teacher"]["ensemble"] == "boosting" else []
+            return teacher_jobs(job.bag) if self.is_boosted else []
         return self.teachers if job == MERGER else self.jobs[:-1]
 
     def stage(self, job: Job) -> Any:
