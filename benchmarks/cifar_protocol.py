@@ -1,15 +1,19 @@
 """The CIFAR-10 setting that the accuracy benchmarks share."""
 
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
 import fewdistill
+from fewdistill.overrides import normalise
+from fewdistill.pipeline import check, train_jobs
+from fewdistill.run_folder import Run
 from fewdistill_core.images import visible_entries
 
 VALIDATION_PER_CLASS = 100
 SETTINGS = {
+    "recipe": "quick",
     "data.per_class": 100,
-    "data.image_size": 64,
     "data.min_crop": 0.5,
     "teachers": 5,
     "teacher.backbone": "resnet18",
@@ -43,12 +47,22 @@ def with_validation(cifar: Path, out: Path) -> Path:
     return data
 
 
-def student_metrics(cifar: Path, out: Path, seed: int, **changes: Any) -> dict[str, float]:
+def student_metrics(
+    cifar: Path, out: Path, seed: int, image_size: int = 64, **changes: Any
+) -> dict[str, float]:
     """Train a student that differs from SETTINGS by `changes`. A seed's students share its teachers."""
-    data, base = with_validation(cifar, out), out / f"seed{seed}"
-    result = fewdistill.run(data, out=base, recipe="quick", seed=seed, settings=SETTINGS)
-    changes = {key: value for key, value in changes.items() if SETTINGS.get(f"meta_distiller.{key}") != value}
-    if changes:
-        name = "_".join([base.name, *(f"{key}={value}" for key, value in sorted(changes.items()))])
-        result = fewdistill.run(out=out / name, settings={"reuse": str(base), "meta_distiller": changes})
-    return result.metrics["student"]
+    own = {"data": str(with_validation(cifar, out)), "seed": seed, "image_size": image_size}
+    base = Run.resolve(out / f"{image_size}px_seed{seed}", normalise(SETTINGS | own))
+    base.save(check(base))
+    if changes.get("beta") != 0:
+        train_jobs(base, base.jobs[:-1])
+    name = "_".join([base.folder.name, *(f"{key}={value}" for key, value in sorted(changes.items()))])
+    settings = {"reuse": str(base.folder), "meta_distiller": changes}
+    return fewdistill.run(out=out / name, settings=settings).metrics["student"]
+
+
+def arguments(description: str | None) -> Namespace:
+    parser = ArgumentParser(description=description)
+    parser.add_argument("--cifar", type=Path, required=True, help="CIFAR-10 as train/ and test/ folders")
+    parser.add_argument("--out", type=Path, default=Path("runs/cifar"), help="finished work here is reused")
+    return parser.parse_args()

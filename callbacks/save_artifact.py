@@ -84,7 +84,7 @@ class SaveClassifier(SaveArtifact):
             for buffer in stage.network.buffers():
                 torch.distributed.broadcast(buffer, 0)  # ranks' BatchNorm statistics differ by the last batch
         stage.eval()
-        predictions = {}
+        predictions: Tensors = {}
         for name in splits:
             labels = torch.from_numpy(self.data.splits[name].labels)
             logits = torch.zeros(len(labels), stage.classes, device=stage.device)

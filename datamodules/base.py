@@ -198,8 +198,8 @@ class ImageDataModule(LightningDataModule):
                 f"{depth} bits: {len(names)}, such as {names[0]}" for depth, names in sorted(by_depth.items())
             )
             self.notes.append(
-                f"The deep greyscale files seem to use different ranges, and each is scaled by its own:{bullets(lines)}"
-                "\nIf they share one, and some are merely dark, set --data.bit_depth."
+                "The deep greyscale files seem to use different ranges, and each is scaled by its own:"
+                f"{bullets(lines)}\nIf they share one, and some are merely dark, set --data.bit_depth."
             )
         elif by_depth:
             (self.bit_depth,) = by_depth  # so that prediction does not brighten a dark frame

@@ -66,7 +66,8 @@ def _rows(file: Path) -> Iterator[tuple[int, dict[str, str]]]:
             continue
         require(
             not any(cells[len(header) :]),
-            f"{file}, line {line}, has more cells than the header. Put quotes around a value with {delimiter!r} in it.",
+            f"{file}, line {line}, has more cells than the header. "
+            f"Put quotes around a value with {delimiter!r} in it.",
         )
         cells += [""] * (len(header) - len(cells))
         row = {column: cell for column, cell in zip(header, cells, strict=False) if column}

@@ -1,6 +1,8 @@
 """The Trainer's defaults for the machine at hand."""
 
+import ctypes
 import os
+import platform
 
 import torch
 from pytorch_lightning.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
@@ -8,6 +10,15 @@ from pytorch_lightning.plugins.environments import ClusterEnvironment, Lightning
 from fewdistill.overrides import Settings
 
 _MOST_CPU_WORKERS = 8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large tensors back to the system, and every step would then fault their pages in again."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
 def uses_cuda(trainer: Settings) -> bool:
@@ -27,7 +38,7 @@ def is_distributed(trainer: Settings) -> bool:
 
 
 def cluster_environment(distributed: bool) -> list[ClusterEnvironment]:
-    """Under SLURM, Lightning would resume other jobs' checkpoints, and wait for tasks that srun never started."""
+    """Under SLURM, Lightning would resume other jobs' checkpoints and wait for tasks that never started."""
     if not SLURMEnvironment.detect():
         return []
     launched_by_srun = distributed and int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1

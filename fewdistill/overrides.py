@@ -41,15 +41,16 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _construct_int(loader: _Loader, node: Any) -> int:
+    return int(node.value) if node.value.isdigit() else loader.construct_yaml_int(node)
+
+
 # YAML 1.1 takes 1e-4 for text, 010 for eight and 2024-01-01 for a date.
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), None
 )
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", yaml.SafeLoader.construct_yaml_str)
-_Loader.add_constructor(
-    "tag:yaml.org,2002:int",
-    lambda loader, node: int(node.value) if node.value.isdigit() else loader.construct_yaml_int(node),
-)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_Loader.add_constructor("tag:yaml.org,2002:int", _construct_int)
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
@@ -121,6 +122,10 @@ def normalise(written: Mapping[Any, Any]) -> Settings:
         head, _, tail = SHORT_NAMES.get(key, key).partition(".")
         if head in _BARE_SECTIONS and not tail and not isinstance(value, dict | None):
             tail = _BARE_SECTIONS[head]
+        require(
+            not tail.startswith("backbone_args."),
+            f"Give {head}.backbone_args as one mapping, such as '{{width: 32, depth: 2}}'.",
+        )
         if head != "trainer" and not tail and isinstance(value, dict):
             layers += [normalise({f"{head}.{inner}": item}) for inner, item in value.items()]
         else:
@@ -139,8 +144,10 @@ def merged(*layers: Mapping[str, Any]) -> Settings:
                 result[other] = None
         for key, value in layer.items():
             earlier = result.get(key)
-            if isinstance(value, dict):
+            if key == "backbone_args":
+                result[key] = value  # whole, as another backbone's arguments would not fit
+            elif isinstance(value, dict):
                 result[key] = merged(earlier if isinstance(earlier, dict) else {}, value)
-            elif value is not None or not isinstance(earlier, dict) or key == "backbone_args":
+            elif value is not None or not isinstance(earlier, dict):
                 result[key] = value  # a section's heading with nothing under it changes nothing
     return result

@@ -98,7 +98,8 @@ class Run:
     def artifact(self, job: Job) -> Artifact:
         require(
             self.is_done(job),
-            f"{self.folder / job.name} is not finished. Run `fewdistill {' '.join(job.arguments(str(self.folder)))}` first"
+            f"{self.folder / job.name} is not finished. "
+            f"Run `fewdistill {' '.join(job.arguments(str(self.folder)))}` first"
             + (", or give the number of finished teachers as --teachers." if job.section == "teacher" else "."),
         )
         return Artifact.open(self.home(job), job.kind)

@@ -1,4 +1,4 @@
-"""A run's settings, layer on layer: class defaults, the recipe, what the run's folder holds, then the user's."""
+"""A run's settings, layer on layer: class defaults, the recipe, what its folder holds, then the user's."""
 
 import os
 from pathlib import Path

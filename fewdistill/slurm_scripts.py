@@ -60,7 +60,7 @@ class Script:
     def text(self) -> str:
         require(
             str(self.run).isprintable() and "\\" not in str(self.run),
-            f"SLURM cannot write logs to {str(self.run)!r}; choose an --out without backslashes or line breaks.",
+            f"SLURM cannot write logs to {str(self.run)!r}; choose an --out with no backslash or line break.",
         )
         job = self.jobs[0]
         resources = {name: value for name, value in self.resources.items() if (name, value) != ("gpus", "0")}
@@ -89,7 +89,7 @@ class Script:
                 *(f"#SBATCH {option}" for option in options),
                 "",
                 'export OMP_NUM_THREADS="${SLURM_CPUS_PER_TASK:-1}"',
-                "# Shortly before the time limit, go back into the queue; the stage resumes from its checkpoint.",
+                "# Near the time limit, go back into the queue; the stage resumes from its checkpoint.",
                 """trap 'scontrol requeue "$SLURM_JOB_ID"; wait' USR1""",
                 'srun --kill-on-bad-exit --cpus-per-task="$OMP_NUM_THREADS" \\',
                 f"  {command}" + ' --bag "$SLURM_ARRAY_TASK_ID"' * self.is_array + " &",

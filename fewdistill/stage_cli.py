@@ -1,4 +1,4 @@
-"""One stage through LightningCLI. `run`, `submit` and the `fit`, `validate` and `test` commands all come here."""
+"""One stage through LightningCLI. Every command that trains or evaluates comes here."""
 
 import json
 import logging
@@ -18,7 +18,7 @@ from callbacks.checkpoint import AtomicCheckpointIO
 from datamodules import ImageDataModule
 from fewdistill import tracking
 from fewdistill.assembly import assemble
-from fewdistill.hardware import cluster_environment, default_precision, uses_cuda
+from fewdistill.hardware import cluster_environment, default_precision, keep_freed_memory, uses_cuda
 from fewdistill.jobs import CHECKPOINT, FAILURE, LOCK, MERGER, STARTED, STUDENT, Job
 from fewdistill.overrides import Settings
 from fewdistill.run_folder import Run
@@ -66,6 +66,7 @@ class StageCLI(LightningCLI):
     ) -> None:
         self.run, self.job, self.command, self.announce, self.line = run, job, command, announce, line
         self.folder = run.folder / job.name
+        keep_freed_memory()
         with quiet_lightning():
             super().__init__(
                 STAGES[job.section],
@@ -100,7 +101,7 @@ class StageCLI(LightningCLI):
         self._given = given = self._get(self.config_init, "trainer").as_dict()
         callbacks = assemble(self.run, self.job, self.model, self.datamodule)
         distributed = str(given["devices"]) != "1" or given["num_nodes"] != 1
-        own = {
+        own: Settings = {
             "precision": given["precision"] or default_precision(uses_cuda(given)),
             "default_root_dir": self.folder,
             "logger": given["logger"] or False,  # ours start once the folder is claimed

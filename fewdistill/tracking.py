@@ -1,4 +1,4 @@
-"""Weights & Biases, when the settings or a sweep agent ask for it. Otherwise it is not even imported."""
+"""Weights & Biases, when the settings or a sweep agent ask for it. Otherwise nothing connects."""
 
 import os
 import re

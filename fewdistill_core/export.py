@@ -61,7 +61,7 @@ def export_onnx(student: Student, path: Path) -> float:
 
 
 def export_timm(student: Student, folder: Path) -> float:
-    """Write a folder for `timm.create_model("local-dir:FOLDER", pretrained=True)`; return its largest difference."""
+    """Write a folder for `timm.create_model("local-dir:FOLDER", pretrained=True)`; return as above."""
     require(not folder.is_file(), f"{folder} is a file; give a folder's name.")
     files = {
         "model.safetensors": serialise(student.network.body.state_dict()),
@@ -122,6 +122,6 @@ def _checked_difference(student: Student, images: Tensor, probabilities: Tensor)
     difference = (student(images) - probabilities).abs().max().item()
     require(
         difference <= TOLERANCE,
-        f"The exported model's probabilities differ from PyTorch's by {difference:.2g}, so nothing was written.",
+        f"The exported probabilities differ from PyTorch's by {difference:.2g}, so nothing was written.",
     )
     return difference

@@ -76,7 +76,7 @@ def read_image(path: Path, size: int, bit_depth: int | None = None) -> Decoded:
 def prepare_image(image: Image.Image, size: int, bit_depth: int | None = None) -> Decoded:
     """Rotate by EXIF, reduce to 8-bit RGB on white, and shrink the central square to `size`.
 
-    Deep greyscale is read at `bit_depth`, or at the smallest of 8, 12 and 16 bits above it that holds its values.
+    Deep greyscale is read at `bit_depth`, or else at the first of 8, 12 and 16 bits that holds its values.
     """
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError(f"{image.width}x{image.height} is over {MAX_PIXELS:,} pixels")

@@ -44,7 +44,7 @@ def build_learner(
         channels = {name: [shape.channels for shape in shapes] for name, shapes in sources.items()}
         require(
             channels.get("merged") == channels["external"],
-            f"meta_distiller.external_map is shared, but the external network's maps have {channels['external']} "
+            f"meta_distiller.external_map is shared, but the external maps have {channels['external']} "
             f"channels and the merged maps {channels.get('merged', 'are off')}. Use own or fixed.",
         )
         matchings["external"].linear_maps = matchings["merged"].linear_maps

@@ -1,4 +1,4 @@
-"""The student's optimiser as a pure function of explicit state, so that steps can be tried and differentiated."""
+"""The student's optimiser as a pure function of explicit state, for trying and differentiating steps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -15,9 +15,23 @@ _WARMUP_SHARE = 0.05
 def build_optimizer(
     name: OptimizerName, parameters: Iterable[Tensor], lr: float, weight_decay: float
 ) -> Optimizer:
+    listed = list(parameters)
     if name == "sgd":
-        return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=weight_decay, fused=True)
-    return torch.optim.AdamW(parameters, lr, weight_decay=weight_decay, fused=True)
+        # On a CPU, the fused kernel would first copy every channels-last tensor.
+        return torch.optim.SGD(listed, lr, momentum=0.9, weight_decay=weight_decay, fused=listed[0].is_cuda)
+    return _AdamW(listed, lr, weight_decay=weight_decay, fused=True)
+
+
+class _AdamW(torch.optim.AdamW):
+    """Shows the fused kernel channels-last tensors in their memory's order, which spares it copying them."""
+
+    def _init_group(self, group: dict[str, Any], *columns: list[Tensor]) -> bool:  # type: ignore[override]
+        has_complex = super()._init_group(group, *columns)
+        for number, weight in enumerate(list(columns[0])):
+            if weight.ndim == 4 and not weight.is_contiguous():
+                for column in columns[:4]:  # weights, gradients and the two moments
+                    column[number] = column[number].permute(0, 2, 3, 1)
+        return has_complex
 
 
 def lr_factor(step: int, total_steps: int) -> float:

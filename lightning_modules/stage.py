@@ -34,9 +34,6 @@ class Stage(LightningModule):
         self.lr, self.steps, self.epochs = lr, steps, epochs
         self._unchecked_loss: Tensor | float = 0.0
 
-    def planned_steps(self, batches_per_epoch: int) -> int:
-        return self.epochs * batches_per_epoch if self.epochs else int(self.steps or 0)
-
     @property
     def compute_dtype(self) -> torch.dtype:
         return _DTYPES[self.trainer.precision]

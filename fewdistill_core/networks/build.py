@@ -8,6 +8,7 @@ import timm
 from torch import nn
 
 from fewdistill_core.errors import FewdistillError, require, suggestion
+from fewdistill_core.networks.convolutions import adapt_convolutions
 from fewdistill_core.networks.network import IMAGENET_MEAN, IMAGENET_STD, Network
 from fewdistill_core.networks.small_resnet import SmallResNet
 
@@ -42,7 +43,7 @@ def build_network(architecture: Architecture, pretrained: bool = False) -> Netwo
         body = _built_in(architecture, pretrained) if name == BUILT_IN else _from_timm(architecture, pretrained)
         config = getattr(body, "pretrained_cfg", {})
         return Network(
-            body,
+            adapt_convolutions(body),
             _taps(body),
             architecture.image_size,
             config.get("mean", IMAGENET_MEAN),

@@ -7,7 +7,11 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
+from fewdistill_core.networks.convolutions import NarrowShortcutConv2d, SmallMapConv2d
 from fewdistill_core.networks.network import Network
+
+# Exact types, because another subclass may do more than its weights say.
+_FOLDABLE = (nn.Conv2d, SmallMapConv2d, NarrowShortcutConv2d, nn.BatchNorm2d, BatchNormAct2d)
 
 
 def freeze(network: Network) -> Network:
@@ -35,9 +39,7 @@ def _adjacent_pairs(network: Network, probe: Tensor) -> list[tuple[nn.Conv2d, st
         elif latest and latest[0][1] is inputs[0]:
             pairs.append((latest[0][0], names[module]))
 
-    hooks = [
-        m.register_forward_hook(note) for m in names if type(m) in (nn.Conv2d, nn.BatchNorm2d, BatchNormAct2d)
-    ]
+    hooks = [module.register_forward_hook(note) for module in names if type(module) in _FOLDABLE]
     network(probe)
     for hook in hooks:
         hook.remove()

@@ -51,7 +51,7 @@ class Network(nn.Module):
         channels_last_taps: bool = False,
     ) -> None:
         super().__init__()
-        self.body = body.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.body = body.to(memory_format=torch.channels_last)
         self.taps = list(taps)
         self.image_size = image_size
         self.channels_last_taps = channels_last_taps

@@ -1,0 +1,22 @@
+"""What the fast path costs in accuracy: recorded views and rarer meta updates, against neither."""
+
+from statistics import mean
+
+from cifar_protocol import arguments, student_metrics
+
+IMAGE_SIZE = 32  # CIFAR-10's own
+SEEDS = range(3)
+PATHS = {"tuned": {"views": 16, "meta_every": 4}, "live": {"views": 0, "meta_every": 1}}
+
+
+def main() -> None:
+    options = arguments(__doc__)
+    print("| path | test % by seed | mean |\n| --- | --- | --- |")
+    for name, changes in PATHS.items():
+        found = [student_metrics(options.cifar, options.out, seed, IMAGE_SIZE, **changes) for seed in SEEDS]
+        accuracies = [100 * metrics["test_accuracy"] for metrics in found]
+        print(f"| {name} | {', '.join(f'{a:.1f}' for a in accuracies)} | {mean(accuracies):.1f} |")
+
+
+if __name__ == "__main__":
+    main()

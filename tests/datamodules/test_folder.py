@@ -1,0 +1,130 @@
+import shutil
+import unicodedata
+
+import pytest
+
+from datamodules import FolderDataModule
+from fewdistill_core.errors import FewdistillError
+from support.pictures import class_folders, picture, save
+
+
+def load(root, **settings):
+    data = FolderDataModule(str(root), image_size=16, **settings)
+    data.load()
+    return data
+
+
+def sizes(data):
+    return [len(data.splits[name]) for name in ("train", "val", "test")]
+
+
+def digests(data, split):
+    return {image.digest for image in data.splits[split].images}
+
+
+def test_names_nesting_links_and_litter_change_nothing(colours, tmp_path):
+    messy = shutil.copytree(colours, tmp_path / "messy")
+    (messy / "red" / "red0.png").rename(messy / "red" / "my été 猫.PNG")
+    (messy / "red" / "day 2").mkdir()
+    (messy / "red" / "red1.png").rename(messy / "red" / "day 2" / "red1.png")
+    (messy / "blue").rename(tmp_path / "elsewhere")
+    (messy / "blue").symlink_to(tmp_path / "elsewhere")
+    for litter in (".DS_Store", "red/._red2.png", "red/Thumbs.db", "__MACOSX/red/red2.png"):
+        (messy / litter).parent.mkdir(parents=True, exist_ok=True)
+        (messy / litter).write_text("litter")
+    save(picture("blue", 99), messy / "red" / ".ipynb_checkpoints" / "copy.png")
+    clean, found = load(colours), load(messy)
+    assert (found.fingerprint, found.notes) == (clean.fingerprint, clean.notes)
+
+
+@pytest.mark.parametrize("validation", ["val", "valid", "Validation"])
+def test_splits_go_by_name_and_an_absent_class_shifts_nothing(tmp_path, validation):
+    class_folders(tmp_path / "Train")
+    class_folders(tmp_path / validation, {"red": 2}, first=20)
+    class_folders(tmp_path / "TEST", {"green": 1, "red": 1}, first=30)
+    data = load(tmp_path)
+    assert data.class_names == ["blue", "green", "red"]
+    assert [data.splits[name].labels.tolist() for name in ("val", "test")] == [[2, 2], [1, 2]]
+
+
+def test_an_accent_is_one_class_however_it_is_stored(tmp_path):
+    for split, form, first in [("train", "NFC", 0), ("test", "NFD", 10)]:
+        class_folders(tmp_path / split, {"red": 2, "blue": 2}, first)
+        (tmp_path / split / "red").rename(tmp_path / split / unicodedata.normalize(form, "rosé"))
+    assert load(tmp_path).splits["test"].labels.tolist() == [0, 0, 1, 1]
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    class_folders(tmp_path)
+    (tmp_path / "red").rename(tmp_path / "train")
+    assert load(tmp_path).class_names == ["blue", "green", "train"]
+
+
+def test_held_out_shares_are_stratified_announced_and_optional(colours):
+    data = load(colours, val_share=0.25)
+    assert sizes(data) == [18, 6, 6]
+    assert data.splits["test"].labels.tolist() == [0, 0, 1, 1, 2, 2]
+    assert "6 images are held out" in data.notes[0]
+    assert sizes(load(colours, test_share=0)) == [30, 0, 0]
+
+
+def test_subsampling_is_seeded(colours):
+    first, again, other = (load(colours, per_class=3, classes=2, seed=seed) for seed in (0, 0, 1))
+    assert first.class_names == ["blue", "green"]
+    assert first.splits["train"].labels.tolist() == [0, 0, 0, 1, 1, 1]
+    assert digests(first, "train") == digests(again, "train") != digests(other, "train")
+
+
+def test_a_class_short_of_per_class_gives_what_it_has(tmp_path):
+    data = load(class_folders(tmp_path, {"blue": 1, "red": 10}), per_class=5)
+    assert data.splits["train"].labels.tolist() == [0, 1, 1, 1, 1, 1]
+    assert "blue: 1" in data.notes[0]
+
+
+def test_unreadable_images_are_listed_together_and_can_be_skipped(colours, tmp_path):
+    root = shutil.copytree(colours, tmp_path / "data")
+    (root / "red" / "empty.jpg").touch()
+    (root / "blue" / "gone.png").symlink_to("nowhere")
+    with pytest.raises(FewdistillError, match=r"(?s)2 images.*gone.png.*empty.jpg.*--skip_unreadable"):
+        load(root)
+    assert load(root, skip_unreadable=True).fingerprint == load(colours).fingerprint
+
+
+def test_copies_across_splits_and_labels_are_reported(tmp_path):
+    class_folders(tmp_path / "train")
+    class_folders(tmp_path / "test", first=10)
+    save(picture("red", 0), tmp_path / "test" / "red" / "leak.bmp")
+    save(picture("blue", 0), tmp_path / "train" / "green" / "twice.png")
+    data = load(tmp_path)
+    assert "two splits" in data.notes[0] and "leak.bmp" in data.notes[0]
+    assert "two labels" in data.notes[1] and "twice.png" in data.notes[1]
+    assert len(data.splits["test"]) == 30
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_held_out_split_never_takes_a_copy_of_a_training_image(tmp_path, seed):
+    class_folders(tmp_path)
+    for number in range(6):
+        save(picture("red", number), tmp_path / "red" / f"copy{number}.png")
+    data = load(tmp_path, val_share=0.2, seed=seed)
+    assert sum(sizes(data)) == 36
+    assert not digests(data, "train") & (digests(data, "val") | digests(data, "test"))
+
+
+def test_one_class_is_refused(colours, tmp_path):
+    with pytest.raises(FewdistillError, match="at least two"):
+        load(class_folders(tmp_path, {"red": 3}))
+    with pytest.raises(FewdistillError, match="one folder per class"):
+        load(colours / "red")
+
+
+def test_kept_images_are_reused_until_a_file_changes(colours, tmp_path, monkeypatch):
+    root, cache = shutil.copytree(colours, tmp_path / "data"), tmp_path / "cache"
+    first = load(root)
+    first.keep(cache)
+    with monkeypatch.context() as patch:
+        patch.delattr("datamodules.entries.Entry.decode")
+        (again := FolderDataModule(str(root), image_size=16)).load([cache])
+    save(picture("red", 77), root / "red" / "red0.png")
+    (changed := FolderDataModule(str(root), image_size=16)).load([cache])
+    assert first.fingerprint == again.fingerprint != changed.fingerprint

@@ -1,0 +1,48 @@
+import json
+
+import pytest
+import torch
+
+import fewdistill
+from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from support.commands import REPOSITORY, TINY, finish, manifest, start
+from support.networks import same_state
+from support.pictures import class_folders
+
+TWO_PROCESSES = ("--trainer.accelerator", "cpu", "--trainer.devices", 2)
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(REPOSITORY / "tests")}
+
+
+@pytest.mark.parametrize("hypergradient", ["exact", "cheap"])
+def test_ranks_end_with_equal_student_and_meta_network_weights(finished, tmp_path, hypergradient):
+    callbacks = [{"class_path": "support.ranks.SaveEachRank", "init_args": {"folder": str(tmp_path)}}]
+    job = start(
+        *("fit", "--config", "configs/meta_distiller.yaml", "--reuse", finished, "--out", tmp_path / "run"),
+        *("--model.hypergradient", hypergradient, "--model.meta_every", 2, *TWO_PROCESSES),
+        *("--trainer.callbacks", json.dumps(callbacks)),
+        environment=LOOPBACK,
+    )
+    assert finish(job).count("The model is in") == 1
+    (first, last), (_, other_last) = (torch.load(tmp_path / f"rank{rank}.pt") for rank in range(2))
+    assert same_state(last, other_last)
+    moved = {name.partition(".")[0] for name in last if not torch.equal(first[name], last[name])}
+    assert moved == {"learner", "meta_networks"}
+
+
+def test_every_stage_runs_on_two_processes_and_counts_each_test_image_once(tmp_path):
+    data, out = tmp_path / "data", tmp_path / "run"
+    class_folders(data / "train")
+    class_folders(data / "val", {"red": 1}, first=20)
+    class_folders(data / "test", {"red": 9, "blue": 8}, first=30)  # the last batch leaves one rank nothing
+    flags = (*TINY, "--teachers", 1, "--meta_distiller.views", 2, "--checkpoint_seconds", 0)
+    finish(start("run", "--data", data, "--out", out, *flags, *TWO_PROCESSES, environment=LOOPBACK))
+    assert len(list(out.rglob("manifest.json"))) == 3
+    student, saved = (
+        fewdistill.load_student(out),
+        Artifact.open(out / "student", "student").tensors(PREDICTIONS),
+    )
+    predictions = list(student.predict(data / "test"))
+    correct = sum(prediction.label == prediction.path.parent.name for prediction in predictions)
+    assert manifest(out / "student")["metrics"]["test_accuracy"] == pytest.approx(correct / 17)
+    confidences = (saved["test_logits"] / student.temperature).softmax(1).amax(1)
+    assert sorted(confidences.tolist()) == pytest.approx(sorted(p.confidence for p in predictions), abs=1e-3)

@@ -1,0 +1,125 @@
+import errno
+import os
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support.commands import REPOSITORY, TINY, finish, snapshot, start, wait_until, weights
+
+STUDENT = ("fit", "--config", "configs/meta_distiller.yaml")
+
+
+def test_runs_stopped_at_random_points_give_the_same_student():
+    done = subprocess.run(
+        [sys.executable, REPOSITORY / "benchmarks" / "kills.py", "--kills", "5"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "5 of 5" in done.stdout and "resumed" in done.stdout
+
+
+@pytest.mark.parametrize("file", ["teachers/01/weights.safetensors", "merger/manifest.json"])
+def test_a_truncated_artifact_is_named_and_its_remedy_works(cli, finished, run_copy, file):
+    shutil.rmtree(run_copy / "student")
+    cut = run_copy / file
+    cut.write_bytes(cut.read_bytes()[:50])
+    error = cli("run", "--out", run_copy, status=1).err
+    assert f"{cut} is damaged" in error and f"delete {cut.parent}" in error
+    shutil.rmtree(cut.parent)
+    cli("run", "--out", run_copy)
+    assert weights(run_copy) == weights(finished)
+
+
+def test_truncated_decoded_images_are_named_and_read_again(cli, finished, run_copy):
+    shutil.rmtree(run_copy / "student")
+    (cut,) = run_copy.glob("cache/*/pixels.bin")
+    cut.write_bytes(b"short")
+    assert f"{cut} is truncated" in cli("run", "--out", run_copy).err
+    assert weights(run_copy) == weights(finished)
+
+
+@pytest.fixture
+def fill_disk_at(monkeypatch):
+    sync = os.fsync
+
+    def fill(name):
+        def failing(descriptor):
+            if name and name in os.readlink(f"/proc/self/fd/{descriptor}"):  # noqa: PTH115
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            sync(descriptor)
+
+        monkeypatch.setattr(os, "fsync", failing)
+
+    return fill
+
+
+@pytest.mark.parametrize("file", ["checkpoint.ckpt", "weights.safetensors", "manifest.json"])
+def test_a_full_disk_names_the_file_and_leaves_earlier_work_usable(cli, finished, run_copy, fill_disk_at, file):
+    shutil.rmtree(run_copy / "student")
+    teachers = snapshot(run_copy / "teachers")
+    fill_disk_at(file)
+    error = cli("run", "--out", run_copy, "--checkpoint_seconds", 0, status=1).err
+    assert f"Cannot write {run_copy / 'student' / file}: No space left on device" in error
+    assert snapshot(run_copy / "teachers") == teachers and not list(run_copy.rglob("*.partial"))
+    assert "student      failed" in cli("status", run_copy).out
+    fill_disk_at(None)
+    cli("run", "--out", run_copy)
+    assert weights(run_copy) == weights(finished)
+
+
+def test_a_checkpoint_is_refused_under_other_settings_or_when_truncated(cli, run_copy, fill_disk_at):
+    shutil.rmtree(run_copy / "student")
+    fill_disk_at("weights")
+    cli("run", "--out", run_copy, "--checkpoint_seconds", 0, status=1)
+    fill_disk_at(None)
+    assert "beta was 0.5 and is now 2" in cli(*STUDENT, "--out", run_copy, "--model.beta", 2, status=1).err
+    checkpoint = run_copy / "student" / "checkpoint.ckpt"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:1000])
+    assert f"{checkpoint} is missing or truncated" in cli("run", "--out", run_copy, status=1).err
+
+
+def test_a_second_job_waits_for_the_first_and_takes_over_when_it_dies(cli, finished, tmp_path):
+    flags = ("--reuse", finished, "--meta_distiller.steps", 80, "--checkpoint_seconds", 0)
+    out, log = tmp_path / "shared", tmp_path / "second.log"
+    first = start(*STUDENT, "--out", out, *flags)
+    try:
+        wait_until((out / "student" / "checkpoint.ckpt").exists)
+        first.send_signal(signal.SIGSTOP)
+        assert "student      running" in cli("status", out).out
+        with log.open("w") as stream:
+            second = start(*STUDENT, "--out", out, *flags, stdout=stream)
+        wait_until(lambda: "Another job is working on" in log.read_text())
+    finally:
+        first.kill()
+    finish(second)
+    assert "Resuming" in log.read_text()
+    cli(*STUDENT, "--out", tmp_path / "alone", *flags)
+    assert weights(out) == weights(tmp_path / "alone")
+
+
+def test_fetch_checks_a_run_and_writes_none(cli, colours, tmp_path):
+    assert "are here" in cli("fetch", "--data", colours, "--out", tmp_path / "run", *TINY).out
+    assert not (tmp_path / "run").exists()
+
+
+def test_weights_that_were_not_fetched_give_the_command_that_does(colours, tmp_path):
+    offline = {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HOME": str(tmp_path / "empty"),
+        "HF_HUB_CACHE": str(tmp_path / "empty"),
+    }
+    job = start(
+        "run",
+        "--data",
+        colours,
+        "--out",
+        tmp_path / "run",
+        *TINY,
+        "--external",
+        "resnet18",
+        environment=offline,
+    )
+    assert "Run `fewdistill fetch`" in finish(job, 1)
+    assert not (tmp_path / "run").exists()

@@ -1,0 +1,171 @@
+import json
+import shutil
+
+import pytest
+import yaml
+
+import fewdistill
+from fewdistill.overrides import CONFIGS
+from support.commands import TINY, TINY_NETWORK, manifest, snapshot, weights
+from support.pictures import class_folders
+
+
+def test_a_run_leaves_its_folder_as_documented(finished):
+    for stage in ("teachers/00", "teachers/01", "merger", "student"):
+        assert list((finished / stage / "logs").rglob("metrics.csv"))
+        assert "/" not in json.dumps(manifest(finished / stage)["settings"])
+    assert not list(finished.rglob("*.ckpt"))
+    assert list(manifest(finished / "student")["made_from"]) == ["teachers/00", "teachers/01", "merger"]
+    assert weights(finished, "teachers/00") != weights(finished, "teachers/01")
+
+
+def test_with_no_data_the_digits_are_learnt_and_summarised(cli, tmp_path):
+    longer = (
+        "--meta_distiller.steps",
+        120,
+        "--meta_distiller.backbone_args",
+        "{width: 8}",
+        "--data.batch_size",
+        32,
+    )
+    printed = cli("run", "--out", tmp_path, *TINY, *longer, "--classes", 4, "--data.min_crop", 1).out
+    accuracy = json.loads((tmp_path / "metrics.json").read_text())["student"]["test_accuracy"]
+    assert accuracy > 0.9
+    for expected in ("teachers", "their vote", f"{accuracy:.1%}", "balanced", str(tmp_path / "student")):
+        assert expected in printed
+
+
+def test_three_fit_commands_give_the_student_that_run_does(cli, colours, finished, tmp_path):
+    out = ("--out", tmp_path)
+    cli("fit", "--config", "configs/teacher.yaml", *out, "--bag", 1, "--data", colours, *TINY)
+    assert "teachers/00 is not finished" in cli("fit", "--config", "configs/merger.yaml", *out, status=1).err
+    cli("fit", "--config", "configs/teacher.yaml", *out, "--bag", 0)
+    cli("fit", "--config", "configs/merger.yaml", *out, "--teachers", 2)
+    cli("fit", "--config", "configs/meta_distiller.yaml", *out)
+    assert weights(tmp_path) == weights(finished)
+
+
+def test_validate_and_test_reproduce_the_artifacts_figures(cli, run_copy):
+    for command, section, folder, metric in [
+        ("test", "meta_distiller", "student", "test_accuracy"),
+        ("validate", "teacher", "teachers/00", "oob_accuracy"),
+    ]:
+        printed = cli(command, "--config", f"configs/{section}.yaml", "--out", run_copy).out
+        line = next(line for line in printed.splitlines() if metric in line)
+        expected = manifest(run_copy / folder)["metrics"][metric]
+        assert float(line.replace("│", " ").split()[1]) == pytest.approx(expected)
+    assert "merger/test_loss" in cli("test", "--config", "configs/merger.yaml", "--out", run_copy).out
+
+
+def test_the_saved_config_repeats_the_run_even_with_workers(finished, tmp_path):
+    result = fewdistill.run(out=tmp_path, config=finished / "config.yaml", settings={"workers": 2})
+    assert weights(tmp_path) == weights(finished)
+    assert result.accuracy == manifest(finished / "student")["metrics"]["test_accuracy"]
+
+
+def test_a_moved_run_skips_what_is_finished_and_trains_the_rest(cli, finished, run_copy):
+    shutil.rmtree(run_copy / "student")
+    assert "Already finished: teachers/00, teachers/01, merger." in cli("run", "--out", run_copy).err
+    assert weights(run_copy) == weights(finished)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--teacher.lr", 0.5], "teacher.lr was 0.005 and is now 0.5"),
+        (["--classes", 2], "other classes: red"),
+        (["--seed", 1], "seed was 0 and is now 1"),
+        (["--teachers", 3], "teachers was 2 and is now 3"),
+    ],
+)
+def test_changed_settings_are_named_and_destroy_nothing(cli, run_copy, flags, message):
+    before = snapshot(run_copy)
+    assert message in cli("run", "--out", run_copy, *flags, status=1).err
+    assert snapshot(run_copy) == before
+
+
+def test_other_images_are_refused(cli, run_copy, tmp_path):
+    other = class_folders(tmp_path / "other", first=50)
+    assert "other images" in cli("run", "--out", run_copy, "--data", other, status=1).err
+
+
+def test_a_merger_of_other_teachers_is_refused(cli, run_copy):
+    shutil.rmtree(run_copy / "student")
+    theirs = manifest(run_copy / "merger")
+    theirs["made_from"]["teachers/01"] = "0" * 64
+    (run_copy / "merger" / "manifest.json").write_text(json.dumps(theirs))
+    failed = cli("fit", "--config", "configs/meta_distiller.yaml", "--out", run_copy, status=1)
+    assert "made from another teachers/01" in failed.err
+    assert not (run_copy / "student").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--data", "no/such/place"], "There is no file or folder"),
+        (["--config", "absent.yaml"], "no config file absent.yaml"),
+        (["--recipe", "papre"], "Did you mean paper"),
+        (["--meta_distiller.betta", 1], "Did you mean beta"),
+        (["--teacher.lr", "fast"], "not of type float"),
+        (["--teacher.lr", -1], "must be above 0"),
+        (["--student", "resnet_18"], "Unknown backbone 'resnet_18'"),
+        (["--external", "resnet5"], "Unknown backbone 'resnet5'"),
+        (["--teachers", 0], "there are no teachers"),
+        (["--meta_distiller.pairs", "[[5, 1]]"], "from 1 to 4"),
+        (["--trainer.max_stpes", 3], "max_stpes"),
+        (["--trainer.accumulate_grad_batches", 2], "not supported"),
+    ],
+)
+def test_bad_input_gives_one_message_before_anything_is_written(cli, colours, tmp_path, flags, message):
+    error = cli("run", "--data", colours, "--out", tmp_path / "run", *TINY, *flags, status=1).err
+    assert message in error and error.count("error:") == 1
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("counts", "flags"),
+    [
+        ({"red": 1, "blue": 1}, []),
+        ({"red": 1, "blue": 8}, ["--data.test_share", 0]),
+        ({"red": 60, "blue": 2}, ["--data.val_share", 0.2]),
+        ({"red": 3, "blue": 3}, ["--per_class", 50]),
+    ],
+)
+def test_tiny_and_lopsided_sets_train(cli, tmp_path, counts, flags):
+    cli("run", "--data", class_folders(tmp_path / "data", counts), "--out", tmp_path / "run", *TINY, *flags)
+    assert sum(manifest(tmp_path / "run" / "student")["images"].values()) == sum(counts.values())
+
+
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in (CONFIGS / "recipes").glob("*.yaml")))
+def test_every_recipe_runs_when_scaled_down(cli, colours, tmp_path, recipe):
+    smaller = [
+        *("--teacher.backbone", "small_resnet", "--teacher.pretrained", "false"),
+        *("--student", "small_resnet", "--meta_distiller.steps", 4, "--meta_distiller.pretrained", "false"),
+        *("--external", "small_resnet", "--meta_distiller.external_pretrained", "false"),
+    ]
+    cli("run", "--data", colours, "--out", tmp_path, *TINY, "--recipe", recipe, *smaller)
+    assert yaml.safe_load((tmp_path / "config.yaml").read_text())["recipe"] == recipe
+    assert len(list(fewdistill.load_student(tmp_path).predict(colours))) == 30
+
+
+def test_boosted_teachers_with_further_tasks_are_made_from_their_forerunners(cli, colours, tmp_path):
+    flags = ("--teacher.ensemble", "boosting", "--teacher.tasks", "[[red, blue]]")
+    cli("run", "--data", colours, "--out", tmp_path, *TINY, *flags)
+    second = manifest(tmp_path / "teachers" / "01")
+    assert (list(second["made_from"]), second["architecture"]["outputs"]) == (["teachers/00"], 5)
+
+
+def test_teachers_of_mixed_architecture_merge_by_projection(cli, colours, tmp_path):
+    flags = ["--teacher.backbone", "[small_resnet, test_resnet]", "--teacher.backbone_args", "null"]
+    command = ["run", "--data", colours, "--out", tmp_path, *TINY, *flags]
+    assert "Set merger.form to projection" in cli(*command, status=1).err
+    cli(*command, "--merger.form", "projection")
+    assert manifest(tmp_path / "teachers" / "01")["architecture"]["name"] == "test_resnet"
+
+
+def test_a_reusing_run_reads_its_base_and_changes_nothing_there(cli, run_copy, tmp_path):
+    before = snapshot(run_copy)
+    cli("run", "--reuse", run_copy, "--out", tmp_path / "b", "--meta_distiller.backbone_args", TINY_NETWORK)
+    assert snapshot(run_copy) == before
+    assert not (tmp_path / "b" / "teachers").exists()
+    assert weights(tmp_path / "b") == weights(run_copy)

@@ -1,0 +1,24 @@
+import torch
+
+from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation
+
+RAMPS = torch.linspace(0, 1, 32).expand(64, 3, 32, 32)
+DRAWS = torch.rand(64, DRAWS_PER_IMAGE, generator=torch.Generator().manual_seed(0))
+
+
+def rising(images):
+    return (images[:, 0, 0, -1] > images[:, 0, 0, 0]).sum()
+
+
+def test_flips_can_be_turned_off():
+    assert rising(Augmentation(0.5, False, 0.1)(RAMPS, DRAWS)) == 64
+    assert 16 < rising(Augmentation(0.5, True, 0.1)(RAMPS, DRAWS)) < 48
+
+
+def test_with_everything_off_images_are_unchanged():
+    assert torch.equal(Augmentation(1, False, 0)(RAMPS, DRAWS), RAMPS)
+
+
+def test_crops_keep_the_least_share_asked_for():
+    widths = Augmentation(0.5, False, 0)(RAMPS, DRAWS)[:, 0, 0].diff().sum(1)
+    assert (0.5 * 3 / 4) ** 0.5 - 0.02 < widths.min() < 0.75

@@ -1,0 +1,102 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from fewdistill_core.images import UnreadableImage, is_image_name, read_image, walk_files
+from support.pictures import save
+
+RAMP = np.add.outer(np.arange(32) * 5, np.arange(32) * 3).astype(np.uint8)
+CLEAN = Image.fromarray(np.stack([RAMP, RAMP.T, 255 - RAMP], 2))
+
+
+def distance(path, expected, size=32):
+    return np.abs(read_image(path, size).pixels.astype(int) - np.asarray(expected)).mean()
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "tolerance"),
+    [
+        ("a.png", "RGBA", 0),
+        ("a.bmp", "RGB", 0),
+        ("a.tif", "CMYK", 0),
+        ("a.gif", "RGB", 4),
+        ("a.JPG", "CMYK", 3),
+        ("a.webp", "RGB", 4),
+        ("a.avif", "RGB", 4),
+        ("a.HEIC", "RGB", 4),
+    ],
+)
+def test_each_format_gives_its_clean_twin(tmp_path, name, mode, tolerance):
+    assert distance(save(CLEAN.convert(mode), tmp_path / name), CLEAN) <= tolerance
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp"])
+def test_exif_rotation_is_applied(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert distance(save(CLEAN.rotate(90), tmp_path / f"a.{suffix}", exif=exif), CLEAN) < 4
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_deep_greyscale_gives_its_eight_bit_twin(tmp_path, bits, suffix):
+    deep = np.rint(RAMP * ((2**bits - 1) / 255)).astype(np.uint16)
+    assert distance(save(Image.fromarray(deep), tmp_path / f"a.{suffix}"), RAMP[..., None]) == 0
+
+
+def test_a_stated_bit_depth_keeps_a_dark_frame_dark(tmp_path):
+    path = save(Image.fromarray(np.full((8, 8), 4000, np.uint16)), tmp_path / "a.png")
+    assert (read_image(path, 8).pixels.max(), read_image(path, 8, 16).pixels.max()) == (249, 16)
+
+
+def test_hidden_colour_behind_transparency_does_not_show(tmp_path):
+    hidden = CLEAN.copy()
+    hidden.putalpha(0)
+    assert distance(save(hidden, tmp_path / "a.png"), 255) == 0
+
+
+@pytest.mark.parametrize(
+    ("keep", "cause"), [(0, "not an image in a supported format"), (60, "truncated"), (None, "no such file")]
+)
+def test_an_unreadable_file_is_named_with_its_cause(tmp_path, keep, cause):
+    path = tmp_path / "broken.png"
+    if keep is not None:
+        path.write_bytes(save(CLEAN, path).read_bytes()[:keep])
+    with pytest.raises(UnreadableImage, match=f"broken.png: .*{cause}"):
+        read_image(path, 32)
+
+
+@pytest.mark.filterwarnings("ignore:Image size")
+@pytest.mark.parametrize("side", [15_000, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    content = bytearray(save(CLEAN, tmp_path / "a.png").read_bytes())
+    content[16:24] = struct.pack(">II", side, side)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    (tmp_path / "a.png").write_bytes(content)
+    with pytest.raises(UnreadableImage, match="over the limit of 210,000,000 pixels"):
+        read_image(tmp_path / "a.png", 32)
+
+
+def test_links_are_followed_but_not_in_circles(tmp_path):
+    save(CLEAN, tmp_path / "elsewhere" / "a.png")
+    (tmp_path / "root").mkdir()
+    for name, target in {"linked": "elsewhere", "loop": "root", "up": "."}.items():
+        (tmp_path / "root" / name).symlink_to(tmp_path / target)
+    assert list(walk_files(tmp_path / "root")) == [tmp_path / "root" / "linked" / "a.png"]
+
+
+def test_real_odd_files_are_all_read(real_data):
+    files = list(filter(is_image_name, walk_files(real_data / "odd_images")))
+    assert len(files) == 84
+    assert {read_image(path, 32).pixels.shape for path in files} == {(32, 32, 3)}
+
+
+def test_real_exif_rotations_agree(real_data):
+    upright = sorted((real_data / "odd_images" / "exif").glob("*_1.jpg"))
+    assert upright
+    for first in upright:
+        for turned in first.parent.glob(first.name.replace("_1", "_*")):
+            assert distance(turned, read_image(first, 32).pixels) < 4, turned

@@ -1,0 +1,72 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from fewdistill_core.errors import FewdistillError
+from fewdistill_core.networks import Architecture, Network, build_network, freeze
+from fewdistill_core.networks.convolutions import adapt_convolutions
+from support.networks import images_and_labels, tiny_network
+
+
+@pytest.mark.parametrize(
+    ("name", "args"),
+    [
+        ("small_resnet", {}),
+        ("small_resnet", {"batch_norm": False, "residual": False, "activation": "sigmoid"}),
+        ("resnet18", {}),
+        ("mobilenetv3_small_050", {}),
+        ("efficientnet_b0", {}),
+        ("convnext_atto", {}),
+        ("vit_tiny_patch16_224", {"depth": 4}),
+        ("swin_tiny_patch4_window7_224", {"embed_dim": 24, "depths": [1, 1, 1, 1]}),
+    ],
+)
+def test_backbones_give_four_maps_as_declared_and_the_same_when_frozen(name, args):
+    network = build_network(Architecture(name, 5, 64, args))
+    images, _ = images_and_labels(4, 64)
+    network(images)  # moves the BatchNorm statistics off their start
+    outputs, frozen = network.eval()(images), freeze(network)
+    assert outputs.logits.shape == (4, 5)
+    assert [tuple(m.shape) for m in outputs.maps] == [(4, *shape) for shape in network.shapes]
+    heights = [shape.height for shape in network.shapes]
+    assert len(heights) == 4 and heights == sorted(heights, reverse=True)
+    torch.testing.assert_close(frozen(images).maps, outputs.maps, atol=1e-3, rtol=1e-3)
+    assert not any(isinstance(module, nn.BatchNorm2d) for module in frozen.modules())
+
+
+def test_a_convolution_that_also_feeds_another_branch_is_not_folded():
+    class Forked(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.norm = nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)
+
+        def forward(self, x):
+            shared = self.conv(x)
+            return (self.norm(shared) + shared).mean((2, 3))
+
+    network, (images, _) = Network(Forked(), ["conv"], 32), images_and_labels()
+    network(images)
+    torch.testing.assert_close(freeze(network)(images).logits, network.eval()(images).logits)
+
+
+@pytest.mark.parametrize(
+    ("height", "width", "kernel", "stride"),
+    [(1, 1, 3, 1), (2, 2, 3, 1), (2, 1, 3, 2), (3, 4, 3, 2), (5, 5, 3, 1), (7, 8, 1, 2)],
+)
+def test_adapted_convolutions_equal_pytorchs(height, width, kernel, stride):
+    convolution = adapt_convolutions(nn.Conv2d(5, 6, kernel, stride, kernel // 2))
+    assert type(convolution) is not nn.Conv2d
+    x = torch.randn(2, 5, height, width, requires_grad=True)
+    results = [convolution(x), F.conv2d(x, convolution.weight, convolution.bias, stride, kernel // 2)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(y.square().sum(), [x, convolution.weight]) for y in results)
+    )
+
+
+def test_unknown_names_come_with_suggestions():
+    with pytest.raises(FewdistillError, match="Did you mean resnet18"):
+        build_network(Architecture("resnet_18", 2, 32))
+    with pytest.raises(FewdistillError, match="no argument 'widht'; it takes width"):
+        tiny_network(widht=3)

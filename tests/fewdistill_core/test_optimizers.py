@@ -1,0 +1,50 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fewdistill_core.lookahead import inner_optimizer
+from fewdistill_core.optimizers import build_optimizer, lr_factor
+
+
+def reference(name, parameters, lr, weight_decay):
+    if name == "sgd":
+        return torch.optim.SGD(parameters, lr, momentum=0.9, weight_decay=weight_decay, foreach=False)
+    return torch.optim.AdamW(parameters, lr, weight_decay=weight_decay, foreach=False)
+
+
+@given(st.sampled_from(["sgd", "adamw"]), st.floats(1e-4, 0.5), st.floats(0, 0.1), st.integers(0, 3))
+def test_real_and_inner_optimisers_follow_torch_optim(name, lr, weight_decay, earlier_steps):
+    random = torch.Generator().manual_seed(0)
+
+    def draw():
+        kernel = torch.randn(4, 5, 3, 3, generator=random).to(memory_format=torch.channels_last)
+        return [kernel.double(), torch.randn(7, generator=random).double()]
+
+    def step(optimizer, parameters, gradients):
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient.clone()
+        optimizer.step()
+
+    expected = draw()
+    real = [parameter.clone() for parameter in expected]
+    theirs, ours = reference(name, expected, lr, weight_decay), build_optimizer(name, real, lr, weight_decay)
+    for _ in range(earlier_steps):
+        gradients = draw()
+        step(theirs, expected, gradients)
+        step(ours, real, gradients)
+    torch.testing.assert_close(real, expected)
+    inner, imagined = inner_optimizer(ours, real), real
+    for _ in range(3):
+        gradients = draw()
+        step(theirs, expected, gradients)
+        imagined, inner = inner.step(imagined, gradients)
+    torch.testing.assert_close(imagined, expected)
+
+
+def test_schedule_warms_up_and_decays():
+    factors = [lr_factor(step, 200) for step in range(200)]
+    assert factors[0] == pytest.approx(0.1)
+    assert factors.index(max(factors)) == 9
+    assert factors[100] == pytest.approx(0.5)
+    assert 0 < factors[-1] < 1e-3

@@ -1,0 +1,35 @@
+import pytest
+import torch
+from scipy.stats import binomtest
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
+
+from fewdistill_core.scores import accuracies, fit_temperature, vote, wilson_interval
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains classes")
+def test_accuracies_match_scikit_learn_on_a_lopsided_split_that_lacks_a_class():
+    torch.manual_seed(0)
+    logits, labels = torch.randn(93, 3), torch.tensor([0] * 90 + [2] * 3)
+    assert accuracies(logits, labels, "test") == pytest.approx(
+        {
+            "test_accuracy": accuracy_score(labels, logits.argmax(1)),
+            "test_balanced_accuracy": balanced_accuracy_score(labels, logits.argmax(1)),
+        }
+    )
+
+
+@pytest.mark.parametrize("correct", [0, 7, 40])
+def test_the_interval_matches_scipy(correct):
+    expected = binomtest(correct, 40).proportion_ci(method="wilson")
+    assert wilson_interval(correct / 40, 40) == pytest.approx(tuple(expected), abs=1e-6)
+
+
+def test_the_temperature_undoes_overconfidence():
+    torch.manual_seed(0)
+    logits = torch.randn(3000, 4) * 2
+    assert fit_temperature(logits * 3, logits.softmax(1).multinomial(1)[:, 0]) == pytest.approx(3, rel=0.07)
+
+
+def test_a_vote_weighs_probabilities_by_their_says():
+    voters = [torch.tensor([[0.9, 0.1]]).log(), torch.tensor([[0.1, 0.9]]).log()]
+    torch.testing.assert_close(vote(voters, [1.0, 3.0]).exp(), torch.tensor([[0.3, 0.7]]))

@@ -1,0 +1,15 @@
+from pathlib import Path
+
+import torch
+from pytorch_lightning import Callback
+
+
+class SaveEachRank(Callback):
+    def __init__(self, folder: str):
+        self.folder = Path(folder)
+
+    def on_train_start(self, trainer, module):
+        self.first = {name: value.clone() for name, value in module.named_parameters()}
+
+    def on_train_end(self, trainer, module):
+        torch.save((self.first, dict(module.named_parameters())), self.folder / f"rank{trainer.global_rank}.pt")
