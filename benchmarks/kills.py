@@ -1,9 +1,8 @@
-"""Stop a small run at seeded random points, repeat its command, and compare the student with an undisturbed one.
+"""Stop a small run at seeded random points, repeat its command, and compare with an undisturbed student.
 
 The runs are forked from this process, which spares each the time of importing PyTorch.
 """
 
-import itertools
 import os
 import random
 import signal
@@ -89,8 +88,8 @@ def main() -> int:
         if run(undisturbed):
             sys.exit(undisturbed.with_suffix(".log").read_text())
         expected = (undisturbed / "student" / "weights.safetensors").read_bytes()
-        for attempt in itertools.takewhile(lambda _: kills < options.kills, itertools.count()):
-            out, stage = Path(scratch) / str(attempt), STAGES[-1 - kills % len(STAGES)]
+        while kills < options.kills:
+            out, stage = Path(tempfile.mkdtemp(dir=scratch)), STAGES[-1 - kills % len(STAGES)]
             stop = SIGNALS[kills % len(SIGNALS)]
             if kills % 5 in (1, 3):
                 file, delay = draw.choice(["weights.safetensors", "manifest.json", "checkpoint.ckpt"]), 0.0

@@ -1,0 +1,210 @@
+"""What the method costs, as ratios of timings taken in turn. Run it on a quiet machine.
+
+The images are noise and the weights random, so nothing is downloaded.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from argparse import ArgumentParser
+from functools import cached_property, partial
+from pathlib import Path
+from statistics import mean, median
+from typing import Any
+
+import numpy as np
+import timing
+import torch
+from PIL import Image
+from timing import CLASSES, CUDA, DEVICE, DTYPE, IMAGE_SIZE, InTurnWithYardstick, seconds
+
+from fewdistill.assembly import load_merged
+from fewdistill.hardware import keep_freed_memory
+from fewdistill.jobs import STUDENT, Job
+from fewdistill.overrides import merged, normalise
+from fewdistill.pipeline import check, train, train_jobs
+from fewdistill.run_folder import Run
+from fewdistill.stage_cli import StageCLI
+
+TARGETS = {
+    "teacher_step": "1.1 or less",
+    "distill_step": "1.5 or less",
+    "live_sources": "0.9 or less",
+    "exact_step": "12 or less",
+    "parallel_speedup": "1.7 or more",
+    "tenfold_time": "11 or less",
+    "peak_gb": "4 or less",
+}
+SETTINGS = {
+    "recipe": "quick",
+    "image_size": IMAGE_SIZE,
+    "data.test_share": 0,
+    "teachers": 20,
+    "teacher": {"backbone": "resnet18", "steps": 1},
+    "merger.steps": 1,
+    "meta_distiller": {"backbone": "resnet18", "optimizer": "sgd", "pairs": "all", "meta_every": 4},
+    "trainer.enable_progress_bar": False,
+}
+ROUNDS = 7
+
+
+class Benchmark:
+    """A method per row of the table."""
+
+    def __init__(self, scratch: Path) -> None:
+        self.scratch = scratch
+
+    def teacher_step(self) -> float:
+        run = self._run("teacher", {"teacher.steps": 4 * (ROUNDS + 1)})
+        return self._step_ratio(run, Job("teacher"), "adamw", 4)
+
+    def distill_step(self) -> float:
+        settings = {
+            "reuse": str(self._twenty.folder),
+            "meta_distiller": {"views": 2, "steps": 4 * (ROUNDS + 1)},
+        }
+        return self._step_ratio(self._run("distill", settings), STUDENT, "sgd", 4)
+
+    @torch.no_grad()
+    def live_sources(self) -> float:
+        source = load_merged(self._twenty, self._twenty.load_data())
+        images, networks = timing.random_images(), [timing.bare_network().eval() for _ in range(20)]
+        source.prepare(DEVICE, DTYPE, images)
+
+        def bare() -> None:
+            with timing.autocast():
+                for network in networks:
+                    network(images)
+
+        return median([seconds(lambda: source(images)) / seconds(bare) for _ in range(ROUNDS + 1)][1:])
+
+    def exact_step(self) -> float:
+        exact = {"hypergradient": "exact", "meta_every": 1, "tc0": 2, "views": 1, "steps": ROUNDS + 1}
+        run = self._run("exact", {"reuse": str(self._twenty.folder), "meta_distiller": exact})
+        return self._step_ratio(run, STUDENT, "sgd", 1)
+
+    def parallel_speedup(self) -> float:
+        """Two teachers of the usual length, with the workers' start counted. One thread each, on a CPU."""
+        threads, times = torch.get_num_threads(), {}
+        for workers in (1, 2):
+            torch.set_num_threads(workers)
+            run = self._run(f"workers{workers}", {"teachers": 2, "teacher.steps": 310, "workers": workers})
+            run.save(run.load_data())
+            times[workers] = seconds(partial(train_jobs, run, run.teachers))
+        torch.set_num_threads(threads)
+        return times[1] / times[2]
+
+    def tenfold_time(self) -> float:
+        settings = {"teachers": 2, "meta_distiller.views": 1}
+        settings |= {"teacher.epochs": 1, "merger.epochs": 1, "meta_distiller.epochs": 2}
+        before, large, after = (
+            seconds(partial(train, self._run(f"tenfold{turn}", settings, per_class)))
+            for turn, per_class in enumerate((16, 160, 16))
+        )
+        return large / mean([before, after])
+
+    def peak_gb(self) -> float:
+        """The largest resident memory of a whole `fewdistill run`; on a GPU, that leaves out the card's."""
+        settings = {"image_size": 224, "meta_distiller": {"steps": 2, "meta_every": 1}}
+        run = self._run("peak", settings, per_class=4)
+        run.save(run.load_data())
+        # A child's figure starts from its parent's, so a small process stands between.
+        report = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        report += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        command = [
+            sys.executable,
+            "-c",
+            report,
+            sys.executable,
+            "-m",
+            "fewdistill",
+            "run",
+            "--out",
+            str(run.folder),
+        ]
+        kilobytes = int(subprocess.check_output(command, text=True).split()[-1])
+        shutil.rmtree(run.folder)
+        return kilobytes * 1024 / 1e9
+
+    def pipeline(self) -> dict[str, dict[str, float]]:
+        """Seconds per stage, at a thirtieth of the usual steps on as many fewer images."""
+        shared = {"teacher.steps": 10, "merger.steps": 2, "meta_distiller": {"steps": 31, "views": 16}}
+        rows = {"student alone": {"meta_distiller.beta": 0}, "2 teachers": {"teachers": 2}, "20 teachers": {}}
+        times: dict[str, dict[str, float]] = {}
+        for name, own in rows.items():
+            run = self._run(name, {**shared, **own}, per_class=3, batch=30)
+            times[name] = {"checks": seconds(lambda run=run: run.save(check(run)))}  # type: ignore[misc]
+            for kind in ("teacher", "merger", "student"):
+                times[name][kind] = seconds(
+                    partial(train_jobs, run, [job for job in run.jobs if job.kind == kind])
+                )
+        return times
+
+    @cached_property
+    def _twenty(self) -> Run:
+        run = self._run("twenty", {})
+        run.save(run.load_data())
+        train_jobs(run, run.jobs[:-1])
+        return run
+
+    def _run(self, name: str, settings: dict[str, Any], per_class: int = 7, batch: int = timing.BATCH) -> Run:
+        data = self.scratch / f"images{per_class}"
+        random = np.random.default_rng(0)
+        for number in range(0 if data.exists() else per_class * CLASSES):
+            (folder := data / str(number % CLASSES)).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(random.integers(0, 256, (64, 64, 3), np.uint8)).save(folder / f"{number}.png")
+        layers = [SETTINGS, {"data": str(data), "data.batch_size": batch}, settings]
+        return Run.resolve(self.scratch / name, merged(*map(normalise, layers)))
+
+    @staticmethod
+    def _step_ratio(run: Run, job: Job, optimizer: str, block: int) -> float:
+        timer = {
+            "class_path": "timing.InTurnWithYardstick",
+            "init_args": {"optimizer": optimizer, "block": block},
+        }
+        StageCLI(run, job, arguments=["--trainer.callbacks", json.dumps([timer])])
+        return InTurnWithYardstick.latest.ratio
+
+
+def as_markdown(results: dict[str, Any]) -> str:
+    lines = [results["machine"], "", "| row | measured | target |", "| --- | --- | --- |"]
+    lines += [
+        f"| `{key}` | {results[key]:.2f} | {target} |" for key, target in TARGETS.items() if key in results
+    ]
+    if "pipeline" in results:
+        lines += [
+            "",
+            "| seconds | checks | teachers | merger | views and student | whole |",
+            "| --- " * 6 + "|",
+        ]
+        for name, times in results["pipeline"].items():
+            lines.append(
+                f"| {name} | {' | '.join(f'{t:.0f}' for t in [*times.values(), sum(times.values())])} |"
+            )
+    return "\n".join(lines)
+
+
+def main() -> None:
+    rows = [*TARGETS, "pipeline"]
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    options = parser.parse_args()
+    keep_freed_memory()  # for the yardstick too
+    where = torch.cuda.get_device_name() if CUDA else f"{torch.get_num_threads()} of {os.cpu_count()} CPU cores"
+    results: dict[str, Any] = {
+        "machine": f"{where}, {timing.PRECISION}, {IMAGE_SIZE} px, torch {torch.__version__}"
+    }
+    with tempfile.TemporaryDirectory() as scratch:
+        benchmark = Benchmark(Path(scratch))
+        for row in options.rows:
+            results[row] = getattr(benchmark, row)()
+            print(row, results[row], file=sys.stderr)
+    print(json.dumps(results, indent=1) if options.json else as_markdown(results))
+
+
+if __name__ == "__main__":
+    main()
