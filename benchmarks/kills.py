@@ -24,7 +24,7 @@ STAGES = ("teachers/00", "teachers/01", "merger", "student")
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # With dropout, validation, recorded views and an external network, every kind of state has to survive.
 FLAGS = [
-    *("--classes", "3", "--per_class", "25", "--image_size", "16", "--teachers", "2"),
+    *("--classes", "3", "--per_class", "25", "--image_size", "16", "--teachers", "2", "--report", "false"),
     *("--data.batch_size", "8", "--data.val_share", "0.2", "--checkpoint_seconds", "0.05"),
     *("--teacher.steps", "20", "--merger.steps", "20", "--meta_distiller.steps", "40"),
     *("--student", "test_resnet", "--meta_distiller.backbone_args", "{drop_rate: 0.2}"),

@@ -16,11 +16,10 @@ from statistics import mean, median
 from typing import Any
 
 import numpy as np
-import timing
 import torch
 from PIL import Image
-from timing import CLASSES, CUDA, DEVICE, DTYPE, IMAGE_SIZE, InTurnWithYardstick, seconds
 
+import timing
 from fewdistill.assembly import load_merged
 from fewdistill.hardware import keep_freed_memory
 from fewdistill.jobs import STUDENT, Job
@@ -28,6 +27,7 @@ from fewdistill.overrides import merged, normalise
 from fewdistill.pipeline import check, train, train_jobs
 from fewdistill.run_folder import Run
 from fewdistill.stage_cli import StageCLI
+from timing import CLASSES, CUDA, DEVICE, DTYPE, IMAGE_SIZE, InTurnWithYardstick, seconds
 
 TARGETS = {
     "teacher_step": "1.1 or less",
@@ -43,6 +43,7 @@ SETTINGS = {
     "image_size": IMAGE_SIZE,
     "data.test_share": 0,
     "teachers": 20,
+    "report": False,
     "teacher": {"backbone": "resnet18", "steps": 1},
     "merger.steps": 1,
     "meta_distiller": {"backbone": "resnet18", "optimizer": "sgd", "pairs": "all", "meta_every": 4},

@@ -66,7 +66,7 @@ def yardstick(optimizer_name: OptimizerName) -> Callable[[], None]:
 
 
 class InTurnWithYardstick(Callback):
-    """After each `block` of the Trainer's steps, with all that lies between them, runs as many of the yardstick."""
+    """Times `block` of the Trainer's steps, with all that lies between them, then as many of the yardstick."""
 
     latest: "InTurnWithYardstick"
 

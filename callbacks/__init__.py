@@ -1,9 +1,19 @@
 """Callbacks: save each stage's artifact and checkpoints, and record what the report shows."""
 
 from callbacks.checkpoint import Checkpoint
+from callbacks.gradient_flow import GradientFlow
 from callbacks.history import History
 from callbacks.progress import Progress
 from callbacks.record_views import RecordViews
 from callbacks.save_artifact import SaveMerger, SaveStudent, SaveTeacher
 
-__all__ = ["Checkpoint", "History", "Progress", "RecordViews", "SaveMerger", "SaveStudent", "SaveTeacher"]
+__all__ = [
+    "Checkpoint",
+    "GradientFlow",
+    "History",
+    "Progress",
+    "RecordViews",
+    "SaveMerger",
+    "SaveStudent",
+    "SaveTeacher",
+]

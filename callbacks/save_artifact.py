@@ -9,12 +9,13 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
+from callbacks.analysis import ANALYSIS, record_analysis
 from datamodules import ImageDataModule
 from fewdistill_core.artifacts import PREDICTIONS, WEIGHTS, write_artifact
 from fewdistill_core.bags import out_of_bag
 from fewdistill_core.errors import require
 from fewdistill_core.scores import accuracies, fit_temperature
-from lightning_modules import Merger
+from lightning_modules import Merger, MetaDistiller
 from lightning_modules.stage import Classifier, Stage
 
 Tensors = dict[str, Tensor]
@@ -112,7 +113,9 @@ class SaveTeacher(SaveClassifier):
 class SaveStudent(SaveClassifier):
     """Keeps the weights that validated best where there are validation images, and else the last."""
 
-    best: dict[str, Any] | None = None
+    def __init__(self, folder: Path, data: ImageDataModule, provenance: Mapping[str, Any]) -> None:
+        super().__init__(folder, data, provenance)
+        self.best: dict[str, Any] | None = None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
@@ -142,4 +145,7 @@ class SaveStudent(SaveClassifier):
         predictions = self._predict(trainer, student, "val", "test")
         entries, files = self._describe(student, predictions)
         entries["temperature"] = fit_temperature(predictions["val_logits"], predictions["val_labels"])
+        if trainer.is_global_zero:
+            # It holds users' pictures, so it stays out of the folder that they deploy.
+            record_analysis(self.folder.parent / ANALYSIS, cast(MetaDistiller, stage), self.data, predictions)
         return entries, files

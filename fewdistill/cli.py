@@ -40,6 +40,14 @@ stage:
   --print_config        show LightningCLI's resolved config, and stop
 
 {_RUN_FLAGS}"""
+_COMPARE_FLAGS = f"""\
+comparison:
+  --methods LIST        such as '[scratch, kd, ensemble]'; by default, all
+  --seeds N             how many seeds, counting up from --seed
+  --per_class LIST      one size or several, such as '[100, 200]'
+  --variants.METHOD.SECTION.KEY VALUE   a setting for one method alone
+
+{_RUN_FLAGS}"""
 _RESOURCES = {
     "partition": "gpu",
     "account": "lab",
@@ -105,7 +113,7 @@ def build_parser() -> ArgumentParser:
             allow_abbrev=False,
         )
         command.set_defaults(action=action, takes_settings=bool(flags))
-        if flags == _RUN_FLAGS:
+        if flags in (_RUN_FLAGS, _COMPARE_FLAGS):
             command.add_argument(
                 "--out", type=Path, required=name != "fetch", metavar="RUN", help="the run's folder"
             )
@@ -131,6 +139,9 @@ def build_parser() -> ArgumentParser:
     )
     export.add_argument("--format", choices=["onnx", "timm"], default="onnx")
     export.add_argument("--out", type=Path, required=True, metavar="PATH", help="the file or folder to write")
+
+    add("compare", _compare, "run several methods on identical splits", _COMPARE_FLAGS)
+    add("report", _report, "rebuild report.html").add_argument("run", type=Path, metavar="RUN")
 
     submit = add("submit", _submit, "queue a run's missing stages as SLURM jobs", _RUN_FLAGS)
     for resource, example in _RESOURCES.items():
@@ -165,6 +176,22 @@ def _run(options: Namespace, flags: list[str]) -> None:
     from fewdistill.pipeline import train
 
     print(train(run))
+
+
+def _compare(options: Namespace, flags: list[str]) -> None:
+    from fewdistill.overrides import parse_flags
+
+    overrides = parse_flags(flags)
+    from fewdistill.comparison import compare
+    from fewdistill.comparison_plan import Plan
+
+    print(compare(Plan.resolve(options.out, overrides)))
+
+
+def _report(options: Namespace, _: list[str]) -> None:
+    from fewdistill.reporting import write_report
+
+    print(f"The report is {write_report(options.run)}.")
 
 
 def _stage(options: Namespace, flags: list[str]) -> None:

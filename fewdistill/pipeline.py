@@ -12,6 +12,7 @@ from fewdistill import tracking
 from fewdistill.assembly import rehearse
 from fewdistill.hardware import default_workers, is_distributed
 from fewdistill.jobs import STUDENT, Job
+from fewdistill.reporting import write_report
 from fewdistill.results import Result, conclude
 from fewdistill.run_folder import Run
 from fewdistill.schema import parser_for
@@ -29,7 +30,14 @@ def train(run: Run) -> Result:
     sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
     log.info("%d classes; images: %s; %d px.", len(data.class_names), sizes, data.image_size)
     train_jobs(run, run.jobs)
-    return conclude(run)
+    return finish(run)
+
+
+def finish(run: Run) -> Result:
+    result = conclude(run)
+    if run.settings["report"]:
+        write_report(run.folder)
+    return result
 
 
 def check(run: Run) -> ImageDataModule:

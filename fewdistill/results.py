@@ -6,15 +6,18 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
+from torch import Tensor
+
 from callbacks.history import HISTORY
 from fewdistill.assembly import boosting
-from fewdistill.jobs import STUDENT
+from fewdistill.jobs import STUDENT, Job
 from fewdistill.run_folder import Run
 from fewdistill_core.artifacts import PREDICTIONS
 from fewdistill_core.files import read_json, write_json
 from fewdistill_core.scores import accuracies, vote, wilson_interval
 
 METRICS = "metrics.json"
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,8 @@ class Result:
         ]
         if out_of_bag:
             lines.append(f"Out of bag, the teachers average {mean(out_of_bag):.1%}.")
+        if (self.folder / REPORT).is_file():
+            lines.append(f"The report is {self.folder / REPORT}.")
         return "\n".join(
             [
                 *lines,
@@ -72,23 +77,28 @@ def conclude(run: Run) -> Result:
         "images": student["images"],
         "student": student["metrics"],
         **teacher_metrics(run),
-        "seconds": {
-            job.name: read_json(run.home(job) / HISTORY)["seconds"]
-            for job in run.jobs
-            if (run.home(job) / HISTORY).is_file()
-        },
+        "seconds": seconds_of(run, run.jobs),
     }
     write_json(run.folder / METRICS, metrics)
     return Result(run.folder, metrics)
 
 
+def seconds_of(run: Run, jobs: list[Job]) -> dict[str, float]:
+    histories = {job.name: run.home(job) / HISTORY for job in jobs}
+    return {name: read_json(file)["seconds"] for name, file in histories.items() if file.is_file()}
+
+
 def teacher_metrics(run: Run) -> dict[str, Any]:
     teachers = [run.artifact(job) for job in run.jobs if job.section == "teacher"]
     voted: dict[str, float] = {}
-    if teachers:
-        saved = [teacher.tensors(PREDICTIONS) for teacher in teachers]
-        says = boosting(teachers)[1] if run.is_boosted else None
-        for split in ("val", "test"):
-            logits = vote([tensors[f"{split}_logits"] for tensors in saved], says)
-            voted |= accuracies(logits, saved[0][f"{split}_labels"], split)
+    for split in ("val", "test") if teachers else ():
+        voted |= accuracies(
+            voted_logits(run, split), teachers[0].tensors(PREDICTIONS)[f"{split}_labels"], split
+        )
     return {"teachers": [teacher.manifest["metrics"] for teacher in teachers], "vote": voted}
+
+
+def voted_logits(run: Run, split: str) -> Tensor:
+    teachers = [run.artifact(job) for job in run.teachers]
+    says = boosting(teachers)[1] if run.is_boosted else None
+    return vote([teacher.tensors(PREDICTIONS)[f"{split}_logits"] for teacher in teachers], says)

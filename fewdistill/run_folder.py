@@ -12,13 +12,14 @@ from datamodules import ImageDataModule
 from fewdistill.jobs import CHECKPOINT, MERGER, STARTED, STUDENT, Job, teacher_jobs
 from fewdistill.overrides import Settings
 from fewdistill.schema import instantiate
+from fewdistill.scoreboard import COMPARISON
 from fewdistill.settings import CONFIG, resolve, stored_settings
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.files import read_json, write_bytes
 
 # These change where things are found or kept, and no result. The images themselves have a fingerprint.
-_WITHOUT_EFFECT = {"data.source", "data.class_path", "data.skip_unreadable", "meta_distiller.cache_gb"}
+WITHOUT_EFFECT = {"data.source", "data.class_path", "data.skip_unreadable", "meta_distiller.cache_gb"}
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Run:
         if trial and out.name != trial:  # all of a sweep's trials are given one --out
             overrides = {"reuse": str(out)} | overrides if (out / CONFIG).is_file() else overrides
             out = out / "trials" / trial
+        require(not (out / COMPARISON).exists(), f"{out} holds a comparison. Give the run another --out.")
         return cls(out, resolve(out, overrides))
 
     @classmethod
@@ -166,7 +168,7 @@ class Run:
         )
         classes = {f"{section}.class_path": None for section in sections}
         everything = {"seed": self.settings["seed"], **own, **classes, **flat}
-        return {key: value for key, value in everything.items() if key not in _WITHOUT_EFFECT}
+        return {key: value for key, value in everything.items() if key not in WITHOUT_EFFECT}
 
     def _changed(self, job: Job, earlier: Settings) -> dict[str, str]:
         """A setting that `earlier` lacks is newer than it, and counts as unchanged."""

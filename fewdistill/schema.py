@@ -27,6 +27,7 @@ class General:
         teachers: J, the number of teachers.
         workers: Teachers trained side by side. Unset, one per GPU, or per core up to eight.
         checkpoint_seconds: The time between checkpoints.
+        report: End with report.html.
         reuse: Another run, whose settings to start from and whose teachers, merger and cache to read.
     """
 
@@ -35,6 +36,7 @@ class General:
     teachers: int = 5
     workers: int | None = None
     checkpoint_seconds: float = 60.0
+    report: bool = True
     reuse: str | None = None
 
     def __post_init__(self) -> None:

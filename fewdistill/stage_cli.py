@@ -13,7 +13,7 @@ from pytorch_lightning.cli import LightningCLI
 from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
-from callbacks import Checkpoint, History, Progress
+from callbacks import Checkpoint, GradientFlow, History, Progress
 from callbacks.checkpoint import AtomicCheckpointIO
 from datamodules import ImageDataModule
 from fewdistill import tracking
@@ -132,7 +132,8 @@ class StageCLI(LightningCLI):
         progress = [] if self._given["enable_progress_bar"] is False else [Progress(self.job.name, self.line)]
         *preparing, saving = particular
         checkpoint = Checkpoint(self.folder / CHECKPOINT, settings["checkpoint_seconds"], seed)
-        return [*preparing, *progress, History(self.folder), checkpoint, saving]
+        flow = [] if self.job == MERGER else [GradientFlow(self.folder)]
+        return [*preparing, *progress, *flow, History(self.folder), checkpoint, saving]
 
     def fit(self, **kwargs: Any) -> None:
         tracking.check_sweep(self.job, self.datamodule)

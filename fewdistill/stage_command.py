@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fewdistill.jobs import STUDENT, Job
 from fewdistill.overrides import parse_flags
-from fewdistill.results import conclude
+from fewdistill.pipeline import finish
 from fewdistill.run_folder import Run
 from fewdistill.schema import MAX_TEACHERS
 from fewdistill.settings import place_model, stored_settings
@@ -47,7 +47,7 @@ def run_stage(command: str, arguments: Sequence[str]) -> None:
     run.settings["trainer"] = stored_settings(run.folder).get("trainer", {})
     cli = StageCLI(run, job, command, lightnings, announce=True)
     if command == "fit" and cli.trainer.is_global_zero:
-        print(conclude(run) if job == STUDENT else _one_line(run, job))
+        print(finish(run) if job == STUDENT else _one_line(run, job))
 
 
 def _sort(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

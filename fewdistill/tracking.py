@@ -1,18 +1,25 @@
 """Weights & Biases, when the settings or a sweep agent ask for it. Otherwise nothing connects."""
 
+import io
 import os
 import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import astuple, fields
+from pathlib import Path
 from typing import Any
 
+from PIL import Image
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import WandbLogger
 
 from datamodules import ImageDataModule
 from fewdistill.jobs import STUDENT, Job
+from fewdistill.overrides import Settings
+from fewdistill.reporting import build_report
 from fewdistill.run_folder import Run
+from fewdistill.scoreboard import Score, read_scores
 from fewdistill_core.artifacts import MANIFEST
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.files import write_bytes
@@ -55,12 +62,42 @@ def tracked(run: Run, job: Job, trainer: Trainer) -> Iterator[None]:
     exit_code = 1
     try:
         yield
+        if job == STUDENT and run.settings["report"]:
+            _log_figures(experiment, run.folder)
         if options["artifacts"]:
             _log_artifact(experiment, run, job)
         exit_code = 0
     finally:
         if not in_sweep():
             experiment.finish(exit_code)
+
+
+def log_comparison(folder: Path, options: Settings) -> None:
+    if options["project"]:
+        import wandb
+
+        where = {key: options[key] for key in ("project", "entity", "group")}
+        with wandb.init(
+            dir=folder, name=f"{options['group']}/comparison", job_type="comparison", **where
+        ) as experiment:
+            rows = [astuple(score) for score in read_scores(folder)]
+            experiment.log({"comparison": wandb.Table([field.name for field in fields(Score)], rows)})
+            _log_figures(experiment, folder)
+
+
+def _log_figures(experiment: Any, folder: Path) -> None:
+    import wandb
+
+    def image(png: bytes, caption: str | None = None) -> Any:
+        return wandb.Image(Image.open(io.BytesIO(png)), caption=caption)
+
+    report = build_report(folder)
+    logged = {f"report/{name}": image(png) for name, png in report.figures.items()}
+    if report.mistakes:
+        logged["report/mistakes"] = [
+            image(m["picture"], f"{m['label']} taken for {m['guess']}") for m in report.mistakes
+        ]
+    experiment.log(logged)
 
 
 def _identity(run: Run, job: Job) -> dict[str, Any]:
@@ -70,7 +107,7 @@ def _identity(run: Run, job: Job) -> dict[str, Any]:
     return {
         "project": options["project"],
         "entity": options["entity"],
-        "name": f"{options['group']}/{job.name}",
+        "name": f"{options['group']}/{run.folder.name + '/' if run.base else ''}{job.name}",
         "job_type": job.kind,
         "id": id_file.read_text(),
         "resume": "allow",

@@ -73,6 +73,9 @@ class External(Source):
         standardised = [standardise(m) for standardise, m in zip(self.standardisers, maps, strict=True)]
         return Outputs(images.new_empty(len(images), 0), standardised)
 
+    def unstandardised(self, maps: Sequence[Tensor]) -> list[Tensor]:
+        return [m * own.std + own.mean for own, m in zip(self.standardisers, maps, strict=True)]
+
 
 def place(frozen: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """Cast frozen networks' weights once, where autocast would do it on every batch."""

@@ -164,7 +164,7 @@ class MetaDistiller(Classifier):
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         images, labels = batch[:2]
-        sources = {name: self._source_outputs(name, batch) for name in self.sources}
+        sources = {name: self.source_outputs(name, batch) for name in self.sources}
         targets = {name: sources[name].maps for name in self.scales}
         self._is_meta_step = bool(self.phases) and (self.global_step + 1) % self.meta_every == 0
         # DDP wants a gradient for every parameter on every step, even one of zero.
@@ -223,7 +223,7 @@ class MetaDistiller(Classifier):
         return super().likely_cause() + (f" Failing that, lower {' or '.join(others)}." if others else "")
 
     @torch.no_grad()
-    def _source_outputs(self, name: str, batch: Sequence[Any]) -> Outputs:
+    def source_outputs(self, name: str, batch: Sequence[Any]) -> Outputs:
         cache = self.caches.get(name)
         if cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
             outputs = cache.read(batch.view, batch.indices, self.device)

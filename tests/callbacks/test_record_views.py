@@ -20,7 +20,7 @@ def views(run):
 
 
 def test_each_batch_gets_from_the_record_what_the_live_sources_give(distil, monkeypatch):
-    read, errors = MetaDistiller._source_outputs, []
+    read, errors = MetaDistiller.source_outputs, []
 
     def compared(self, name, batch):
         assert batch.view in self.caches[name].views
@@ -29,7 +29,7 @@ def test_each_batch_gets_from_the_record_what_the_live_sources_give(distil, monk
         errors.append((first - second).norm() / second.norm())
         return recorded
 
-    monkeypatch.setattr(MetaDistiller, "_source_outputs", compared)
+    monkeypatch.setattr(MetaDistiller, "source_outputs", compared)
     external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
     distil("recorded", "--trainer.precision", "32-true", *external)
     assert len(errors) == 24 and max(errors) < 1e-3

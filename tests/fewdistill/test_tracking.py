@@ -110,11 +110,12 @@ def test_stages_are_grouped_with_configs_and_lineage_and_a_stopped_one_continues
 
 
 def test_offline_mode_needs_no_server(colours, tmp_path):
-    flags = ("--meta_distiller.beta", 0, "--wandb.project", "trial", "--wandb.artifacts")
+    flags = ("--meta_distiller.beta", 0, "--wandb.project", "trial", "--wandb.artifacts", "--report", "true")
     places = {f"WANDB_{name}_DIR": str(tmp_path) for name in ("CONFIG", "CACHE", "DATA")}
     finish(start("run", "--data", colours, "--out", tmp_path / "run", *TINY, *flags, environment=places))
     (record,) = (tmp_path / "run" / "wandb").glob("offline-run-*/*.wandb")
     assert b"student/test_accuracy" in record.read_bytes()
+    assert list(record.parent.glob("files/media/images/report/confusion*.png"))
 
 
 def test_unless_asked_wandb_is_never_started(cli, colours, tmp_path, monkeypatch):

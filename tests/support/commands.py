@@ -11,6 +11,7 @@ REPOSITORY = Path(__file__).parents[2]
 TINY_NETWORK = "{width: 4}"
 TINY = [
     *("--recipe", "quick", "--teachers", "2", "--image_size", "16", "--data.batch_size", "8"),
+    *("--report", "false"),
     *("--teacher.steps", "6", "--teacher.backbone_args", TINY_NETWORK, "--merger.steps", "3"),
     *("--meta_distiller.steps", "12", "--meta_distiller.backbone_args", TINY_NETWORK),
 ]

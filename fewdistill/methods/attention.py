@@ -1,0 +1,51 @@
+"""Attention transfer (Zagoruyko and Komodakis, 2017): look where the external network looks, at each depth."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fewdistill.methods import external_of
+from fewdistill.overrides import Settings
+from fewdistill_core.networks import Outputs
+from fewdistill_core.sources import External
+from lightning_modules import MetaDistiller
+
+
+def attention_maps(student: Tensor, source: Tensor) -> list[Tensor]:
+    """Each map's mean square over channels, at the smaller size: (B, H * W) each."""
+    size = min(student.shape[2:], source.shape[2:])
+    return [
+        F.adaptive_avg_pool2d(m.float().square().mean(1), tuple(size)).flatten(1) for m in (student, source)
+    ]
+
+
+def direction_loss(first: Tensor, second: Tensor) -> Tensor:
+    """‖first / |first| − second / |second|‖², as a mean over the batch."""
+    return (F.normalize(first.flatten(1)) - F.normalize(second.flatten(1))).square().sum(1).mean()
+
+
+class Attention(MetaDistiller):
+    needs_external = True
+
+    def __init__(self, weight: float = 4.0, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.weight = weight
+
+    def attention(self, student: Outputs, sources: Mapping[str, Outputs]) -> list[list[Tensor]]:
+        """The student's and the source's attention at each depth, the deepest first."""
+        theirs = cast(External, self.sources["external"]).unstandardised(sources["external"].maps)
+        return list(map(attention_maps, student.maps[::-1], theirs[::-1]))
+
+    def extra_losses(
+        self, batch: Sequence[Any], student: Outputs, sources: Mapping[str, Outputs]
+    ) -> dict[str, Tensor]:
+        losses = [direction_loss(*pair) for pair in self.attention(student, sources)]
+        return {"attention_loss": self.weight * torch.stack(losses).sum()}
+
+
+def settings(shared: Settings) -> Settings:
+    own = {"class_path": f"{__name__}.Attention", "beta": 0, "gamma": 0}
+    return {"meta_distiller": own, "external": external_of(shared)}

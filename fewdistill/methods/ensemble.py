@@ -1,0 +1,7 @@
+"""Ours: bagged teachers, merged maps and meta-learning."""
+
+from fewdistill.overrides import Settings
+
+
+def settings(shared: Settings) -> Settings:
+    return {"teacher.ensemble": "bagging", "external": None}

@@ -1,0 +1,7 @@
+"""Ours, with boosted teachers."""
+
+from fewdistill.overrides import Settings
+
+
+def settings(shared: Settings) -> Settings:
+    return {"teacher.ensemble": "boosting", "external": None}

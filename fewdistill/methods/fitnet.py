@@ -1,0 +1,9 @@
+"""FitNet's hint (Romero et al., 2015): one middle map of the external network, learnt beside the labels."""
+
+from fewdistill.methods import external_of
+from fewdistill.overrides import Settings
+
+
+def settings(shared: Settings) -> Settings:
+    own = {"beta": 0, "pairs": [[3, 3]], "hypergradient": "off"}
+    return {"meta_distiller": own, "external": external_of(shared)}

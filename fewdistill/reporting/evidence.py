@@ -1,0 +1,101 @@
+"""What a run's folder holds for its report."""
+
+import json
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from callbacks.analysis import ANALYSIS
+from callbacks.gradient_flow import GRADIENTS
+from callbacks.history import HISTORY
+from fewdistill.jobs import STUDENT, Job
+from fewdistill.run_folder import Run
+from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.errors import FewdistillError
+from fewdistill_core.files import read_json
+
+_TIMINGS = 7
+
+
+@dataclass
+class Evidence:
+    run: Run
+
+    @cached_property
+    def student(self) -> Artifact:
+        return self.run.artifact(STUDENT)
+
+    @cached_property
+    def teachers(self) -> list[Artifact]:
+        return [self.run.artifact(job) for job in self.run.jobs if job.section == "teacher"]
+
+    @cached_property
+    def split(self) -> str | None:
+        """The images that the student is judged on."""
+        return next((name for name in ("test", "val") if self.student.manifest["images"][name]), None)
+
+    @cached_property
+    def predictions(self) -> tuple[Tensor, Tensor]:
+        """The student's calibrated probabilities, and the labels."""
+        saved = self.student.tensors(PREDICTIONS)
+        logits = saved[f"{self.split}_logits"] / self.student.manifest["temperature"]
+        return logits.softmax(1), saved[f"{self.split}_labels"]
+
+    @cached_property
+    def analysis(self) -> dict[str, Any]:
+        path = self.run.folder / ANALYSIS
+        if not path.is_file():
+            return {}
+        try:
+            with safe_open(path, "pt") as file:
+                tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a mapping)
+                return tensors | {"mistaken": json.loads(file.metadata()["mistaken"])}
+        except SafetensorError as error:
+            raise FewdistillError(f"{path} is damaged. Delete it for a report without pictures.") from error
+
+    @property
+    def ratios(self) -> Tensor | None:
+        """The effective-pixel ratios under the weights that the student trained with."""
+        return self.analysis.get("ratio_learned", self.analysis.get("ratio_uniform"))
+
+    def curves(self, job: Job) -> dict[str, list[tuple[int, float]]]:
+        curves: dict[str, list[tuple[int, float]]] = {}
+        for row in _read_if_there(self.run.home(job) / HISTORY).get("rows", []):
+            for name in row.keys() - {"step"}:
+                curves.setdefault(name, []).append((row["step"], row[name]))
+        return dict(sorted(curves.items()))
+
+    @cached_property
+    def gradients(self) -> dict[str, Any]:
+        return _read_if_there(self.run.folder / STUDENT.name / GRADIENTS)
+
+
+class Latencies:
+    """Milliseconds for one image on this CPU, timed once per architecture."""
+
+    def __init__(self) -> None:
+        self._found: dict[str, float] = {}
+
+    @torch.no_grad()
+    def of(self, artifact: Artifact) -> float:
+        key = json.dumps(artifact.manifest["architecture"])
+        if key not in self._found:
+            network = artifact.network()
+            image, times = torch.zeros(1, 3, network.image_size, network.image_size), []
+            for _ in range(_TIMINGS):
+                started = time.perf_counter()
+                network.classify(image)
+                times.append(1000 * (time.perf_counter() - started))
+            self._found[key] = median(times)
+        return self._found[key]
+
+
+def _read_if_there(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.is_file() else {}

@@ -1,0 +1,123 @@
+"""The report's charts, as PNG. Class names stay out of them: as text in the page, any script shows."""
+
+import io
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from torch import Tensor
+
+from fewdistill.scoreboard import Standing
+
+Curve = Sequence[tuple[int, float]]
+_DASHES = ("-", "--", "-.", ":")
+_SOURCES = {"merged": "merged maps", "external": "external network"}
+
+
+def panels(count: int, width: float = 3.6, height: float = 3.0) -> tuple[Figure, list[Axes]]:
+    figure = Figure((width * count, height), layout="constrained")
+    axes = list(figure.subplots(1, count, squeeze=False)[0])
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def png(figure: Figure) -> bytes:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="png", dpi=110)
+    return stream.getvalue()
+
+
+def calibration(bins: Tensor) -> bytes:
+    figure, (axes,) = panels(1, 3.8, 3.5)
+    confidence, accuracy, share = bins.T.numpy()
+    axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
+    axes.scatter(confidence, accuracy, 12 + 400 * share, alpha=0.8, clip_on=False)
+    axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
+    return png(figure)
+
+
+def confusion(matrix: Tensor) -> bytes:
+    side = 4.5 if len(matrix) < 50 else 8
+    figure, (axes,) = panels(1, side + 1, side)
+    end = len(matrix) + 0.5
+    shares = (matrix / matrix.sum(1, keepdim=True).clamp(min=1)).numpy()
+    image = axes.imshow(
+        shares, cmap="Blues", vmin=0, vmax=1, extent=(0.5, end, end, 0.5), interpolation="nearest"
+    )
+    figure.colorbar(image, label="share of the true class", shrink=0.7)
+    axes.set(xlabel="predicted class, by number", ylabel="true class, by number")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True))
+    return png(figure)
+
+
+def losses(stages: Mapping[str, Mapping[str, Curve]]) -> bytes:
+    figure, axes = panels(len(stages))
+    for panel, (stage, curves) in zip(axes, stages.items(), strict=True):
+        for name, curve in curves.items():
+            panel.plot(*zip(*curve, strict=True), label=name, linewidth=1.2, marker="." * (len(curve) < 20))
+        panel.set(title=stage, xlabel="step", ylabel="loss", ylim=(0, None))
+        if 1 < len(curves) <= 8:
+            panel.legend(fontsize="small", frameon=False)
+    return png(figure)
+
+
+def pair_weights(curves: Mapping[str, Curve]) -> bytes:
+    """`curves` are named lambda_SOURCE_M_N."""
+    sources = [source for source in _SOURCES if any(f"_{source}_" in name for name in curves)]
+    figure, axes = panels(len(sources), 5.6, 3.6)
+    for name, curve in curves.items():
+        _, source, m, n = name.split("_")
+        style: dict[str, Any] = {"color": f"C{int(m) - 1}", "linestyle": _DASHES[(int(n) - 1) % len(_DASHES)]}
+        axes[sources.index(source)].plot(*zip(*curve, strict=True), label=f"{m} → {n}", **style)
+    for source, panel in zip(sources, axes, strict=True):
+        panel.set(title=_SOURCES[source], xlabel="step", ylabel="λ")
+        panel.legend(
+            title="source → student",
+            fontsize="x-small",
+            frameon=False,
+            loc="upper left",
+            bbox_to_anchor=(1, 1.05),
+        )
+    return png(figure)
+
+
+def effective_pixels(ratios: Mapping[str, Tensor]) -> bytes:
+    figure, (axes,) = panels(1, 5.5)
+    axes.hist([values.numpy() for values in ratios.values()], 12, label=list(ratios))
+    axes.set(xlabel="share of pixels above the mean saliency", ylabel="images")
+    axes.legend(fontsize="small", frameon=False)
+    return png(figure)
+
+
+def gradient_flow(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    figure, (norms, dead) = panels(2, 4.6)
+    for row in (rows[index] for index in sorted({0, len(rows) // 2, len(rows) - 1})):
+        layers = range(1, len(row["norms"]) + 1)
+        norms.semilogy(layers, [max(norm, 1e-30) for norm in row["norms"]], label=f"step {row['step']}")
+        dead.plot(layers, row["dead"])
+    norms.set(xlabel="layer, from the input", ylabel="gradient norm")
+    dead.set(xlabel="layer, from the input", ylabel="share of dead units", ylim=(-0.02, 1.02))
+    for panel in (norms, dead):
+        panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    norms.legend(fontsize="small", frameon=False)
+    return png(figure)
+
+
+def images_per_class(rows: Sequence[Standing]) -> bytes:
+    figure, (axes,) = panels(1, 7, 3.8)
+    curves = defaultdict(list)
+    for row in rows:
+        curves[row.scores[0].method].append(
+            (row.scores[0].per_class, 100 * row.accuracy, 100 * (row.deviation or 0))
+        )
+    for number, (method, points) in enumerate(curves.items()):
+        sizes, accuracies, deviations = zip(*points, strict=True)
+        axes.errorbar(sizes, accuracies, deviations, marker="os"[number // 10 % 2], capsize=3, label=method)
+    axes.set(xlabel="labelled images per class", ylabel="accuracy %")
+    axes.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return png(figure)

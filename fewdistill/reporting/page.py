@@ -1,0 +1,152 @@
+"""Gather a folder's tables and figures, and fill the template with them."""
+
+import base64
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from callbacks.gradient_flow import has_vanished
+from fewdistill.jobs import MERGER, STUDENT
+from fewdistill.reporting import figures, pictures, tables
+from fewdistill.reporting.evidence import Evidence, Latencies
+from fewdistill.results import REPORT
+from fewdistill.run_folder import Run
+from fewdistill.scoreboard import COMPARISON, Score, read_scores, standings
+from fewdistill.settings import CONFIG
+from fewdistill_core.artifacts import is_finished
+from fewdistill_core.errors import require
+from fewdistill_core.files import write_bytes
+
+_RIVAL = "l2tww"
+_LEADS = ("ensemble_external", "ensemble", "ensemble_boosting", "ensemble_uniform")
+_MOST_CLASSES_IN_A_TABLE = 20
+
+
+@dataclass
+class Report:
+    values: dict[str, Any]
+    figures: dict[str, bytes] = field(default_factory=dict)  # PNG files
+    mistakes: list[dict[str, Any]] = field(default_factory=list)
+
+    def html(self) -> str:
+        environment = Environment(
+            loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
+        )
+        environment.filters["embedded"] = lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}"
+        environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
+        template = environment.get_template("report.html.jinja")
+        return template.render(**self.values, figures=self.figures, mistakes=self.mistakes)
+
+
+def write_report(folder: Path) -> Path:
+    write_bytes(folder / REPORT, build_report(folder).html().encode(errors="replace"))
+    return folder / REPORT
+
+
+def build_report(folder: Path) -> Report:
+    report, latencies = Report({"title": folder.resolve().name}), Latencies()
+    lead: Path | None = folder
+    rival = None
+    if (folder / COMPARISON).is_file():
+        lead, rival = _add_comparison(report, folder, latencies)
+    else:
+        require((folder / CONFIG).is_file(), f"{folder} is neither a run's nor a comparison's folder.")
+    if lead:
+        evidence = Evidence(Run.stored(lead))
+        report.values |= {"manifest": evidence.student.manifest, "split": evidence.split}
+        report.values["models"] = tables.models(evidence, latencies)
+        if evidence.split:
+            _add_errors(report, evidence)
+        _add_training(report, evidence, rival)
+        _add_transfer(report, evidence, rival)
+    return report
+
+
+def _add_comparison(report: Report, folder: Path, latencies: Latencies) -> tuple[Path | None, Evidence | None]:
+    """Also choose the run to show in detail: ours, at the first size and seed, and not by its accuracy."""
+    scores = read_scores(folder)
+    require(scores, f"No method of {folder} has finished yet.")
+    rows = standings(scores)
+    report.values["standings"] = [(row, tables.cost_of_method(row, folder, latencies)) for row in rows]
+    sized = [row for row in rows if row.scores[0].per_class]
+    if len({row.scores[0].per_class for row in sized}) > 1:
+        report.figures["images_per_class"] = figures.images_per_class(sized)
+
+    def rank(score: Score) -> int:
+        return _LEADS.index(score.method) if score.method in _LEADS else len(_LEADS)
+
+    students = [score for score in scores if is_finished(score.folder(folder) / STUDENT.name)]
+    if not students:
+        return None, None
+    report.values["lead"] = lead = min(students, key=rank)
+    rival = lead.folder(folder).with_name(_RIVAL)
+    has_rival = lead.method != _RIVAL and is_finished(rival / STUDENT.name)
+    return lead.folder(folder), Evidence(Run.stored(rival)) if has_rival else None
+
+
+def _add_errors(report: Report, evidence: Evidence) -> None:
+    (probabilities, labels), classes = evidence.predictions, evidence.student.manifest["classes"]
+    matrix, analysis = tables.confusion_matrix(probabilities, labels), evidence.analysis
+    bins, calibration_error = tables.calibration(probabilities, labels)
+    report.values |= {
+        "per_class": tables.per_class(matrix, classes),
+        "confusions": tables.commonest_confusions(matrix, classes),
+        "matrix": matrix.tolist() if len(classes) <= _MOST_CLASSES_IN_A_TABLE else None,
+        "calibration_error": calibration_error,
+    }
+    report.figures |= {"calibration": figures.calibration(bins), "confusion": figures.confusion(matrix)}
+    for number, name in enumerate(analysis.get("mistaken", ())):
+        index = analysis["mistakes"][number]
+        report.mistakes.append(
+            {
+                "name": name,
+                "picture": pictures.thumbnail(analysis["mistake_pixels"][number]),
+                "label": classes[labels[index]],
+                "guess": classes[probabilities[index].argmax()],
+                "confidence": probabilities[index].max().item(),
+            }
+        )
+
+
+def _add_training(report: Report, evidence: Evidence, rival: Evidence | None) -> None:
+    jobs, curves = evidence.run.jobs, evidence.curves(STUDENT)
+    stages = {
+        "teachers": {job.name: evidence.curves(job).get("loss") for job in jobs if job.section == "teacher"},
+        "merger": {"loss": evidence.curves(MERGER).get("loss")} if MERGER in jobs else {},
+        "student": {
+            name.removesuffix("_loss").replace("_", " "): c
+            for name, c in curves.items()
+            if name.endswith("_loss")
+        },
+    }
+    if rival:
+        stages["student"][f"label, {_RIVAL}"] = rival.curves(STUDENT).get("label_loss")
+    drawn = {stage: kept for stage, found in stages.items() if (kept := {k: c for k, c in found.items() if c})}
+    if drawn:
+        report.figures["losses"] = figures.losses(drawn)
+    if pair_weights := {name: curve for name, curve in curves.items() if name.startswith("lambda_")}:
+        report.figures["pair_weights"] = figures.pair_weights(pair_weights)
+    if rows := evidence.gradients.get("rows"):
+        report.figures["gradient_flow"] = figures.gradient_flow(rows)
+        report.values["vanished"] = has_vanished(rows)
+
+
+def _add_transfer(report: Report, evidence: Evidence, rival: Evidence | None) -> None:
+    analysis = evidence.analysis
+    if merged := {
+        key.replace("merged_", "depth "): analysis[key] for key in sorted(analysis) if "merged_" in key
+    }:
+        report.figures["merged_maps"] = pictures.beside_images(analysis["pixels"], merged)
+    if evidence.ratios is None:
+        return
+    weightings = [name for name in ("learned", "uniform") if f"ratio_{name}" in analysis]
+    heat, ratios = ({f"{w} w": analysis[f"{kind}_{w}"] for w in weightings} for kind in ("saliency", "ratio"))
+    if rival and "ratio_learned" in rival.analysis:
+        heat[_RIVAL], ratios[_RIVAL] = rival.analysis["saliency_learned"], rival.analysis["ratio_learned"]
+        report.values["share_above_rival"] = (evidence.ratios > ratios[_RIVAL]).float().mean().item()
+    report.values["ratios"] = {name: values.mean().item() for name, values in ratios.items()}
+    report.values["measured_images"] = len(evidence.ratios)
+    report.figures["saliency"] = pictures.beside_images(analysis["pixels"], heat)
+    report.figures["effective_pixels"] = figures.effective_pixels(ratios)

@@ -1,0 +1,34 @@
+"""The report's images, and maps laid out beside them, as PNG."""
+
+import io
+from collections.abc import Mapping
+
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from torch import Tensor
+
+from fewdistill.reporting.figures import png
+
+_THUMBNAIL = 128
+
+
+def thumbnail(pixels: Tensor) -> bytes:
+    stream, image = io.BytesIO(), Image.fromarray(pixels.numpy())
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(stream, "png")
+    return stream.getvalue()
+
+
+def beside_images(pixels: Tensor, rows: Mapping[str, Tensor]) -> bytes:
+    """A column per image. A row is (B, 3, h, w) colours from 0 to 1, or (B, H, W) heat."""
+    figure = Figure((1.25 * len(pixels) + 0.4, 1.25 * (len(rows) + 1)), layout="constrained")
+    grid = figure.subplots(len(rows) + 1, len(pixels), squeeze=False, subplot_kw={"xticks": [], "yticks": []})
+    for axes, (name, maps) in zip(grid, {"image": pixels, **rows}.items(), strict=True):
+        axes[0].set_ylabel(name, fontsize="small")
+        for panel, shown in zip(axes, maps, strict=True):
+            if shown.ndim == 2:
+                panel.imshow(shown, cmap="magma", vmin=0, vmax=float(shown.quantile(0.99)))
+            else:
+                panel.imshow(shown if shown.dtype == torch.uint8 else shown.permute(1, 2, 0).clamp(0, 1))
+    return png(figure)

@@ -1,0 +1,109 @@
+"""The report's tables, as plain values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+
+import torch
+from torch import Tensor
+
+from fewdistill.jobs import STUDENT
+from fewdistill.reporting.evidence import Evidence, Latencies
+from fewdistill.results import teacher_metrics
+from fewdistill.scoreboard import Standing
+from fewdistill_core.artifacts import WEIGHTS, Artifact, is_finished
+from fewdistill_core.scores import wilson_interval
+
+_CONFUSIONS = 10
+
+
+@dataclass(frozen=True)
+class Cost:
+    parameters: int
+    megabytes: float
+    milliseconds: float
+
+    @classmethod
+    def of(cls, artifacts: Sequence[Artifact], latencies: Latencies) -> "Cost":
+        return cls(
+            sum(artifact.manifest["parameters"] for artifact in artifacts),
+            sum(artifact.manifest["files"][WEIGHTS]["bytes"] for artifact in artifacts) / 1e6,
+            sum(map(latencies.of, artifacts)),
+        )
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    accuracy: float | None
+    interval: tuple[float, float] | None
+    cost: Cost
+
+
+def models(evidence: Evidence, latencies: Latencies) -> list[Model]:
+    """The student first."""
+    key, manifest = f"{evidence.split}_accuracy", evidence.student.manifest
+
+    def row(name: str, accuracy: float | None, artifacts: Sequence[Artifact]) -> Model:
+        interval = None if accuracy is None else wilson_interval(accuracy, manifest["images"][evidence.split])
+        return Model(name, accuracy, interval, Cost.of(artifacts, latencies))
+
+    rows = [
+        row(f"student ({manifest['architecture']['name']})", manifest["metrics"].get(key), [evidence.student])
+    ]
+    if teachers := evidence.teachers:
+        metrics = teacher_metrics(evidence.run)
+        average = mean(teacher[key] for teacher in metrics["teachers"]) if evidence.split else None
+        rows.append(row(f"a teacher (mean of {len(teachers)})", average, teachers[:1]))
+        rows.append(row("their vote", metrics["vote"].get(key), teachers))
+    return rows
+
+
+def cost_of_method(standing: Standing, comparison: Path, latencies: Latencies) -> Cost | None:
+    folder = standing.scores[0].folder(comparison) / STUDENT.name
+    return Cost.of([Artifact.open(folder, STUDENT.kind)], latencies) if is_finished(folder) else None
+
+
+def confusion_matrix(probabilities: Tensor, labels: Tensor) -> Tensor:
+    """(true class, predicted class) counts."""
+    classes = probabilities.shape[1]
+    return torch.bincount(labels * classes + probabilities.argmax(1), minlength=classes**2).view(
+        classes, classes
+    )
+
+
+def per_class(matrix: Tensor, classes: Sequence[str]) -> list[dict[str, object]]:
+    """The classes that have images, the worst first."""
+    hits, images, guesses = matrix.diag().tolist(), matrix.sum(1).tolist(), matrix.sum(0).tolist()
+    return [
+        {
+            "number": number + 1,
+            "name": classes[number],
+            "images": images[number],
+            "recall": hits[number] / images[number],
+            "precision": hits[number] / guesses[number] if guesses[number] else None,
+        }
+        for number in sorted(filter(images.__getitem__, range(len(classes))), key=lambda n: hits[n] / images[n])
+    ]
+
+
+def commonest_confusions(matrix: Tensor, classes: Sequence[str]) -> list[tuple[str, str, int]]:
+    counts, places = (matrix - matrix.diag().diag()).flatten().sort(descending=True, stable=True)
+    top = zip(places[:_CONFUSIONS].tolist(), counts[:_CONFUSIONS].tolist(), strict=True)
+    return [
+        (classes[place // len(classes)], classes[place % len(classes)], count) for place, count in top if count
+    ]
+
+
+def calibration(probabilities: Tensor, labels: Tensor, bins: int = 10) -> tuple[Tensor, float]:
+    """(confidence, accuracy, share of images) of each bin that has any, and the expected calibration error."""
+    confidence, predicted = probabilities.max(1)
+    which = (confidence * bins).long().clamp(max=bins - 1)
+    rows = torch.tensor(
+        [
+            [confidence[inside].mean(), (predicted == labels)[inside].float().mean(), inside.float().mean()]
+            for inside in (which == number for number in which.unique())
+        ]
+    )
+    return rows, float((rows[:, 0] - rows[:, 1]).abs() @ rows[:, 2])
