@@ -40,7 +40,7 @@ def autocast() -> torch.autocast:
 
 
 def bare_network() -> nn.Module:
-    return timm.create_model("resnet18", num_classes=CLASSES).to(DEVICE, memory_format=torch.channels_last)
+    return timm.create_model("resnet18", num_classes=CLASSES).to(DEVICE).to(memory_format=torch.channels_last)
 
 
 def random_images() -> Tensor:

@@ -30,7 +30,8 @@ def record_analysis(
     path: Path, distiller: MetaDistiller, data: ImageDataModule, predictions: dict[str, Tensor]
 ) -> None:
     name = next(name for name in ("test", "val", "train") if len(data.splits[name]))
-    split, tensors, mistaken = data.splits[name], {}, []
+    split, mistaken = data.splits[name], []
+    tensors: dict[str, Tensor] = {}
     if name != "train":
         worst = _worst_mistakes(predictions[f"{name}_logits"], predictions[f"{name}_labels"])
         mistaken = [split.images[index].entry.name for index in worst.tolist()]
@@ -55,7 +56,7 @@ def _transfer(distiller: MetaDistiller, pixels: np.ndarray) -> dict[str, Tensor]
     name = next(iter(distiller.scales))
     source, found = distiller.sources[name], defaultdict(list)
     for part in torch.tensor(pixels).split(_BATCH):
-        images = to_images(part).to(distiller.device, distiller.dtype)
+        images = to_images(part).to(distiller.network.mean)
         maps = source(images).maps
         learned = distiller.transfer_weights(name, maps).channels[-1]
         weightings = {"uniform": torch.full_like(learned, 1 / learned.shape[1])}

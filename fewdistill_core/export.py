@@ -85,8 +85,8 @@ def _timm_config(student: Student) -> dict[str, object]:
     if architecture.name == BUILT_IN:
         built_in = SmallResNet(**architecture.args)
         require(
-            built_in.batch_norm and built_in.residual,
-            "timm has no ResNet without BatchNorm or residual connections; export this student as onnx.",
+            built_in.is_in_timm,
+            "timm's ResNets have BatchNorm, residual connections and no sigmoid or tanh; export as onnx.",
         )
         name, args = "resnet18", built_in.timm_args()
     else:

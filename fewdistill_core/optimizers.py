@@ -25,7 +25,7 @@ def build_optimizer(
 class _AdamW(torch.optim.AdamW):
     """Shows the fused kernel channels-last tensors in their memory's order, which spares it copying them."""
 
-    def _init_group(self, group: dict[str, Any], *columns: list[Tensor]) -> bool:  # type: ignore[override]
+    def _init_group(self, group: dict[str, Any], *columns: list[Tensor]) -> bool:
         has_complex = super()._init_group(group, *columns)
         for number, weight in enumerate(list(columns[0])):
             if weight.ndim == 4 and not weight.is_contiguous():

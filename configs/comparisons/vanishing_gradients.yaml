@@ -1,7 +1,6 @@
 # A deep sigmoid network that fails to learn the digits, with each of four remedies alone, and with all.
 #   fewdistill compare --config configs/comparisons/vanishing_gradients.yaml --out runs/gradients
-image_size: 16
-meta_distiller: {optimizer: sgd, lr: 0.02, weight_decay: 0.0001, steps: 300}
+meta_distiller: {lr: 0.002, steps: 400}
 methods: [no_remedy, relu, batch_norm, residual, matched_init, all_remedies]
 variants:
   no_remedy:

@@ -16,10 +16,8 @@ from lightning_modules import MetaDistiller
 
 def attention_maps(student: Tensor, source: Tensor) -> list[Tensor]:
     """Each map's mean square over channels, at the smaller size: (B, H * W) each."""
-    size = min(student.shape[2:], source.shape[2:])
-    return [
-        F.adaptive_avg_pool2d(m.float().square().mean(1), tuple(size)).flatten(1) for m in (student, source)
-    ]
+    size = min((m.shape[2], m.shape[3]) for m in (student, source))
+    return [F.adaptive_avg_pool2d(m.float().square().mean(1), size).flatten(1) for m in (student, source)]
 
 
 def direction_loss(first: Tensor, second: Tensor) -> Tensor:

@@ -112,7 +112,7 @@ def _add_errors(report: Report, evidence: Evidence) -> None:
 
 def _add_training(report: Report, evidence: Evidence, rival: Evidence | None) -> None:
     jobs, curves = evidence.run.jobs, evidence.curves(STUDENT)
-    stages = {
+    stages: dict[str, dict[str, Any]] = {
         "teachers": {job.name: evidence.curves(job).get("loss") for job in jobs if job.section == "teacher"},
         "merger": {"loss": evidence.curves(MERGER).get("loss")} if MERGER in jobs else {},
         "student": {

@@ -31,8 +31,16 @@ class SmallResNet:
         require(self.init in _INITIALISATIONS, f"init is {self.init!r}; choose from {_INITIALISATIONS}.")
         require(self.width >= 2 and self.depth >= 1, "small_resnet needs a width from 2 and a depth from 1.")
 
+    @property
+    def saturates(self) -> bool:
+        return self.activation in ("sigmoid", "tanh")
+
+    @property
+    def is_in_timm(self) -> bool:
+        return self.batch_norm and self.residual and not self.saturates
+
     def timm_args(self) -> dict[str, Any]:
-        """With BatchNorm and residual connections, timm's `resnet18` builds this network from these."""
+        """Where `is_in_timm`, timm's `resnet18` builds this network from these."""
         return {
             "layers": [self.depth] * 4,
             "channels": [self.width * 2**stage for stage in range(4)],
@@ -43,31 +51,41 @@ class SmallResNet:
         }
 
     def build(self, outputs: int) -> nn.Module:
-        block: Any = BasicBlock if self.residual else _PlainBlock
+        block: Any = (_BypassedBlock if self.saturates else BasicBlock) if self.residual else _PlainBlock
         norm = nn.BatchNorm2d if self.batch_norm else _NoNorm
         network = ResNet(block, num_classes=outputs, norm_layer=norm, **self.timm_args())
         for module in list(network.modules()):
-            if isinstance(module, _PlainBlock):
+            if type(module) is _PlainBlock:
                 module.downsample = None
             elif isinstance(module, nn.Conv2d):
                 self._initialise(module)
         return network
 
     def _initialise(self, convolution: nn.Conv2d) -> None:
-        saturates = self.activation in ("sigmoid", "tanh")
         if self.init == "small":
             nn.init.normal_(convolution.weight, std=0.01)
-        elif self.init == "he" or (self.init == "matched" and not saturates):
+        elif self.init == "he" or (self.init == "matched" and not self.saturates):
             nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
-        else:
-            nn.init.xavier_normal_(
-                convolution.weight, gain=_SIGMOID_GAIN if self.activation == "sigmoid" else 1
+        elif self.activation == "sigmoid":
+            nn.init.xavier_normal_(convolution.weight, _SIGMOID_GAIN)
+            # Xavier assumes inputs centred on zero; weights that sum to zero cancel the sigmoid's 1/2.
+            convolution.weight.data -= convolution.weight.data.mean(1, keepdim=True) * (
+                convolution.in_channels > 3
             )
+        else:
+            nn.init.xavier_normal_(convolution.weight)
 
 
 class _PlainBlock(BasicBlock):
     def forward(self, x: Tensor) -> Tensor:
         return self.act2(self.bn2(self.conv2(self.act1(self.bn1(self.conv1(x))))))
+
+
+class _BypassedBlock(_PlainBlock):
+    """Adds after the activation: a saturating one would shrink the shortcut's gradient too."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) + (self.downsample(x) if self.downsample else x)
 
 
 class _NoNorm(nn.Module):

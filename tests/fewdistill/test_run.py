@@ -169,3 +169,11 @@ def test_a_reusing_run_reads_its_base_and_changes_nothing_there(cli, run_copy, t
     assert snapshot(run_copy) == before
     assert not (tmp_path / "b" / "teachers").exists()
     assert weights(tmp_path / "b") == weights(run_copy)
+
+
+@pytest.mark.parametrize("precision", ["bf16-mixed", "32-true", "64-true"])
+def test_a_whole_run_works_in_each_precision(cli, colours, tmp_path, precision):
+    external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
+    flags = (*external, "--meta_distiller.views", 2, "--trainer.precision", precision)
+    cli("run", "--data", colours, "--out", tmp_path, *TINY, *flags)
+    assert 0 < next(fewdistill.load_student(tmp_path).predict(colours)).confidence <= 1
