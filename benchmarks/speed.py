@@ -88,11 +88,11 @@ class Benchmark:
         return self._step_ratio(run, STUDENT, "sgd", 1)
 
     def parallel_speedup(self) -> float:
-        """Two teachers of the usual length, with the workers' start counted. One thread each, on a CPU."""
+        """Two teachers of 150 steps, with the workers' start counted. One thread each, on a CPU."""
         threads, times = torch.get_num_threads(), {}
         for workers in (1, 2):
             torch.set_num_threads(workers)
-            run = self._run(f"workers{workers}", {"teachers": 2, "teacher.steps": 310, "workers": workers})
+            run = self._run(f"workers{workers}", {"teachers": 2, "teacher.steps": 150, "workers": workers})
             run.save(run.load_data())
             times[workers] = seconds(partial(train_jobs, run, run.teachers))
         torch.set_num_threads(threads)

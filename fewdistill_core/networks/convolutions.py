@@ -11,17 +11,16 @@ _VECTOR_WIDTH = 16
 class SmallMapConv2d(nn.Conv2d):
     """3x3 on a tiny map as one matrix product, which is quicker than reordering the weights."""
 
+    @staticmethod
+    def is_plain_cpu(x: Tensor) -> bool:
+        is_rewritten = torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
+        return x.is_cpu and x.dtype == torch.float32 and not is_rewritten
+
     def forward(self, x: Tensor) -> Tensor:
         stride = self.stride[0]
-        if (
-            not x.is_cpu
-            or x.dtype != torch.float32
-            or torch.is_autocast_enabled("cpu")
-            or torch.compiler.is_compiling()
-            or max(x.shape[2:]) > _LARGEST_OUTPUT * stride
-        ):
+        if max(x.shape[2:]) > _LARGEST_OUTPUT * stride or not self.is_plain_cpu(x):
             return super().forward(x)
-        padded = F.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))  # (B, H + 2, W + 2, C)
+        padded = F.pad(x, (1, 1, 1, 1)).permute(0, 2, 3, 1)  # (B, H + 2, W + 2, C)
         patches = padded.unfold(1, 3, stride).unfold(2, 3, stride).movedim(3, -1).flatten(3)  # (B, h, w, 9C)
         return F.linear(patches, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias).permute(0, 3, 1, 2)
 

@@ -9,6 +9,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from fewdistill_core.networks.convolutions import NarrowShortcutConv2d, SmallMapConv2d
 from fewdistill_core.networks.network import Network
+from fewdistill_core.networks.winograd import FrozenConv2d
 
 # Exact types, because another subclass may do more than its weights say.
 _FOLDABLE = (nn.Conv2d, SmallMapConv2d, NarrowShortcutConv2d, nn.BatchNorm2d, BatchNormAct2d)
@@ -25,7 +26,11 @@ def freeze(network: Network) -> Network:
     # A convolution whose output also feeds another branch must not be folded; the probe shows that.
     before, after = original(probe), folded(probe)
     pairs = zip([before.logits, *before.maps], [after.logits, *after.maps], strict=True)
-    return folded if all((a - b).norm() <= 1e-3 * a.norm() for a, b in pairs) else original
+    frozen = folded if all((a - b).norm() <= 1e-3 * a.norm() for a, b in pairs) else original
+    for module in frozen.modules():
+        if type(module) is SmallMapConv2d:
+            module.__class__ = FrozenConv2d
+    return frozen
 
 
 def _adjacent_pairs(network: Network, probe: Tensor) -> list[tuple[nn.Conv2d, str]]:

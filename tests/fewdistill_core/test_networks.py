@@ -70,3 +70,11 @@ def test_unknown_names_come_with_suggestions():
         build_network(Architecture("resnet_18", 2, 32))
     with pytest.raises(FewdistillError, match="no argument 'widht'; it takes width"):
         tiny_network(widht=3)
+
+
+@pytest.mark.parametrize("size", [16, 32, 64])
+def test_frozen_convolutions_on_single_tiles_equal_plain_ones(size):
+    network, (images, _) = tiny_network(size=size).eval(), images_and_labels(size=size)
+    frozen = freeze(network)
+    torch.testing.assert_close(frozen(images).maps, network(images).maps, atol=1e-4, rtol=1e-4)
+    assert any(getattr(module, "_kept", None) is not None for module in frozen.modules())
