@@ -124,7 +124,7 @@ class ImageDataModule(LightningDataModule):
         self.splits = make_splits(self.store.images, self.class_names, self.selection, self.notes)
         self.fingerprint = digest_of(
             {
-                name: [(image.digest, image.entry.label, dict(image.entry.columns)) for image in split.images]
+                name: [(image.digest, image.entry.label) for image in split.images]
                 for name, split in self.splits.items()
             }
         )

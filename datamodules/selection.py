@@ -1,7 +1,7 @@
 """Which listed images are wanted, decided from their names before any is decoded."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -24,7 +24,8 @@ def choose_classes(
     entries: Sequence[Entry], first: int | None, notes: list[str]
 ) -> tuple[list[str], list[Entry]]:
     """The training split's classes by name, and the entries that belong to them."""
-    names = sorted({entry.label for entry in entries if entry.split == "train"})
+    sizes = Counter(entry.label for entry in entries if entry.split == "train")
+    names = sorted(sizes)
     require(
         len(names) >= 2,
         f"The training images have {len(names)} class{f' ({names[0]})' if names else 'es'}; at least two are "
@@ -35,6 +36,10 @@ def choose_classes(
         spellings[name.casefold()].append(name)
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         notes.append(f"These classes differ only in letter case and are kept apart:{bullets(alike, 10)}")
+    if (lone := [repr(name) for name in names if sizes[name] == 1]) and len(lone) < len(names):
+        notes.append(
+            f"These classes have one training image each; check that none is a typo:{bullets(lone, 10)}"
+        )
     known = set(names)
     respelt = {
         label: spellings[label.casefold()][0]

@@ -114,8 +114,9 @@ def _refuse_changes(out: Path, stored: Settings, shared: Settings) -> None:
         if stored.get(section, {}).get(key, value) != value
         and f"{section}.{key}" not in {*WITHOUT_EFFECT, "data.per_class"}
     ]
-    if stored.get("recipe", shared["recipe"]) != shared["recipe"]:
-        changes.append(f"recipe was {stored['recipe']} and is now {shared['recipe']}")
+    for key in ("recipe", "teachers"):
+        if stored.get(key, shared[key]) != shared[key]:
+            changes.append(f"{key} was {stored[key]} and is now {shared[key]}")
     require(
         not changes,
         f"{out} holds a comparison under other settings:{bullets(changes)}\n"

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from datamodules import ImageDataModule
+from datamodules.tasks import task_labels
 from fewdistill.jobs import CHECKPOINT, MERGER, STARTED, STUDENT, Job, teacher_jobs
 from fewdistill.overrides import Settings
 from fewdistill.schema import instantiate
@@ -16,7 +17,7 @@ from fewdistill.scoreboard import COMPARISON
 from fewdistill.settings import CONFIG, resolve, stored_settings
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
-from fewdistill_core.files import read_json, write_bytes
+from fewdistill_core.files import digest_of, read_json, write_bytes
 
 # These change where things are found or kept, and no result. The images themselves have a fingerprint.
 WITHOUT_EFFECT = {"data.source", "data.class_path", "data.skip_unreadable", "meta_distiller.cache_gb"}
@@ -110,7 +111,7 @@ class Run:
         """All that a job's result depends on."""
         return {
             "classes": data.class_names,
-            "data_fingerprint": data.fingerprint,
+            "data_fingerprint": self._fingerprint(data),
             "made_from": {earlier.name: self.artifact(earlier).digest for earlier in self.inputs(job)},
             "settings": self._settings_of(job),
         }
@@ -131,8 +132,8 @@ class Run:
         if made["classes"] != data.class_names:
             odd = sorted(set(made["classes"]) ^ set(data.class_names))
             changes.append(f"it has other classes: {', '.join(odd[:5])}{' and more' * (len(odd) > 5)} differ")
-        elif made["data_fingerprint"] != data.fingerprint and not changes:
-            changes.append("it was trained or tested on other images")
+        elif made["data_fingerprint"] != self._fingerprint(data) and not changes:
+            changes.append("it was trained or tested on other images or labels")
         changes += [
             f"it was made from another {earlier.name}"
             for earlier in self.inputs(job)
@@ -155,6 +156,13 @@ class Run:
         if not (self.folder / CONFIG).is_file() or (self.folder / CONFIG).read_bytes() != content:
             write_bytes(self.folder / CONFIG, content)
         data.keep(self.folder / "cache")
+
+    def _fingerprint(self, data: ImageDataModule) -> str:
+        """A manifest's further columns count only where the teachers learn them."""
+        if tasks := self.settings["teacher"]["tasks"]:
+            labels, _ = task_labels(data.splits["train"], data.class_names, tasks)
+            return digest_of(data.fingerprint, labels.tolist())
+        return data.fingerprint
 
     def _settings_of(self, job: Job) -> Settings:
         sections = ["data", *dict.fromkeys(earlier.section for earlier in [*self.inputs(job), job])]

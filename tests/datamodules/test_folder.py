@@ -78,7 +78,7 @@ def test_subsampling_is_seeded(colours):
 def test_a_class_short_of_per_class_gives_what_it_has(tmp_path):
     data = load(class_folders(tmp_path, {"blue": 1, "red": 10}), per_class=5)
     assert data.splits["train"].labels.tolist() == [0, 1, 1, 1, 1, 1]
-    assert "blue: 1" in data.notes[0]
+    assert "typo:\n  'blue'" in data.notes[0] and "blue: 1" in data.notes[1]
 
 
 def test_unreadable_images_are_listed_together_and_can_be_skipped(colours, tmp_path):

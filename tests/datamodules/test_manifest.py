@@ -20,6 +20,7 @@ SPELLINGS = {
     "tabs": CLEAN.replace(",", "\t"),
     "empty rows": CLEAN.replace("\n", "\n,\n\n"),
     "empty columns": CLEAN.replace("\n", ",,\n"),
+    "unused column": CLEAN.replace("\n", ",note\n"),
     "title": "Photos, by colour\n\n" + CLEAN,
     "letter case": CLEAN.replace("path,label", "File Name,LABEL").replace(".png", ".PNG"),
     "backslashes": CLEAN.replace("/", "\\"),
