@@ -123,3 +123,13 @@ def test_weights_that_were_not_fetched_give_the_command_that_does(colours, tmp_p
     )
     assert "Run `fewdistill fetch`" in finish(job, 1)
     assert not (tmp_path / "run").exists()
+
+
+def test_workers_stop_when_their_run_is_killed(colours, tmp_path):
+    endless = ("--teacher.steps", 10**6, "--workers", 2, "--checkpoint_seconds", 0.5)
+    job = start("run", "--data", colours, "--out", tmp_path, *TINY, *endless)
+    try:
+        wait_until(lambda: len(list(tmp_path.glob("teachers/*/checkpoint.ckpt"))) == 2)
+    finally:
+        job.kill()
+    assert finish(job, -signal.SIGKILL).count("Stopped.") == 2  # its output ends only when theirs does
