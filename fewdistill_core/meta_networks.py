@@ -1,5 +1,6 @@
 """The meta-networks φ: what to transfer (f) and where (g), from the pooled source maps."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -25,14 +26,23 @@ class TransferWeights:
 
 
 class MetaNetworks(nn.Module):
-    """One f and one g of `layers` layers per pair. They start at w = 1/C and λ = 1."""
+    """One f and one g of `layers` layers per pair. They start at w = 1/C and λ = 1.
+
+    No channel's weight exceeds `channel_ratio` times another's. Unbounded, w can settle on a few channels,
+    which multiplies the student's learning rate on them until training breaks down.
+    """
 
     def __init__(
-        self, pairs: Sequence[Pair], source: Sequence[MapShape], layers: int, pair_activation: PairActivation
+        self,
+        pairs: Sequence[Pair],
+        source: Sequence[MapShape],
+        layers: int,
+        pair_activation: PairActivation,
+        channel_ratio: float | None,
     ) -> None:
         super().__init__()
         self.pairs = list(pairs)
-        self.pair_activation = pair_activation
+        self.pair_activation, self.channel_ratio = pair_activation, channel_ratio
         channels = [source[m].channels for m, _ in pairs]
         self.what = nn.ModuleList(_fully_connected(width, width, layers) for width in channels)
         self.where = nn.ModuleList(_fully_connected(width, 1, layers) for width in channels)
@@ -43,10 +53,16 @@ class MetaNetworks(nn.Module):
             dtype = next(self.parameters()).dtype
             pooled = [feature_map.mean((2, 3)).to(dtype) for feature_map in source_maps]
             inputs = [pooled[m] for m, _ in self.pairs]
-            channels = [f(x).softmax(1) for f, x in zip(self.what, inputs, strict=True)]
+            channels = [self._bounded(f(x)).softmax(1) for f, x in zip(self.what, inputs, strict=True)]
             scores = torch.cat([g(x) for g, x in zip(self.where, inputs, strict=True)], 1)
             pairs = F.relu6(scores) if self.pair_activation == "relu6" else scores.softmax(1) * len(self.pairs)
         return TransferWeights(channels, pairs)
+
+    def _bounded(self, scores: Tensor) -> Tensor:
+        if self.channel_ratio is None:
+            return scores
+        bound = math.log(self.channel_ratio) / 2
+        return bound * torch.tanh((scores - scores.mean(1, keepdim=True)) / bound)
 
 
 def uniform_weights(pairs: Sequence[Pair], source_maps: Sequence[Tensor]) -> TransferWeights:

@@ -43,6 +43,7 @@ class MetaDistiller(Classifier):
         tc1: int = 1,
         pairs: PairChoice = "all",
         pair_activation: PairActivation = "softmax",
+        channel_ratio: float | None = 10.0,
         hypergradient: Literal["cheap", "exact", "off"] = "cheap",
         meta_every: int = 4,
         meta_lr: float = 1e-4,
@@ -70,6 +71,7 @@ class MetaDistiller(Classifier):
             tc1: Tc1, the look-ahead steps on the external network.
             pairs: all, same (depth), near (within one), or a list of [source depth, student depth] from 1.
             pair_activation: What ends g: a softmax over the pairs, scaled to a mean of 1, or ReLU6.
+            channel_ratio: The most that one channel may weigh against another; null for no limit.
             hypergradient: cheap (first order), exact (through the look-ahead), or off (uniform weights).
             meta_every: Batches per update of the meta-networks.
             meta_lr: The learning rate of the meta-networks' Adam.
@@ -89,10 +91,11 @@ class MetaDistiller(Classifier):
         require_at_least(0, self.section, weight_decay=weight_decay, meta_lr=meta_lr)
         require_at_least(0, self.section, meta_weight_decay=meta_weight_decay)
         require_at_least(1, self.section, eta=eta, meta_every=meta_every)
+        require_at_least(1.01, self.section, channel_ratio=channel_ratio)
         self.backbone, self.pretrained, self.backbone_args = backbone, pretrained, backbone_args or {}
         self.external, self.external_pretrained, self.external_map = external, external_pretrained, external_map
         self.beta, self.gamma, self.eta, self.tc0, self.tc1 = beta, gamma, eta, tc0, tc1
-        self.pairs, self.pair_activation = pairs, pair_activation
+        self.pairs, self.pair_activation, self.channel_ratio = pairs, pair_activation, channel_ratio
         self.hypergradient, self.meta_every = hypergradient, meta_every
         self.meta_lr, self.meta_weight_decay = meta_lr, meta_weight_decay
         self.optimizer_name, self.weight_decay = optimizer, weight_decay
@@ -148,7 +151,9 @@ class MetaDistiller(Classifier):
         self.learner: Learner = build_learner(network, shapes, self.pairs, self.external_map)
         self.meta_networks = nn.ModuleDict(
             {
-                name: MetaNetworks(self.learner.pairs(name), shapes[name], self.eta, self.pair_activation)
+                name: MetaNetworks(
+                    self.learner.pairs(name), shapes[name], self.eta, self.pair_activation, self.channel_ratio
+                )
                 for name in (phase.source for phase in self.phases)
             }
         )

@@ -28,7 +28,8 @@ def beside_images(pixels: Tensor, rows: Mapping[str, Tensor]) -> bytes:
         axes[0].set_ylabel(name, fontsize="small")
         for panel, shown in zip(axes, maps, strict=True):
             if shown.ndim == 2:
-                panel.imshow(shown, cmap="magma", vmin=0, vmax=float(shown.quantile(0.99)))
+                panel.imshow(shown.numpy(), cmap="magma", vmin=0, vmax=float(shown.quantile(0.99)))
             else:
-                panel.imshow(shown if shown.dtype == torch.uint8 else shown.permute(1, 2, 0).clamp(0, 1))
+                colours = shown if shown.dtype == torch.uint8 else shown.permute(1, 2, 0).clamp(0, 1)
+                panel.imshow(colours.numpy())
     return png(figure)

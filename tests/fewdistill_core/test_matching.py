@@ -16,7 +16,7 @@ STUDENT = [MapShape(2, 16, 16), MapShape(3, 4, 4)]
 def test_the_transfer_loss_follows_the_formula():
     torch.manual_seed(0)
     pairs = candidate_pairs("all", 2, 2)
-    matching, meta = Matching(pairs, SOURCE, STUDENT), MetaNetworks(pairs, SOURCE, 2, "softmax")
+    matching, meta = Matching(pairs, SOURCE, STUDENT), MetaNetworks(pairs, SOURCE, 2, "softmax", None)
     for parameter in meta.parameters():
         parameter.data.normal_()
     source, student = ([torch.randn(7, *shape) for shape in shapes] for shapes in (SOURCE, STUDENT))
@@ -34,10 +34,19 @@ def test_the_transfer_loss_follows_the_formula():
 @pytest.mark.parametrize("activation", ["softmax", "relu6"])
 @pytest.mark.parametrize("layers", [1, 3])
 def test_meta_networks_start_uniform(activation, layers):
-    meta = MetaNetworks([(0, 0), (1, 1)], SOURCE, layers, activation)
+    meta = MetaNetworks([(0, 0), (1, 1)], SOURCE, layers, activation, 10)
     weights = meta([torch.randn(4, *shape) for shape in SOURCE])
     torch.testing.assert_close(weights.pairs, torch.ones(4, 2))
     torch.testing.assert_close(weights.channels[0], torch.full((4, 5), 0.2))
+
+
+def test_an_outlying_image_cannot_put_all_the_weight_on_one_channel():
+    torch.manual_seed(0)
+    meta = MetaNetworks([(0, 0)], SOURCE, 1, "softmax", 10)
+    for parameter in meta.parameters():
+        parameter.data.normal_()
+    (weights,) = meta([1000 * torch.randn(4, *shape) for shape in SOURCE]).channels
+    torch.testing.assert_close(weights.amax(1) / weights.amin(1), torch.full((4,), 10.0))
 
 
 def test_candidate_pairs():
