@@ -4,33 +4,15 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-import fewdistill
-from fewdistill.overrides import normalise
-from fewdistill.pipeline import check, train_jobs
-from fewdistill.run_folder import Run
+from fewdistill.comparison import compare
+from fewdistill.comparison_plan import Plan
+from fewdistill.overrides import merged, normalise, read_config
+from fewdistill.scoreboard import trial_folder
+from fewdistill_core.files import read_json
 from fewdistill_core.images import visible_entries
 
 VALIDATION_PER_CLASS = 100
-SETTINGS = {
-    "recipe": "quick",
-    "data.per_class": 100,
-    "data.min_crop": 0.5,
-    "teachers": 5,
-    "teacher.backbone": "resnet18",
-    "teacher.pretrained": True,
-    "teacher.lr": 1e-3,
-    "teacher.steps": 310,
-    "merger.steps": 60,
-    "meta_distiller.backbone": "resnet18",
-    "meta_distiller.optimizer": "sgd",
-    "meta_distiller.lr": 0.1,
-    "meta_distiller.weight_decay": 1e-4,
-    "meta_distiller.steps": 930,
-    "meta_distiller.pairs": "same",
-    "meta_distiller.beta": 4.0,
-    "meta_distiller.views": 16,
-    "trainer.check_val_every_n_epoch": 10_000,  # every student keeps its last weights
-}
+SETTINGS = normalise(read_config(str(Path(__file__).with_name("cifar10.yaml"))))
 
 
 def with_validation(cifar: Path, out: Path) -> Path:
@@ -47,18 +29,19 @@ def with_validation(cifar: Path, out: Path) -> Path:
     return data
 
 
-def student_metrics(
-    cifar: Path, out: Path, seed: int, image_size: int = 64, **changes: Any
-) -> dict[str, float]:
-    """Train a student that differs from SETTINGS by `changes`. A seed's students share its teachers."""
-    own = {"data": str(with_validation(cifar, out)), "seed": seed, "image_size": image_size}
-    base = Run.resolve(out / f"{image_size}px_seed{seed}", normalise(SETTINGS | own))
-    base.save(check(base))
-    if changes.get("beta") != 0:
-        train_jobs(base, base.jobs[:-1])
-    name = "_".join([base.folder.name, *(f"{key}={value}" for key, value in sorted(changes.items()))])
-    settings = {"reuse": str(base.folder), "meta_distiller": changes}
-    return fewdistill.run(out=out / name, settings=settings).metrics["student"]
+def run_method(cifar: Path, out: Path, seed: int, method: str, **changes: Any) -> Path:
+    """Enter one method, with `changes` to its student, in the comparison under `out`. Return its folder."""
+    changes = {key: value for key, value in changes.items() if SETTINGS["meta_distiller"].get(key) != value}
+    name = "_".join([method, *(f"{key}_{value}" for key, value in sorted(changes.items()))])
+    own = {"data": str(with_validation(cifar, out)), "seed": seed, "methods": [name], "report": False}
+    variants = {name: {"method": method, "meta_distiller": changes}} if changes else {}
+    plan = Plan.resolve(out / "comparison", merged(SETTINGS, normalise(own), {"variants": variants}))
+    compare(plan)
+    return trial_folder(plan.folder, plan.sizes[0], seed) / name
+
+
+def student_metrics(cifar: Path, out: Path, seed: int, method: str, **changes: Any) -> dict[str, float]:
+    return read_json(run_method(cifar, out, seed, method, **changes) / "metrics.json")["student"]
 
 
 def arguments(description: str | None) -> Namespace:

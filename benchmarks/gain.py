@@ -3,15 +3,15 @@
 from cifar_protocol import arguments, student_metrics
 
 LEARNING_RATES = (0.03, 0.1, 0.3)
-STUDENTS = {"labels alone": {"beta": 0}, "distilled": {}}
+STUDENTS = {"labels alone": "scratch", "distilled": "ensemble"}
 
 
 def main() -> None:
     options = arguments(__doc__)
     chosen = []
     print("| student | learning rate | validation % | test % |\n| --- | --- | --- | --- |")
-    for name, changes in STUDENTS.items():
-        found = {lr: student_metrics(options.cifar, options.out, 0, lr=lr, **changes) for lr in LEARNING_RATES}
+    for name, method in STUDENTS.items():
+        found = {lr: student_metrics(options.cifar, options.out, 0, method, lr=lr) for lr in LEARNING_RATES}
         best = max(found, key=lambda lr: found[lr]["val_accuracy"])
         chosen.append(found[best]["test_accuracy"])
         for lr, metrics in found.items():
