@@ -22,7 +22,7 @@ from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
 from fewdistill_core.seeding import generator
 
-_STORE_VERSION = 1
+_STORE_VERSION = 2
 _SAMPLE_IMAGES = 256
 _MAX_IMAGE_SIZE = 2048
 

@@ -1,5 +1,6 @@
 """One labelled image, before it is decoded."""
 
+import re
 import unicodedata
 import zlib
 from collections.abc import Mapping
@@ -45,6 +46,11 @@ class Entry:
         except OSError:
             return "missing"
         return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+def split_named(folder: str) -> str | None:
+    """The split that a folder's name means, as `Train`, `test_set` and `seg_train` do."""
+    return SPLIT_NAMES.get(re.sub(r"^seg_|[ _-]?(set|data|images)$", "", folder.casefold()))
 
 
 def clean_label(text: str) -> str:

@@ -34,7 +34,8 @@ def make_splits(
     chosen = {"train": [], "val": list(given["val"]), "test": list(given["test"])}
     copies = Counter(image.digest for image in given["train"])
     by_class = defaultdict(list)
-    for image in given["train"]:
+    # Who is held out must not depend on image_size, as a digest does.
+    for image in sorted(given["train"], key=lambda image: derive_seed(selection.seed, image.checksum)):
         by_class[image.entry.label].append(image)
     short = []
     for name in classes:
@@ -54,7 +55,8 @@ def make_splits(
         notes.append(f"per_class is {selection.per_class}, but these classes have fewer:{bullets(short, 10)}")
     seen: set[str] = set()
     for split in SPLITS:
-        chosen[split] = [image for image in chosen[split] if image.digest not in seen]
+        rows = {image.row for image in chosen[split] if image.digest not in seen}
+        chosen[split] = [image for image in ordered if image.row in rows]
         seen |= {image.digest for image in chosen[split]}
     if not given["test"] and chosen["test"]:
         notes.append(

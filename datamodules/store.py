@@ -28,6 +28,7 @@ class Stored:
     row: int
     digest: str  # of the shrunk pixels, so it recognises a copy in another format
     bit_depth: int | None
+    checksum: int
 
 
 @dataclass
@@ -66,7 +67,9 @@ class ImageStore:
                                 continue
                             scratch.write(decoded.pixels.data)
                             digest = hashlib.sha256(decoded.pixels.data).hexdigest()[:24]
-                            images.append(Stored(entry, len(images), digest, decoded.bit_depth))
+                            images.append(
+                                Stored(entry, len(images), digest, decoded.bit_depth, decoded.checksum)
+                            )
                         progress.update(len(chunk))
                 scratch.flush()
                 shape = (len(images), size, size, 3)
@@ -93,14 +96,12 @@ class ImageStore:
         if not pixel_file.is_file() or pixel_file.stat().st_size != np.prod(shape):
             log.warning("%s is truncated; reading the images again.", pixel_file)
             return None
-        images = [
-            Stored(entries[at], row, digest, depth) for row, (at, digest, depth) in enumerate(index["images"])
-        ]
+        images = [Stored(entries[at], row, *rest) for row, (at, *rest) in enumerate(index["images"])]
         return cls(np.memmap(pixel_file, np.uint8, "r", shape=shape), images, index["unreadable"])
 
     def save(self, folder: Path, entries: Sequence[Entry]) -> None:
         positions = {id(entry): position for position, entry in enumerate(entries)}
-        listed = [(positions[id(image.entry)], image.digest, image.bit_depth) for image in self.images]
+        listed = [(positions[id(i.entry)], i.digest, i.bit_depth, i.checksum) for i in self.images]
         folder.mkdir(parents=True, exist_ok=True)
         with claim(folder / ".lock"):
             remove_partial_files(folder)

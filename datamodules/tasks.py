@@ -11,7 +11,7 @@ from fewdistill_core.errors import require, suggestion
 
 
 def task_labels(
-    split: Split, classes: Sequence[str], tasks: Sequence[str | Sequence[str]]
+    split: Split, classes: Sequence[str], tasks: Sequence[str | Sequence[str | int]]
 ) -> tuple[np.ndarray, list[int]]:
     """(images, 1 + tasks) labels, -1 where a task has none; and each further task's number of classes."""
     columns, sizes = [split.labels], []
@@ -34,8 +34,8 @@ def _column(split: Split, name: str) -> list[str]:
     return [image.entry.columns[column] for image in split.images]
 
 
-def _subset(split: Split, classes: Sequence[str], names: Sequence[str]) -> list[str]:
-    wanted = {clean_label(name) for name in names}
+def _subset(split: Split, classes: Sequence[str], names: Sequence[str | int]) -> list[str]:
+    wanted = {clean_label(str(name)) for name in names}
     for name in wanted:
         require(name in classes, f"teacher.tasks names the unknown class {name!r}.{suggestion(name, classes)}")
     return [image.entry.label if image.entry.label in wanted else "" for image in split.images]

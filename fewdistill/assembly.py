@@ -81,6 +81,11 @@ def _build_teacher(run: Run, teacher: Teacher, data: ImageDataModule, bag: int) 
 
 
 def _build_merger(run: Run, merger: Merger, data: ImageDataModule, teachers: Iterable[Network]) -> Merger:
+    backbones = {run.stage(job).backbone_of(job.bag) for job in run.teachers}
+    require(
+        len(backbones) == 1 or merger.form == "projection",
+        f"The channels of {' and '.join(sorted(backbones))} are not aligned. Set merger.form to projection.",
+    )
     with seeded(run.settings["seed"], "merger"):
         return merger.build(teachers, data.sample())
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from itertools import product
 
 import torch
 
@@ -10,7 +11,7 @@ from fewdistill import tracking
 from fewdistill.assembly import rehearse
 from fewdistill.comparison_plan import SHARED, Contender, Plan
 from fewdistill.jobs import MERGER, STUDENT
-from fewdistill.overrides import merged
+from fewdistill.overrides import CONFIG, merged
 from fewdistill.pipeline import check, train_jobs
 from fewdistill.reporting import write_report
 from fewdistill.results import conclude, seconds_of
@@ -45,16 +46,28 @@ def compare(plan: Plan) -> str:
 
 
 def _check(plan: Plan) -> None:
-    """Build every method's networks before any is trained."""
+    """Build every method's networks, and check what earlier commands left, before anything is written."""
     shared, *_ = [_shared_run(plan, per_class, 0) for per_class in plan.sizes]
     data = check(shared)
     require(len(data.splits["test"]), "A comparison needs test images; set data.test_share above 0.")
     for contender in plan.contenders:
         if contender.trains:
-            settings = merged(shared.settings, contender.changes)
-            rehearse(Run.resolve(shared.folder.parent / contender.name, settings), data)
+            rehearse(_own_run(contender, shared), data)
         elif _needs_teachers(contender):
             require(shared.teachers, f"{contender.name} needs teachers, and teachers is 0.")
+    for per_class, number in product(plan.sizes, range(plan.seeds)):
+        if (earlier := _shared_run(plan, per_class, number)).folder.exists():
+            data = earlier.load_data()
+            earlier.check_all(data)
+            for contender in plan.contenders:
+                if contender.trains:
+                    _own_run(contender, earlier).check_all(data)
+
+
+def _own_run(contender: Contender, shared: Run) -> Run:
+    reuse = str(shared.folder) if (shared.folder / CONFIG).is_file() else None
+    settings = merged(shared.settings, contender.changes, {"reuse": reuse})
+    return Run.resolve(shared.folder.parent / contender.name, settings)
 
 
 def _shared_run(plan: Plan, per_class: int | None, number: int) -> Run:
@@ -67,8 +80,7 @@ def _needs_teachers(contender: Contender) -> bool:
 
 
 def _train(contender: Contender, shared: Run, shared_data: ImageDataModule) -> tuple[float, float]:
-    settings = merged(shared.settings, contender.changes, {"reuse": str(shared.folder)})
-    run = Run.resolve(shared.folder.parent / contender.name, settings)
+    run = _own_run(contender, shared)
     if run.uses_teachers and run.settings["teacher"] == shared.settings["teacher"]:
         same_merger = all(run.settings[key] == shared.settings[key] for key in ("teachers", "merger"))
         train_jobs(shared, shared.teachers + [MERGER] * same_merger)

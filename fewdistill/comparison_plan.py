@@ -9,17 +9,17 @@ from typing import Any
 import yaml
 
 from fewdistill.methods import SHIPPED, load_method
-from fewdistill.overrides import Settings, merged, normalise, read_config
+from fewdistill.overrides import CONFIG, Settings, merged, normalise, parse_yaml, read_config
 from fewdistill.run_folder import WITHOUT_EFFECT
 from fewdistill.schema import STAGES
 from fewdistill.scoreboard import COMPARISON
-from fewdistill.settings import CONFIG, resolve
+from fewdistill.settings import resolve
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.files import write_bytes
 
 SHARED = "shared"  # the folder of the teachers, the merger and the cache that a trial's methods have in common
 _MAX_SEEDS = 1000
-_FIXED_FOR_ALL = ("source", "classes", "per_class", "val_share", "test_share")
+_FIXED_FOR_ALL = ("source", "classes", "per_class", "val_share", "test_share", "image_size", "bit_depth")
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def _contender(name: str, variants: Settings, shared: Settings) -> Contender:
     method = load_method(str(own.pop("method", name)))
     require(
         "seed" not in own and not any(key in (own.get("data") or ()) for key in _FIXED_FOR_ALL),
-        f"variants.{name} changes the seed or the splits, which all methods must share.",
+        f"variants.{name} changes the seed, the images or their splits, which all methods must share.",
     )
     require(hasattr(method, "settings") or not own, f"{name} trains no student, so it takes no settings.")
     changes = normalise(method.settings(shared)) if hasattr(method, "settings") else {}
@@ -126,5 +126,5 @@ def _refuse_changes(out: Path, stored: Settings, shared: Settings) -> None:
 
 def _listed(value: Any) -> list[Any]:
     if isinstance(value, str):
-        return value.split(",")
+        return [parse_yaml(part, value) for part in value.split(",")]
     return value if isinstance(value, list) else [value]

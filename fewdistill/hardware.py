@@ -1,6 +1,7 @@
 """The Trainer's defaults for the machine at hand."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -19,6 +20,13 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def release_memory() -> None:
+    """A finished stage and its Trainer refer to each other, so its networks linger until a collection."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def uses_cuda(trainer: Settings) -> bool:

@@ -11,6 +11,7 @@ from fewdistill_core.errors import FewdistillError, require
 
 Settings = dict[str, Any]
 
+CONFIG = "config.yaml"  # in a run's folder
 MAX_CONFIG_BYTES = 100_000
 MAX_CONFIG_VALUES = 20_000  # YAML's aliases can make a few lines expand without bound
 _PACKAGE = Path(__file__).parent
@@ -92,6 +93,10 @@ def read_config(name: str) -> Settings:
     )
     settings = parse_yaml(content, str(path)) or {}
     require(isinstance(settings, dict), f"{path} must hold `key: value` lines, with a space after each colon.")
+    # A run's own config names the run that it reuses relative to its folder.
+    if path.name == CONFIG and isinstance(base := settings.get("reuse"), str):
+        beside = path.resolve().parent / base
+        settings["reuse"] = str(beside) if (beside / CONFIG).is_file() else base
     return settings
 
 

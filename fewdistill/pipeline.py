@@ -1,5 +1,6 @@
 """All of a run's stages, in order."""
 
+import copy
 import logging
 import subprocess
 import sys
@@ -10,17 +11,19 @@ from pytorch_lightning import Trainer
 from datamodules import ImageDataModule
 from fewdistill import tracking
 from fewdistill.assembly import rehearse
-from fewdistill.hardware import default_workers, is_distributed
+from fewdistill.hardware import default_workers, is_distributed, release_memory
 from fewdistill.jobs import STUDENT, Job
 from fewdistill.reporting import write_report
 from fewdistill.results import Result, conclude
 from fewdistill.run_folder import Run
 from fewdistill.schema import parser_for
-from fewdistill.stage_cli import StageCLI, as_trainer_error, quiet_lightning
+from fewdistill.stage_cli import StageCLI, quiet_lightning
+from fewdistill.trainer_settings import as_trainer_error, refuse_cutting_short
 from fewdistill.workers import child_environment, train_side_by_side
 from fewdistill_core.errors import FewdistillError, require
 
 log = logging.getLogger("fewdistill")
+_CLASSES_NAMED = 5
 
 
 def train(run: Run) -> Result:
@@ -28,7 +31,8 @@ def train(run: Run) -> Result:
     _check_hardware(run)
     run.save(data)
     sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
-    log.info("%d classes; images: %s; %d px.", len(data.class_names), sizes, data.image_size)
+    names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
+    log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
     train_jobs(run, run.jobs)
     return finish(run)
 
@@ -43,9 +47,10 @@ def finish(run: Run) -> Result:
 def check(run: Run) -> ImageDataModule:
     """Find all that can be wrong before anything is written. It also downloads the data and the weights."""
     try:
-        parser_for(Trainer).parse_object(run.settings["trainer"])
+        parser_for(Trainer).parse_object(copy.deepcopy(run.settings["trainer"]))  # it edits nested values
     except ArgumentError as error:
         raise FewdistillError(f"The trainer's settings cannot be used: {error}") from error
+    refuse_cutting_short(run.settings["trainer"])
     data = run.load_data()
     run.check_all(data)
     tracking.check_sweep(STUDENT, data)
@@ -66,6 +71,7 @@ def train_jobs(run: Run, jobs: list[Job]) -> None:
         train_side_by_side(run, independent, workers)
         pending = [job for job in pending if job not in independent]
     for job in pending:
+        release_memory()
         _fit(run, job)
 
 

@@ -2,11 +2,12 @@
 
 import csv
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from fewdistill.spreadsheet import as_text
 from fewdistill_core.errors import require
-from fewdistill_core.images import UnreadableImage
+from fewdistill_core.images import UnreadableImage, is_image_name, walk_files
 from fewdistill_core.student import load_student
 
 
@@ -22,7 +23,7 @@ def predict(model: Path, images: list[Path], top_k: int, skip_unreadable: bool) 
         print(f"unreadable: {error}", file=sys.stderr)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    for rows, prediction in enumerate(student.predict(images, top_k, note), 1):
+    for rows, prediction in enumerate(student.predict(_files(images), top_k, note), 1):
         if rows == 1:
             ranks = ["", *(f"_{rank}" for rank in range(2, len(prediction.top) + 1))]
             writer.writerow(
@@ -35,3 +36,16 @@ def predict(model: Path, images: list[Path], top_k: int, skip_unreadable: bool) 
         skip_unreadable or not unreadable,
         f"{unreadable} of {rows + unreadable} images could not be read. --skip_unreadable accepts that.",
     )
+
+
+def _files(inputs: list[Path]) -> Iterator[Path]:
+    """Ends by saying how many files in the folders were not taken for images."""
+    others, example = 0, None
+    for given in inputs:
+        for path in walk_files(given) if given.is_dir() else [given]:
+            if path == given or is_image_name(path):
+                yield path
+            else:
+                others, example = others + 1, example or path
+    if others:
+        print(f"Files without an image's suffix are left out: {others}, such as {example}.", file=sys.stderr)

@@ -11,10 +11,11 @@ import yaml
 from datamodules import ImageDataModule
 from datamodules.tasks import task_labels
 from fewdistill.jobs import CHECKPOINT, MERGER, STARTED, STUDENT, Job, teacher_jobs
-from fewdistill.overrides import Settings
+from fewdistill.overrides import CONFIG, Settings
 from fewdistill.schema import instantiate
 from fewdistill.scoreboard import COMPARISON
-from fewdistill.settings import CONFIG, resolve, stored_settings
+from fewdistill.settings import resolve, stored_settings
+from fewdistill.trainer_settings import SHAPING
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.files import digest_of, read_json, write_bytes
@@ -91,7 +92,7 @@ class Run:
         if self.base and job != STUDENT and not is_finished(own) and is_finished(self.base / job.name):
             theirs = Artifact.open(self.base / job.name, job.kind).manifest["settings"]
             # The images are compared by fingerprint; a trial may change batches and augmentation.
-            if all(key.startswith("data.") for key in self._changed(job, theirs)):
+            if all(key.startswith(("data.", "trainer.")) for key in self._changed(job, theirs)):
                 return self.base / job.name
         return own
 
@@ -128,21 +129,25 @@ class Run:
         else:
             return
         is_own = folder == self.folder / job.name
-        changes = list(self._changed(job, made["settings"]).values()) if is_own else []
+        same_images = made["data_fingerprint"] == self._fingerprint(data)
+        changes = list(self._changed(job, made["settings"]).values()) if is_own or not same_images else []
         if made["classes"] != data.class_names:
             odd = sorted(set(made["classes"]) ^ set(data.class_names))
             changes.append(f"it has other classes: {', '.join(odd[:5])}{' and more' * (len(odd) > 5)} differ")
-        elif made["data_fingerprint"] != self._fingerprint(data) and not changes:
+        elif not same_images and not changes:
             changes.append("it was trained or tested on other images or labels")
         changes += [
             f"it was made from another {earlier.name}"
             for earlier in self.inputs(job)
             if self.is_done(earlier) and made["made_from"].get(earlier.name) != self.artifact(earlier).digest
         ][: 0 if changes else 3]
+        remedy = (
+            "Choose another --out, or delete that folder to train it again."
+            if is_own
+            else "A reused run must have the same images and splits; start a new run instead."
+        )
         require(
-            not changes,
-            f"{folder} does not fit this command:{bullets(changes)}\n"
-            "Nothing was changed. Choose another --out, or delete that folder to train it again.",
+            not changes, f"{folder} does not fit this command:{bullets(changes)}\nNothing was changed. {remedy}"
         )
 
     def check_all(self, data: ImageDataModule) -> None:
@@ -175,7 +180,8 @@ class Run:
             else {"teachers": len(set(self.inputs(job)) - {MERGER})}
         )
         classes = {f"{section}.class_path": None for section in sections}
-        everything = {"seed": self.settings["seed"], **own, **classes, **flat}
+        trainer = {f"trainer.{key}": self.settings["trainer"].get(key) for key in SHAPING}
+        everything = {"seed": self.settings["seed"], **own, **classes, **flat, **trainer}
         return {key: value for key, value in everything.items() if key not in WITHOUT_EFFECT}
 
     def _changed(self, job: Job, earlier: Settings) -> dict[str, str]:

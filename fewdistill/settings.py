@@ -4,12 +4,11 @@ import os
 from pathlib import Path
 
 from datamodules.detect import NAMED
-from fewdistill.overrides import CONFIGS, Settings, merged, normalise, read_config
+from fewdistill.overrides import CONFIG, CONFIGS, Settings, merged, normalise, read_config
 from fewdistill.schema import STAGES, complete, import_class
 from fewdistill_core.errors import FewdistillError, require, suggestion
 from fewdistill_core.files import digest_of
 
-CONFIG = "config.yaml"
 _ALIASES = {"default": "quick"}
 _LENGTHS = {"max_steps": "steps", "max_epochs": "epochs"}
 
@@ -25,7 +24,8 @@ def resolve(out: Path, overrides: Settings) -> Settings:
         stored = stored or stored_settings(base)
         overrides = overrides | {"reuse": os.path.relpath(base, out.resolve())}
     data = overrides.get("data") or {}
-    if (source := data.get("source")) and source not in NAMED:
+    _refuse_unclear_source(source := data.get("source"), stored)
+    if source and source not in NAMED:
         overrides = merged(overrides, {"data": {"source": str(Path(str(source)).expanduser().absolute())}})
     recipe = _recipe_name(overrides.get("recipe") or stored.get("recipe") or ("default" if source else "quick"))
     if stored and stored.get("recipe") != recipe:
@@ -66,6 +66,16 @@ def place_model(overrides: Settings) -> tuple[str | None, Settings]:
     )
 
 
+def _refuse_unclear_source(source: object, stored: Settings) -> None:
+    require(source != "", "--data is empty. Give a folder, a CSV manifest or a dataset's name.")
+    if isinstance(source, str) and source in NAMED and source != stored.get("data", {}).get("source"):
+        require(
+            not Path(source).is_dir() or (Path(source) / CONFIG).is_file(),
+            f"--data {source} names both a built-in dataset and a folder here. "
+            f"Write ./{source} for the folder, or run from another folder for the dataset.",
+        )
+
+
 def _trainer_lengths_as_stage_settings(overrides: Settings, sections: list[str]) -> Settings:
     """A stage's length shapes its result, so it is kept with its settings however it was spelt."""
     trainer = overrides.get("trainer")
@@ -84,6 +94,8 @@ def stored_settings(folder: Path) -> Settings:
         {"recipe", "data", *STAGES} <= stored.keys(),
         f"{folder / CONFIG} is not a run's resolved config, and a run would replace it. Choose another --out.",
     )
+    if stored.get("reuse"):
+        stored["reuse"] = os.path.relpath(folder.resolve() / stored["reuse"], folder.resolve())
     return stored
 
 

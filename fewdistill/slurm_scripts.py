@@ -83,6 +83,8 @@ class Script:
         placement = ["--trainer.devices", str(devices), "--trainer.num_nodes", resources.get("nodes", "1")]
         arguments = Job(job.section).arguments(str(self.run))[: -2 if self.is_array else None]
         command = shlex.join([sys.executable, "-m", "fewdistill", *arguments, *self.flags, *placement])
+        # One task of an array shares its job id with the array as a whole.
+        own_id = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if self.is_array else "$SLURM_JOB_ID"
         return "\n".join(
             [
                 "#!/bin/bash",
@@ -90,7 +92,7 @@ class Script:
                 "",
                 'export OMP_NUM_THREADS="${SLURM_CPUS_PER_TASK:-1}"',
                 "# Near the time limit, go back into the queue; the stage resumes from its checkpoint.",
-                """trap 'scontrol requeue "$SLURM_JOB_ID"; wait' USR1""",
+                f"""trap 'scontrol requeue "{own_id}"; wait' USR1""",
                 'srun --kill-on-bad-exit --cpus-per-task="$OMP_NUM_THREADS" \\',
                 f"  {command}" + ' --bag "$SLURM_ARRAY_TASK_ID"' * self.is_array + " &",
                 "wait $!",

@@ -11,7 +11,7 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.cli import LightningCLI
 from pytorch_lightning.loggers import CSVLogger
-from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from callbacks import Checkpoint, GradientFlow, History, Progress
 from callbacks.checkpoint import AtomicCheckpointIO
@@ -23,6 +23,7 @@ from fewdistill.jobs import CHECKPOINT, FAILURE, LOCK, MERGER, STARTED, STUDENT,
 from fewdistill.overrides import Settings
 from fewdistill.run_folder import Run
 from fewdistill.schema import STAGES, class_of, init_args
+from fewdistill.trainer_settings import as_trainer_error, refuse_cutting_short
 from fewdistill_core.artifacts import is_finished
 from fewdistill_core.errors import FewdistillError, Terminated, require
 from fewdistill_core.files import claim, remove_partial_files, write_json
@@ -121,6 +122,8 @@ class StageCLI(LightningCLI):
         schedule = {"max_epochs": stage.epochs} if stage.epochs else {"max_steps": stage.steps}
         if self.job != STUDENT or not len(self.datamodule.splits["val"]):
             return schedule | {"limit_val_batches": 0}
+        if isinstance(given["val_check_interval"], int):  # steps, which may span several short epochs
+            return schedule | {"check_val_every_n_epoch": None}
         epochs = stage.epochs or math.ceil(stage.steps / len(self.datamodule.train_dataloader()))
         return schedule | {
             "check_val_every_n_epoch": max(given["check_val_every_n_epoch"] or 1, epochs // _VALIDATIONS)
@@ -137,10 +140,7 @@ class StageCLI(LightningCLI):
 
     def fit(self, **kwargs: Any) -> None:
         tracking.check_sweep(self.job, self.datamodule)
-        if self.trainer.fast_dev_run:  # type: ignore[attr-defined]
-            raise FewdistillError(
-                "trainer.fast_dev_run would save an untrained artifact; use --model.steps 1 instead."
-            )
+        refuse_cutting_short(self._given)
         if not self.trainer.is_global_zero:
             if not is_finished(self.folder):
                 self._train(**kwargs)
@@ -229,14 +229,6 @@ def quiet_lightning() -> Iterator[None]:
         finally:
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
-
-
-@contextmanager
-def as_trainer_error() -> Iterator[None]:
-    try:
-        yield
-    except (MisconfigurationException, ValueError, TypeError) as error:
-        raise FewdistillError(f"The trainer's settings cannot be used: {error}") from error
 
 
 def _listed(value: Any) -> list[Any]:

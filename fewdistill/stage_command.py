@@ -13,14 +13,9 @@ from fewdistill.settings import place_model, stored_settings
 from fewdistill.stage_cli import StageCLI
 from fewdistill_core.errors import FewdistillError, require
 
-_LIGHTNING_FLAGS = (
-    "--trainer",
-    "--ckpt_path",
-    "--print_config",
-    "--verbose",
-    "--weights_only",
-    "--model.help",
-    "--data.help",
+_LIGHTNING_KEYS = ("ckpt_path", "verbose", "weights_only")  # which --print_config writes too
+_LIGHTNING_FLAGS = tuple(
+    f"--{key}" for key in (*_LIGHTNING_KEYS, "trainer", "print_config", "model.help", "data.help")
 )
 _STAGE_LENGTHS = ("--trainer.max_steps", "--trainer.max_epochs")
 
@@ -29,6 +24,9 @@ def run_stage(command: str, arguments: Sequence[str]) -> None:
     ours, lightnings = _sort(arguments)
     overrides = parse_flags(ours)
     out, bag = overrides.pop("out", None), overrides.pop("bag", 0)
+    for key in _LIGHTNING_KEYS:
+        if (value := overrides.pop(key, None)) is not None:
+            lightnings = [f"--{key}", str(value), *lightnings]
     section = place_model(overrides)[0]
     if section is None:
         raise FewdistillError(

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from fewdistill.jobs import CHECKPOINT, FAILURE, LOCK, STARTED, Job
+from fewdistill.overrides import CONFIG
 from fewdistill.run_folder import Run
-from fewdistill.settings import CONFIG
 from fewdistill.slurm_queue import queue_states, submitted
 from fewdistill_core.errors import require
 from fewdistill_core.files import is_claimed

@@ -1,6 +1,7 @@
 """Finding image files and turning them into upright 8-bit RGB squares, for training and prediction alike."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class UnreadableImage(FewdistillError):
 class Decoded(NamedTuple):
     pixels: np.ndarray  # (size, size, 3) uint8
     bit_depth: int | None  # what a file of more than 8 bits per value was taken to hold
+    checksum: int  # of a grid of the picture's own pixels, so the same at every size
 
 
 def visible_entries(folder: Path) -> list[os.DirEntry[str]]:
@@ -85,14 +87,16 @@ def prepare_image(image: Image.Image, size: int, bit_depth: int | None = None) -
     found_depth = None
     if image.mode.startswith(("I", "F")):
         image, found_depth = _to_eight_bits(image, bit_depth or 8)
-    elif deep_colour and image.mode == "RGB" and 0 < np.asarray(image).max() < 16:
+    elif deep_colour and 0 < np.asarray(image.convert("RGB")).max() < 16:
         raise ValueError(
-            "12-bit colour in a 16-bit file would be read as black; save it with 8 or 16 full bits"
+            "12-bit values with colour or alpha would be read as black; save it with 8 or 16 full bits"
         )
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    square = ImageOps.fit(image.convert("RGB"), (size, size), Image.Resampling.BICUBIC)
-    return Decoded(np.array(square), found_depth)
+    image = image.convert("RGB")
+    square = ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC)
+    checksum = zlib.crc32(image.resize((32, 32), Image.Resampling.NEAREST).tobytes())
+    return Decoded(np.array(square), found_depth, checksum)
 
 
 def _to_eight_bits(image: Image.Image, least_depth: int) -> tuple[Image.Image, int | None]:

@@ -15,7 +15,15 @@ from fewdistill_core.learner import BySource, ExternalMap, Learner, build_learne
 from fewdistill_core.lookahead import inner_optimizer
 from fewdistill_core.matching import PairChoice, transfer_loss
 from fewdistill_core.meta_networks import MetaNetworks, PairActivation, TransferWeights, uniform_weights
-from fewdistill_core.networks import BUILT_IN, Architecture, Network, Outputs, build_network, freeze
+from fewdistill_core.networks import (
+    BUILT_IN,
+    Architecture,
+    Network,
+    Outputs,
+    build_network,
+    freeze,
+    require_known,
+)
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
 from fewdistill_core.sources import External, MergedTeachers, Source
 from fewdistill_core.view_cache import ViewCache
@@ -92,6 +100,7 @@ class MetaDistiller(Classifier):
         require_at_least(0, self.section, meta_weight_decay=meta_weight_decay)
         require_at_least(1, self.section, eta=eta, meta_every=meta_every)
         require_at_least(1.01, self.section, channel_ratio=channel_ratio)
+        require_known(backbone, external or BUILT_IN)
         self.backbone, self.pretrained, self.backbone_args = backbone, pretrained, backbone_args or {}
         self.external, self.external_pretrained, self.external_map = external, external_pretrained, external_map
         self.beta, self.gamma, self.eta, self.tc0, self.tc1 = beta, gamma, eta, tc0, tc1

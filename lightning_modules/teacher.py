@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from fewdistill_core.errors import require, require_at_least
-from fewdistill_core.networks import BUILT_IN, Architecture, Network, build_network
-from fewdistill_core.optimizers import OptimizerName, build_optimizer
+from fewdistill_core.networks import BUILT_IN, Architecture, Network, build_network, require_known
+from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
 from lightning_modules.stage import Classifier
 
 
@@ -26,7 +26,7 @@ class Teacher(Classifier):
         backbone_args: dict[str, Any] | None = None,
         ensemble: Literal["bagging", "boosting"] = "bagging",
         bag_size: float = 1.0,
-        tasks: list[str | list[str]] | None = None,
+        tasks: list[str | list[str | int]] | None = None,
         optimizer: OptimizerName = "adamw",
         lr: float = 1e-3,
         weight_decay: float = 0.01,
@@ -52,9 +52,13 @@ class Teacher(Classifier):
         require(0 < bag_size <= 100, f"teacher.bag_size is {bag_size}; it must be above 0 and at most 100.")
         require_at_least(0, self.section, weight_decay=weight_decay)
         self.backbones = [backbone] if isinstance(backbone, str) else backbone
+        require_known(*self.backbones)
         self.pretrained, self.backbone_args = pretrained, backbone_args or {}
         self.ensemble, self.bag_size, self.tasks = ensemble, bag_size, tasks or []
         self.optimizer_name, self.weight_decay = optimizer, weight_decay
+
+    def backbone_of(self, bag: int) -> str:
+        return self.backbones[bag % len(self.backbones)]
 
     def build(
         self,
@@ -68,7 +72,7 @@ class Teacher(Classifier):
         self.head_sizes = [classes, *task_classes]
         self.architecture = None
         if network is None:
-            name = self.backbones[bag % len(self.backbones)]
+            name = self.backbone_of(bag)
             self.architecture = Architecture(name, sum(self.head_sizes), image_size, self.backbone_args)
             network = build_network(self.architecture, self.pretrained)
         self.network = network
@@ -87,4 +91,6 @@ class Teacher(Classifier):
         return loss
 
     def configure_optimizers(self) -> Optimizer:
-        return build_optimizer(self.optimizer_name, self.parameters(), self.lr, self.weight_decay)
+        optimizer = build_optimizer(self.optimizer_name, self.parameters(), self.lr, self.weight_decay)
+        # Under mixed precision, Lightning refuses to clip for a fused optimiser that it can see.
+        return JointOptimizer(optimizer) if self.trainer.gradient_clip_val else optimizer

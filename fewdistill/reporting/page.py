@@ -9,12 +9,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from callbacks.gradient_flow import has_vanished
 from fewdistill.jobs import MERGER, STUDENT
+from fewdistill.overrides import CONFIG
 from fewdistill.reporting import figures, pictures, tables
 from fewdistill.reporting.evidence import Evidence, Latencies
 from fewdistill.results import REPORT
 from fewdistill.run_folder import Run
 from fewdistill.scoreboard import COMPARISON, Score, read_scores, standings
-from fewdistill.settings import CONFIG
 from fewdistill_core.artifacts import is_finished
 from fewdistill_core.errors import require
 from fewdistill_core.files import write_bytes

@@ -32,13 +32,17 @@ class Architecture:
         return {"img_size": self.image_size, **self.args} if fixed_size else dict(self.args)
 
 
+def require_known(*names: str) -> None:
+    for name in names:
+        if name != BUILT_IN and not timm.is_model(name):
+            raise FewdistillError(
+                f"Unknown backbone {name!r}.{suggestion(name, [BUILT_IN, *timm.list_models()])} "
+                f"Use {BUILT_IN} or a name from timm.list_models()."
+            )
+
+
 def build_network(architecture: Architecture, pretrained: bool = False) -> Network:
-    name = architecture.name
-    require(
-        name == BUILT_IN or timm.is_model(name),
-        f"Unknown backbone {name!r}.{suggestion(name, [BUILT_IN, *timm.list_models()])} "
-        f"Use {BUILT_IN} or a name from timm.list_models().",
-    )
+    require_known(name := architecture.name)
     try:
         body = _built_in(architecture, pretrained) if name == BUILT_IN else _from_timm(architecture, pretrained)
         config = getattr(body, "pretrained_cfg", {})
@@ -76,7 +80,7 @@ def _from_timm(architecture: Architecture, pretrained: bool) -> nn.Module:
         raise FewdistillError(
             f"Cannot get the pretrained weights of {architecture.name} ({type(error).__name__}). "
             "Run `fewdistill fetch` with the same flags where huggingface.co can be reached, "
-            "or set pretrained to false."
+            "or set pretrained (for the external network, external_pretrained) to false."
         ) from error
 
 

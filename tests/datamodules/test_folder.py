@@ -128,3 +128,33 @@ def test_kept_images_are_reused_until_a_file_changes(colours, tmp_path, monkeypa
     save(picture("red", 77), root / "red" / "red0.png")
     (changed := FolderDataModule(str(root), image_size=16)).load([cache])
     assert first.fingerprint == again.fingerprint != changed.fingerprint
+
+
+@pytest.mark.parametrize("names", [("training_set", "test_set"), ("seg_train", "seg_test")])
+def test_longer_split_names_are_splits(tmp_path, names):
+    for first, name in zip((0, 20), names, strict=True):
+        class_folders(tmp_path / name, first=first)
+    assert sizes(load(tmp_path)) == [30, 0, 30]
+
+
+def test_top_folders_that_could_be_splits_or_classes_are_pointed_out(tmp_path):
+    for first, name in [(0, "bus"), (20, "car")]:
+        class_folders(tmp_path / name, first=first)
+    assert "all hold the sub-folders blue, green, red" in load(tmp_path).notes[0]
+    class_folders(tmp_path / "train", first=40)
+    with pytest.raises(FewdistillError, match="could be splits or classes"):
+        load(tmp_path)
+
+
+def test_unlabelled_is_no_class(tmp_path):
+    save(picture("red", 99), class_folders(tmp_path) / "unlabelled" / "a.png")
+    assert load(tmp_path).class_names == ["blue", "green", "red"]
+
+
+def test_the_same_images_are_held_out_at_every_size(colours):
+    def held_out(size):
+        data = FolderDataModule(str(colours), image_size=size, per_class=5, val_share=0.2)
+        data.load()
+        return {name: {image.entry.name for image in split.images} for name, split in data.splits.items()}
+
+    assert held_out(16) == held_out(20)

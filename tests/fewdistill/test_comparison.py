@@ -122,3 +122,11 @@ def test_the_deep_sigmoid_network_warns_and_names_the_remedies(cli, tmp_path):
     warning = cli(*command, "--methods", "[no_remedy]").err
     assert "try batch_norm: true, residual: true, activation: relu, init: matched." in warning
     assert "vanish:" not in cli(*command, "--methods", "[all_remedies]").err
+
+
+def test_sizes_with_commas_are_numbers_and_a_refused_variant_changes_nothing(cli, colours, tmp_path):
+    cli("compare", "--data", colours, "--out", tmp_path, *TINY, "--methods", "scratch", "--per_class", "10,2")
+    assert [row["per_class"] for row in rows(tmp_path)] == ["2", "10"]
+    before = snapshot(tmp_path)
+    error = cli("compare", "--out", tmp_path, "--variants.scratch.meta_distiller.lr", 0.1, status=1).err
+    assert "meta_distiller.lr was" in error and snapshot(tmp_path) == before

@@ -83,3 +83,11 @@ def test_an_endless_stream_of_images_gives_predictions(finished, colours):
     student = fewdistill.load_student(finished)
     first = next(student.predict(itertools.repeat(picture("red", 0))))
     assert first.confidence == pytest.approx(next(student.predict(colours / "red" / "red0.png")).confidence)
+
+
+def test_files_that_are_not_taken_for_images_are_counted(cli, finished, tmp_path):
+    class_folders(tmp_path, {"red": 3})
+    (tmp_path / "red" / "red0.png").rename(tmp_path / "red" / "bare")
+    printed = cli("predict", "--model", finished, "--images", tmp_path)
+    assert len(table(printed.out)) == 3
+    assert f"left out: 1, such as {tmp_path / 'red' / 'bare'}" in printed.err

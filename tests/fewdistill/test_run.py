@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 
@@ -6,7 +7,7 @@ import yaml
 
 import fewdistill
 from fewdistill.overrides import CONFIGS
-from support.commands import TINY, TINY_NETWORK, manifest, snapshot, weights
+from support.commands import TINY, TINY_NETWORK, finish, manifest, snapshot, start, weights
 from support.pictures import class_folders
 
 
@@ -78,6 +79,7 @@ def test_a_moved_run_skips_what_is_finished_and_trains_the_rest(cli, finished, r
         (["--teacher.lr", 0.5], "teacher.lr was 0.005 and is now 0.5"),
         (["--classes", 2], "other classes: red"),
         (["--seed", 1], "seed was 0 and is now 1"),
+        (["--trainer.gradient_clip_val", 1], "trainer.gradient_clip_val was None and is now 1"),
         (["--teachers", 3], "teachers was 2 and is now 3"),
     ],
 )
@@ -115,6 +117,10 @@ def test_a_merger_of_other_teachers_is_refused(cli, run_copy):
         (["--external", "resnet5"], "Unknown backbone 'resnet5'"),
         (["--teachers", 0], "there are no teachers"),
         (["--meta_distiller.pairs", "[[5, 1]]"], "from 1 to 4"),
+        (["--data", ""], "--data is empty"),
+        (["--trainer.max_time", "00:00:00:01"], "part-trained"),
+        (["--trainer.fast_dev_run", "true"], "part-trained"),
+        (["--teacher.backbone", "[resnet18, resnet34]", "--teacher.backbone_args", "null"], "not aligned"),
         (["--trainer.max_stpes", 3], "max_stpes"),
         (["--trainer.accumulate_grad_batches", 2], "not supported"),
     ],
@@ -180,3 +186,47 @@ def test_a_whole_run_works_in_each_precision(cli, colours, tmp_path, precision):
     flags = (*external, "--meta_distiller.views", 2, "--trainer.precision", precision)
     cli("run", "--data", colours, "--out", tmp_path, *TINY, *flags)
     assert 0 < next(fewdistill.load_student(tmp_path).predict(colours)).confidence <= 1
+
+
+def test_a_reused_run_with_other_images_is_refused_without_advice_to_delete_it(cli, finished, tmp_path):
+    error = cli("run", "--reuse", finished, "--out", tmp_path / "b", "--per_class", 4, status=1).err
+    assert "data.per_class was None and is now 4" in error and "delete" not in error
+
+
+def test_a_reusing_runs_config_repeats_it(cli, finished, tmp_path):
+    cli("run", "--reuse", finished, "--out", tmp_path / "first")
+    cli("run", "--config", tmp_path / "first" / "config.yaml", "--out", tmp_path / "deeper" / "second")
+    assert weights(tmp_path / "deeper" / "second") == weights(finished)
+
+
+def test_a_folder_with_a_datasets_name_is_not_passed_over(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(class_folders(tmp_path / "digits").parent)
+    assert "Write ./digits" in cli("run", "--data", "digits", "--out", "run", status=1).err
+
+
+def test_a_teachers_job_refuses_a_later_stages_unknown_backbone(cli, tmp_path):
+    flags = ("--config", "configs/teacher.yaml", "--out", tmp_path / "run", "--student", "resnet_18")
+    assert "Unknown backbone" in cli("fit", *flags, status=1).err
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_printed_config_can_be_given_back(cli, colours, finished, tmp_path):
+    printed = finish(
+        start("fit", "--config", "configs/teacher.yaml", "--data", colours, *TINY, "--print_config")
+    )
+    (tmp_path / "printed.yaml").write_text(printed)
+    cli("fit", "--config", tmp_path / "printed.yaml", "--out", tmp_path / "run")
+    assert weights(tmp_path / "run", "teachers/00") == weights(finished, "teachers/00")
+
+
+def test_the_trainer_takes_callbacks_clipping_and_a_validation_interval(cli, colours, tmp_path):
+    flags = [
+        *("--trainer.callbacks", "[{class_path: pytorch_lightning.callbacks.LearningRateMonitor}]"),
+        *("--trainer.gradient_clip_val", 1, "--trainer.precision", "bf16-mixed"),
+        *("--trainer.val_check_interval", 5, "--data.val_share", 0.2),
+    ]
+    cli("run", "--data", colours, "--out", tmp_path, *TINY, *flags)
+    with next((tmp_path / "student").rglob("metrics.csv")).open() as stream:
+        rows = list(csv.DictReader(stream))
+    assert [row["step"] for row in rows if row["student/val_loss"]] == ["4", "9"]
+    assert any(column.startswith("lr-") for column in rows[0])

@@ -110,3 +110,26 @@ def test_a_dry_runs_script_trains_on_two_tasks(cli, finished, tmp_path):
     wait_until(lambda: not queue_states([job]), 400)
     assert (out / "metrics.json").exists(), (out / "slurm" / "student.log").read_text()
     assert sorted(path.name for path in tmp_path.glob("*.pt")) == ["rank0.pt", "rank1.pt"]
+
+
+@needs_cluster
+def test_a_teacher_near_its_time_limit_requeues_itself_alone(cli, colours, tmp_path):
+    cli(
+        "submit",
+        "--data",
+        colours,
+        "--out",
+        tmp_path,
+        *TINY,
+        "--teacher.steps",
+        600,
+        "--checkpoint_seconds",
+        0.2,
+    )
+    first, last = (submitted(tmp_path)[f"teachers/0{bag}"]["id"] for bag in range(2))
+    wait_until((tmp_path / "teachers" / "01" / "checkpoint.ckpt").exists)
+    call("scancel", "--batch", "--signal=USR1", last)  # this task has the array's own job id
+    wait_until(lambda: queue_states([last]) == {last: "PENDING"})
+    shown = call("scontrol", "show", "job", first)
+    call("scancel", *(entry["id"] for entry in submitted(tmp_path).values()))
+    assert "Restarts=0" in shown

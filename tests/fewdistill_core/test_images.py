@@ -100,3 +100,19 @@ def test_real_exif_rotations_agree(real_data):
     for first in upright:
         for turned in first.parent.glob(first.name.replace("_1", "_*")):
             assert distance(turned, read_image(first, 32).pixels) < 4, turned
+
+
+@pytest.mark.parametrize(("colour_type", "channels", "has_alpha"), [(2, 3, False), (4, 2, True), (6, 4, True)])
+def test_twelve_bits_that_pillow_would_read_as_black_are_refused(tmp_path, colour_type, channels, has_alpha):
+    values = np.repeat(RAMP[..., None].astype(int) * 16, channels, 2).astype(">u2")
+    if has_alpha:
+        values[..., -1] = 65535
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", 32, 32, 16, colour_type, 0, 0, 0),
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.tobytes() for row in values)),
+        b"IEND",
+    ]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    with pytest.raises(UnreadableImage, match="would be read as black"):
+        read_image(tmp_path / "a.png", 32)
