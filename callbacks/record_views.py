@@ -3,7 +3,6 @@
 import itertools
 import logging
 import math
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -36,7 +35,7 @@ class RecordViews(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         distiller, batches = cast(MetaDistiller, pl_module), cast(TrainingBatches, trainer.train_dataloader)
         wanted = min(batches.views, math.ceil(trainer.estimated_stepping_batches / len(batches)))
-        caches = {name: self._cache(name, distiller, batches, wanted) for name in distiller.sources}
+        caches = {name: self._cache(name, distiller, batches, wanted) for name in distiller.sources_per_batch}
         if not wanted or not caches:
             return
         views = min(wanted, self._affordable_views(list(caches.values()), distiller.cache_gb))
@@ -65,13 +64,11 @@ class RecordViews(Callback):
             batches.stream,
             asdict(batches.augmentation),
             str(dtype),
+            source.shapes,
         )
-        places = [
-            ViewCache(f / f"{name}-{key}", source, len(batches.examples.members), dtype) for f in self.folders
-        ]
-        complete = (cache for cache in places if all(map(cache.is_recorded, range(views))))
-        writable = (cache for cache in places if os.access(cache.folder.parent, os.W_OK))
-        return next(complete, None) or next(writable, places[-1])
+        return ViewCache.among(
+            self.folders, f"{name}-{key}", source, len(batches.examples.members), dtype, views
+        )
 
     @staticmethod
     def _affordable_views(caches: Sequence[ViewCache], budget_gb: float) -> int:

@@ -16,15 +16,16 @@ from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBat
 from datamodules.selection import Selection, candidates, choose_classes
 from datamodules.splits import Split, make_splits
 from datamodules.store import ImageStore
+from datamodules.unlabelled import UNLABELLED, list_unlabelled, unlabelled_split, without_its_class
 from fewdistill_core.augment import Augmentation
 from fewdistill_core.bags import draw_bag, out_of_bag
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
+from fewdistill_core.images import MAX_IMAGE_SIZE
 from fewdistill_core.seeding import generator
 
 _STORE_VERSION = 2
 _SAMPLE_IMAGES = 256
-_MAX_IMAGE_SIZE = 2048
 
 
 @dataclass
@@ -35,6 +36,7 @@ class Feed:
     bag: np.ndarray | None = None
     labels: np.ndarray | None = None  # (images, tasks), in place of the split's own
     views: int = 0
+    unlabelled: bool = False  # mix the unlabelled images in
 
 
 class ImageDataModule(LightningDataModule):
@@ -43,6 +45,7 @@ class ImageDataModule(LightningDataModule):
     def __init__(
         self,
         source: str | None = None,
+        unlabelled: str | None = None,
         per_class: int | None = None,
         classes: int | None = None,
         image_size: int = 64,
@@ -59,6 +62,7 @@ class ImageDataModule(LightningDataModule):
         """
         Args:
             source: A folder, a CSV manifest, or one of the names cub200, cifar10 and digits.
+            unlabelled: A folder tree of further images, for the merger and the distiller.
             per_class: Use this many labelled images per class, drawn by the seed.
             classes: Use the first so many classes, by name.
             image_size: The side, in pixels, that each image's central square is shrunk to.
@@ -76,7 +80,8 @@ class ImageDataModule(LightningDataModule):
         require_at_least(1, "data", per_class=per_class)
         require_at_least(2, "data", classes=classes, batch_size=batch_size)
         require(
-            8 <= image_size <= _MAX_IMAGE_SIZE, f"data.image_size is {image_size}; it must be from 8 to 2048."
+            8 <= image_size <= MAX_IMAGE_SIZE,
+            f"data.image_size is {image_size}; it must be from 8 to {MAX_IMAGE_SIZE}.",
         )
         for name, share in {
             "val_share": val_share,
@@ -89,7 +94,9 @@ class ImageDataModule(LightningDataModule):
             bit_depth is None or 8 <= bit_depth <= 16,
             f"data.bit_depth is {bit_depth}; it must be from 8 to 16.",
         )
+        require(unlabelled != "", "--unlabelled is empty. Give a folder of images.")
         self.source = source
+        self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
         self.selection = Selection(seed, classes, per_class, val_share, test_share)
         self.augmentation = Augmentation(min_crop, flip, colour_jitter)
         self.image_size, self.batch_size, self.seed = image_size, batch_size, seed
@@ -109,7 +116,12 @@ class ImageDataModule(LightningDataModule):
         """List, decode and split the images, taking them from one of `caches` where `keep` left them."""
         if self.splits:
             return
-        self.class_names, self._entries = choose_classes(self.list_images(), self.selection.classes, self.notes)
+        labelled, unlabelled = self.list_images(), []
+        if self.unlabelled_folder:
+            unlabelled = list_unlabelled(self.unlabelled_folder, self.notes)
+            labelled = without_its_class(labelled, self.unlabelled_folder)
+        self.class_names, labelled = choose_classes(labelled, self.selection.classes, self.notes)
+        self._entries = labelled + unlabelled
         listing = [(entry.name, entry.label, entry.split, entry.stamp()) for entry in self._entries]
         self._store_name = "images-" + digest_of(
             _STORE_VERSION, listing, asdict(self.selection), self.image_size, self.bit_depth
@@ -121,7 +133,15 @@ class ImageDataModule(LightningDataModule):
             candidates(self._entries, self.selection), self.image_size, self.bit_depth
         )
         self._check_store()
-        self.splits = make_splits(self.store.images, self.class_names, self.selection, self.notes)
+        self._split()
+
+    def _split(self) -> None:
+        labelled = [image for image in self.store.images if image.entry.split != UNLABELLED]
+        others = [image for image in self.store.images if image.entry.split == UNLABELLED]
+        self.splits = make_splits(labelled, self.class_names, self.selection, self.notes)
+        self.unlabelled = unlabelled_split(others, self.splits, self.notes)
+        digests = [image.digest for image in self.unlabelled.images]
+        self.unlabelled_fingerprint = digest_of(digests) if digests else None
         self.fingerprint = digest_of(
             {
                 name: [(image.digest, image.entry.label) for image in split.images]
@@ -149,6 +169,8 @@ class ImageDataModule(LightningDataModule):
     def train_dataloader(self) -> TrainingBatches:
         trainer, counter = self.trainer, itertools.count()
         examples = self._examples("train", self.feed.bag, self.feed.labels)
+        if self.feed.unlabelled:
+            examples = examples.extended(self.unlabelled.rows, self.unlabelled.labels)
         next_step = (lambda: trainer.global_step) if trainer else counter.__next__
         return TrainingBatches(
             examples, self.augmentation, self.seed, self.feed.stream, self.feed.views, next_step

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from fewdistill_core.batches import Batch, to_images
 from fewdistill_core.seeding import generator
 
 _SHARE_OF_GPU_MEMORY = 0.2
+_LEAST_LABELLED_SHARE = 0.25  # of a batch: the meta-networks learn from labels alone
 
 
 class Pixels:
@@ -45,6 +46,17 @@ class Examples:
     batch_size: int
     rank: int = 0
     ranks: int = 1
+    unlabelled: int = 0  # how many of the members, counted from the end
+
+    def extended(self, rows: np.ndarray, labels: np.ndarray) -> "Examples":
+        """With unlabelled images after the split's."""
+        return replace(
+            self,
+            rows=np.concatenate([self.rows, rows]),
+            labels=np.concatenate([self.labels, labels]),
+            members=np.concatenate([self.members, len(self.rows) + np.arange(len(rows))]),
+            unlabelled=len(rows),
+        )
 
     def batch(self, indices: np.ndarray) -> Batch:
         return Batch(self.pixels.images(self.rows[indices]), self.pixels.tensor(self.labels[indices]), indices)
@@ -70,7 +82,8 @@ class EvaluationBatches:
 class TrainingBatches:
     """The batch of step t is a function of the seed, the stream and t, so resuming needs no state.
 
-    An epoch's last batch is filled from its first, so none is short.
+    An epoch's last batch is filled from its first, so none is short. With unlabelled images, every batch has
+    the same number of labelled ones, which are repeated within an epoch if need be.
     """
 
     examples: Examples
@@ -87,7 +100,7 @@ class TrainingBatches:
         return max(2, min(self.examples.batch_size, per_rank))  # BatchNorm needs two
 
     def __len__(self) -> int:
-        return math.ceil(len(self.examples.members) / (self.batch_size * self.examples.ranks))
+        return max(math.ceil(len(slots) / (quota * self.examples.ranks)) for slots, quota in self._quotas())
 
     def __iter__(self) -> Iterator[Batch]:
         for _ in range(len(self)):
@@ -96,9 +109,7 @@ class TrainingBatches:
     def at(self, step: int) -> Batch:
         examples = self.examples
         epoch, position = divmod(step, len(self))
-        order = self._table("order", epoch, lambda random: random.permutation(len(examples.members)))
-        start = (position * examples.ranks + examples.rank) * self.batch_size
-        slots = order.take(range(start, start + self.batch_size), mode="wrap")
+        slots = self._table("order", epoch, self._order)[position * examples.ranks + examples.rank]
         view = epoch % self.views if self.views else epoch
         return self._view(slots, view)._replace(view=view if self.views else None)
 
@@ -107,6 +118,24 @@ class TrainingBatches:
         slots = np.arange(len(self.examples.members))
         for start in range(0, len(slots), self.batch_size):
             yield self._view(slots[start : start + self.batch_size], view).images
+
+    def _quotas(self) -> list[tuple[range, int]]:
+        """The labelled members and the unlabelled, each with how many of them a batch takes."""
+        members, size = len(self.examples.members), self.batch_size
+        labelled = members - self.examples.unlabelled
+        if labelled == members:
+            return [(range(members), size)]
+        quota = min(size - 1, math.ceil(size * max(_LEAST_LABELLED_SHARE, labelled / members)))
+        return [(range(labelled), quota), (range(labelled, members), size - quota)]
+
+    def _order(self, random: np.random.Generator) -> np.ndarray:
+        """An epoch's batches, a row each."""
+        batches = len(self) * self.examples.ranks
+        parts = [
+            np.resize(slots.start + random.permutation(len(slots)), (batches, quota))
+            for slots, quota in self._quotas()
+        ]
+        return np.concatenate(parts, 1)
 
     def _view(self, slots: np.ndarray, view: int) -> Batch:
         shape = (len(self.examples.members), DRAWS_PER_IMAGE)

@@ -26,6 +26,7 @@ def run(
     teachers: int | None = None,
     student: str | None = None,
     external: str | None = None,
+    unlabelled: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Result:
     """Train all three stages. The arguments are the command's flags.
@@ -42,6 +43,7 @@ def run(
         "teachers": teachers,
         "student": student,
         "external": external,
+        "unlabelled": None if unlabelled is None else os.fspath(unlabelled),
     }
     overrides = merged(
         normalise(read_config(os.fspath(config)) if config else {}),

@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pytorch_lightning import Callback
+from torch import Tensor
 
-from callbacks import RecordViews, SaveMerger, SaveStudent, SaveTeacher
+from callbacks import RecordViews, SaveMerger, SaveStudent, SaveTeacher, WeighSources
 from datamodules import ImageDataModule
 from datamodules.base import Feed
 from datamodules.tasks import task_labels
@@ -16,9 +17,12 @@ from fewdistill.run_folder import Run
 from fewdistill_core.artifacts import PREDICTIONS, Artifact, serialise
 from fewdistill_core.bags import samme
 from fewdistill_core.errors import require
-from fewdistill_core.networks import Network
+from fewdistill_core.files import digest_of
+from fewdistill_core.merging import mean_state
+from fewdistill_core.networks import Architecture, Network
+from fewdistill_core.scores import out_of_bag_vote
 from fewdistill_core.seeding import seeded
-from fewdistill_core.sources import MergedTeachers
+from fewdistill_core.sources import External, MergedTeachers
 from lightning_modules import Merger, MetaDistiller, Teacher
 
 
@@ -27,13 +31,21 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
     folder, provenance = run.folder / job.name, run.provenance(job, data)
     if job == MERGER:
         _build_merger(run, stage, data, _teachers(run))
-        data.feed = Feed("merger")
+        data.feed = Feed("merger", unlabelled=True)
         return [SaveMerger(folder, data, provenance)]
     if job == STUDENT:
-        _build_distiller(run, stage, data, load_merged(run, data) if run.inputs(job) else None)
-        data.feed = Feed(views=stage.views if stage.sources else 0)
+        teachers = [run.artifact(earlier) for earlier in run.inputs(job) if earlier != MERGER]
+        _build_distiller(run, stage, data, load_merged(run, data) if teachers else None)
+        if stage.start_from_teachers:
+            _require_like_teachers(stage, [Architecture(**t.manifest["architecture"]) for t in teachers])
+            stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
+        data.feed = Feed(views=stage.views if stage.sources_per_batch else 0, unlabelled=bool(stage.sources))
         keys = {name: _source_key(name, stage, provenance) for name in stage.sources}
-        return [RecordViews(run.caches, data.fingerprint, keys), SaveStudent(folder, data, provenance)]
+        return [
+            WeighSources(run.caches, data, keys.get("external"), _out_of_bag(teachers)),
+            RecordViews(run.caches, digest_of(data.fingerprint, data.unlabelled_fingerprint), keys),
+            SaveStudent(folder, data, provenance),
+        ]
     earlier = [run.artifact(teacher) for teacher in run.inputs(job)]
     data.use_bag(job.bag, stage.bag_size, boosting(earlier)[0] if earlier else None)
     data.feed.labels = _build_teacher(run, stage, data, job.bag)
@@ -44,14 +56,16 @@ def rehearse(run: Run, data: ImageDataModule) -> None:
     """Build every network that is still to be trained, so that a bad name or shape stops the run at once."""
     if run.is_done(STUDENT):
         return
-    merged = None
+    merged, teachers = None, []
     if MERGER in run.jobs:
-        teachers = []
         for job in run.teachers[: len(run.stage(run.teachers[0]).backbones)]:
             _build_teacher(run, teacher := run.stage(job), data, job.bag)
-            teachers.append(teacher.network)
-        merged = _build_merger(run, run.stage(MERGER), data, teachers).source(len(data.class_names))
-    _build_distiller(run, run.stage(STUDENT), data, merged)
+            teachers.append(teacher)
+        networks = [teacher.network for teacher in teachers]
+        merged = _build_merger(run, run.stage(MERGER), data, networks).source(len(data.class_names))
+    _build_distiller(run, distiller := run.stage(STUDENT), data, merged)
+    if distiller.start_from_teachers:
+        _require_like_teachers(distiller, [teacher.architecture for teacher in teachers])
 
 
 def load_merged(run: Run, data: ImageDataModule) -> MergedTeachers:
@@ -97,7 +111,22 @@ def _build_distiller(
         distiller.build(len(data.class_names), data.image_size, data.sample(), merged)
 
 
+def _require_like_teachers(distiller: MetaDistiller, teachers: Sequence[Architecture]) -> None:
+    require(
+        teachers and all(teacher == distiller.architecture for teacher in teachers),
+        "meta_distiller.start_from_teachers needs teachers with the student's backbone and backbone_args, and "
+        "with no further tasks. Set it to false, or change those.",
+    )
+
+
+def _out_of_bag(teachers: Sequence[Artifact]) -> Tensor | None:
+    saved = [teacher.tensors(PREDICTIONS) for teacher in teachers]
+    return out_of_bag_vote([t["train_logits"] for t in saved], [t["bag"] for t in saved]) if saved else None
+
+
 def _source_key(name: str, distiller: MetaDistiller, provenance: dict[str, Any]) -> str:
     if name == "merged":
         return str(provenance["made_from"])
-    return f"{distiller.external}:{hashlib.sha256(serialise(distiller.sources[name].state_dict())).hexdigest()}"
+    network = cast(External, distiller.sources[name]).network
+    weights = hashlib.sha256(serialise(network.state_dict())).hexdigest()
+    return digest_of(weights, network.image_size, network.normalisation, network.taps)

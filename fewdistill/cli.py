@@ -26,7 +26,9 @@ settings:
   --image_size N        the student's input, in pixels
   --teachers J          the number of teachers
   --student NAME        small_resnet or a timm name
-  --external NAME       a timm name: a strong network to learn from too
+  --external NAME       a strong network to learn from too: a timm name, a Hugging Face repository or a folder
+  --unlabelled DIR      further images, without labels
+  --baseline            also train the student on the labels alone, and show the gain
   --skip_unreadable     leave out images that cannot be read
   --SECTION.KEY VALUE   any other, such as --meta_distiller.beta 0.5; `fewdistill settings` lists them
 """

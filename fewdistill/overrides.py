@@ -17,6 +17,8 @@ MAX_CONFIG_VALUES = 20_000  # YAML's aliases can make a few lines expand without
 _PACKAGE = Path(__file__).parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 SHORT_NAMES = {
+    "unlabelled": "data.unlabelled",
+    "unlabeled": "data.unlabelled",
     "per_class": "data.per_class",
     "classes": "data.classes",
     "image_size": "data.image_size",
@@ -111,7 +113,9 @@ def parse_flags(arguments: Sequence[str]) -> Settings:
             value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
         if key == "config":
             layers.append(normalise(read_config(value)))
-        elif key in ("data", "data.source", "reuse", "out") and not value.startswith("{"):
+        elif key in ("data", "data.source", "unlabelled", "unlabeled", "reuse", "out") and not value.startswith(
+            "{"
+        ):
             layers.append(normalise({key: value}))  # a path is never YAML
         else:
             # A sweep's ${args} spells null as None.

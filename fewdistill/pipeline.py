@@ -11,6 +11,7 @@ from pytorch_lightning import Trainer
 from datamodules import ImageDataModule
 from fewdistill import tracking
 from fewdistill.assembly import rehearse
+from fewdistill.baseline import baseline_of
 from fewdistill.hardware import default_workers, is_distributed, release_memory
 from fewdistill.jobs import STUDENT, Job
 from fewdistill.reporting import write_report
@@ -29,11 +30,19 @@ _CLASSES_NAMED = 5
 def train(run: Run) -> Result:
     data = check(run)
     _check_hardware(run)
+    has_baseline = run.settings["baseline"] and not tracking.in_sweep()
+    if has_baseline:
+        baseline_of(run).check(STUDENT, data)
     run.save(data)
     sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
+    sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
     names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
     log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
     train_jobs(run, run.jobs)
+    if has_baseline:
+        log.info("The baseline: the same student on the labels alone.")
+        (baseline := baseline_of(run)).save(data)
+        train_jobs(baseline, [STUDENT])
     return finish(run)
 
 

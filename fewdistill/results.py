@@ -10,11 +10,12 @@ from torch import Tensor
 
 from callbacks.history import HISTORY
 from fewdistill.assembly import boosting
+from fewdistill.baseline import BASELINE, baseline_name, baseline_of
 from fewdistill.jobs import STUDENT, Job
 from fewdistill.run_folder import Run
-from fewdistill_core.artifacts import PREDICTIONS
+from fewdistill_core.artifacts import PREDICTIONS, Artifact
 from fewdistill_core.files import read_json, write_json
-from fewdistill_core.scores import accuracies, vote, wilson_interval
+from fewdistill_core.scores import accuracies, paired_gain, vote, wilson_interval
 
 METRICS = "metrics.json"
 REPORT = "report.html"
@@ -65,10 +66,23 @@ class Result:
             ]
         low, high = wilson_interval(student[key], images)
         balanced = student[f"{split}_balanced_accuracy"]
-        return [
-            *lines,
-            f"  student     {student[key]:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}",
-        ]
+        if baseline := self.metrics.get("baseline"):
+            lines.append(f"  baseline    {baseline[key]:6.1%}  {baseline['name']}")
+        lines.append(
+            f"  student     {student[key]:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}"
+        )
+        return [*lines, verdict(baseline)] if baseline else lines
+
+
+def verdict(baseline: dict[str, Any]) -> str:
+    """What distillation gained, in words."""
+    gain, (low, high), name = 100 * baseline["gain"], baseline["gain_interval"], baseline["name"]
+    interval = f"(95% interval {100 * low:+.1f} to {100 * high:+.1f})"
+    if gain <= 0:
+        return f"No gain over {name}: {gain:+.1f} points {interval}. Consider the model in {BASELINE}/."
+    return f"Distillation gained {gain:.1f} points over {name} {interval}" + (
+        "." if low > 0 else ", which may be chance."
+    )
 
 
 def conclude(run: Run) -> Result:
@@ -77,10 +91,31 @@ def conclude(run: Run) -> Result:
         "images": student["images"],
         "student": student["metrics"],
         **teacher_metrics(run),
+        "sources": student["sources"],
+        "baseline": baseline_metrics(run),
         "seconds": seconds_of(run, run.jobs),
     }
     write_json(run.folder / METRICS, metrics)
     return Result(run.folder, metrics)
+
+
+def finished_baseline(run: Run) -> Artifact | None:
+    baseline = baseline_of(run)
+    if not run.settings["baseline"] or not baseline.is_done(STUDENT) or baseline.has_changed(STUDENT):
+        return None
+    found, student = baseline.artifact(STUDENT), run.artifact(STUDENT)
+    return found if found.manifest["data_fingerprint"] == student.manifest["data_fingerprint"] else None
+
+
+def baseline_metrics(run: Run) -> dict[str, Any] | None:
+    if not (baseline := finished_baseline(run)):
+        return None
+    metrics = {"name": baseline_name(run), **baseline.manifest["metrics"]}
+    if split := next((name for name in ("test", "val") if baseline.manifest["images"][name]), None):
+        saved = [artifact.tensors(PREDICTIONS) for artifact in (run.artifact(STUDENT), baseline)]
+        gain, low, high = paired_gain(*(t[f"{split}_logits"].argmax(1) == t[f"{split}_labels"] for t in saved))
+        metrics |= {"gain": gain, "gain_interval": [low, high]}
+    return metrics
 
 
 def seconds_of(run: Run, jobs: list[Job]) -> dict[str, float]:

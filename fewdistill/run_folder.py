@@ -20,8 +20,14 @@ from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.files import digest_of, read_json, write_bytes
 
-# These change where things are found or kept, and no result. The images themselves have a fingerprint.
-WITHOUT_EFFECT = {"data.source", "data.class_path", "data.skip_unreadable", "meta_distiller.cache_gb"}
+# These change where things are found or kept, and no result. The images themselves have fingerprints.
+WITHOUT_EFFECT = {
+    "data.source",
+    "data.unlabelled",
+    "data.class_path",
+    "data.skip_unreadable",
+    "meta_distiller.cache_gb",
+}
 
 
 @dataclass
@@ -99,6 +105,10 @@ class Run:
     def is_done(self, job: Job) -> bool:
         return is_finished(self.home(job))
 
+    def has_changed(self, job: Job) -> bool:
+        """Whether a finished job was trained under other settings than today's."""
+        return bool(self._changed(job, self.artifact(job).manifest["settings"]))
+
     def artifact(self, job: Job) -> Artifact:
         require(
             self.is_done(job),
@@ -113,6 +123,7 @@ class Run:
         return {
             "classes": data.class_names,
             "data_fingerprint": self._fingerprint(data),
+            "unlabelled_fingerprint": None if job.section == "teacher" else data.unlabelled_fingerprint,
             "made_from": {earlier.name: self.artifact(earlier).digest for earlier in self.inputs(job)},
             "settings": self._settings_of(job),
         }
@@ -136,6 +147,9 @@ class Run:
             changes.append(f"it has other classes: {', '.join(odd[:5])}{' and more' * (len(odd) > 5)} differ")
         elif not same_images and not changes:
             changes.append("it was trained or tested on other images or labels")
+        elif is_own and job.section != "teacher" and same_images:
+            is_same = made["unlabelled_fingerprint"] == data.unlabelled_fingerprint
+            changes += [] if is_same else ["it was trained with other unlabelled images"]
         changes += [
             f"it was made from another {earlier.name}"
             for earlier in self.inputs(job)
@@ -174,6 +188,8 @@ class Run:
         flat = {
             f"{section}.{key}": value for section in sections for key, value in self.settings[section].items()
         }
+        if Path(external := flat.get("meta_distiller.external") or "").is_absolute():
+            flat["meta_distiller.external"] = Path(external).name  # an artifact holds no path
         own = (
             {"bag": job.bag}
             if job.section == "teacher"

@@ -27,6 +27,7 @@ class General:
         teachers: J, the number of teachers.
         workers: Teachers trained side by side. Unset, one per GPU, or per core up to eight.
         checkpoint_seconds: The time between checkpoints.
+        baseline: Have `run` also train the student on the labels alone, and show the gain.
         report: End with report.html.
         reuse: Another run, whose settings to start from and whose teachers, merger and cache to read.
     """
@@ -36,6 +37,7 @@ class General:
     teachers: int = 5
     workers: int | None = None
     checkpoint_seconds: float = 60.0
+    baseline: bool = False
     report: bool = True
     reuse: str | None = None
 

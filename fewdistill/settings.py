@@ -27,6 +27,7 @@ def resolve(out: Path, overrides: Settings) -> Settings:
     _refuse_unclear_source(source := data.get("source"), stored)
     if source and source not in NAMED:
         overrides = merged(overrides, {"data": {"source": str(Path(str(source)).expanduser().absolute())}})
+    overrides = _with_absolute_folders(overrides)
     recipe = _recipe_name(overrides.get("recipe") or stored.get("recipe") or ("default" if source else "quick"))
     if stored and stored.get("recipe") != recipe:
         stored = {"seed": stored.get("seed", 0), "data": {"source": stored["data"]["source"]}}
@@ -64,6 +65,18 @@ def place_model(overrides: Settings) -> tuple[str | None, Settings]:
     raise FewdistillError(
         f"model is {model['class_path']}, which is not a Teacher, a Merger or a MetaDistiller."
     )
+
+
+def _with_absolute_folders(overrides: Settings) -> Settings:
+    """Later stages may start in another working directory."""
+    for section, key in (("data", "unlabelled"), ("meta_distiller", "external")):
+        values = overrides.get(section)
+        if not isinstance(values, dict) or not (name := values.get(key)) or not isinstance(name, str):
+            continue
+        path = Path(name).expanduser()
+        if key == "unlabelled" or name.startswith((".", "~")) or (path / "config.json").is_file():
+            overrides = merged(overrides, {section: {key: os.path.abspath(path)}})  # noqa: PTH100 (keeps links)
+    return overrides
 
 
 def _refuse_unclear_source(source: object, stored: Settings) -> None:

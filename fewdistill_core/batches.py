@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+NO_LABEL = -1
+
 
 class Batch(NamedTuple):
     """A batch of training or evaluation images. The stages also take plain `(images, labels)` pairs."""
 
     images: Tensor  # (B, 3, H, W) floats from 0 to 1
-    labels: Tensor  # (B,), or (B, tasks) for a teacher with several tasks; -1 where a task has no label
-    indices: np.ndarray  # positions in the split
+    labels: Tensor  # (B,), or (B, tasks) for a teacher with several tasks; NO_LABEL where there is none
+    indices: np.ndarray  # positions in the split; unlabelled images follow the training split
     view: int | None = None  # which of the recorded views of those images this is
 
 

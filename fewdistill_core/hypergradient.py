@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.learner import BySource, Learner
 from fewdistill_core.lookahead import InnerOptimizer
 from fewdistill_core.matching import transfer_loss
@@ -97,7 +98,7 @@ class LookAhead:
 
     def _cross_entropy(self, parameters: Sequence[Tensor]) -> Tensor:
         logits = self._forward(parameters, [])[0].logits
-        return F.cross_entropy(logits.to(parameters[0].dtype), self.labels)
+        return F.cross_entropy(logits.to(parameters[0].dtype), self.labels, ignore_index=NO_LABEL)
 
     def _forward(self, parameters: Sequence[Tensor], sources: Sequence[str]) -> tuple[Outputs, BySource]:
         state = dict(zip(self.learner.trainable(), parameters, strict=True))

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fewdistill_core.errors import FewdistillError
 
+MAX_IMAGE_SIZE = 2048  # of a network's input
 MAX_PIXELS = 210_000_000  # above a 200-megapixel phone photo
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".bmp", ".gif", ".tif", ".tiff", ".webp"}

@@ -18,6 +18,7 @@ class Learner(nn.Module):
         super().__init__()
         self.student = student
         self.matchings = nn.ModuleDict(matchings)
+        self.embedding_map: nn.Linear | None = None  # from the pooled last map to the external embedding
 
     def forward(self, images: Tensor, targets: Mapping[str, Sequence[Tensor]]) -> tuple[Outputs, BySource]:
         """The student's outputs, and its errors against each source in `targets`."""

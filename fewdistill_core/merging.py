@@ -123,3 +123,15 @@ def build_merge(form: MergeForm, teacher_shapes: Sequence[Sequence[MapShape]]) -
 def shrink(images: Tensor, size: Sequence[int]) -> Tensor:
     """e_k: the image blurred and shrunk by a triangle filter, and scaled to about unit variance."""
     return (F.interpolate(images, tuple(size), mode="bilinear", antialias=True) - 0.5) * 4
+
+
+def mean_state(states: Iterable[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """The mean of like networks' weights, holding two at a time. Counters keep the first one's value."""
+    mean: dict[str, Tensor] = {}
+    for count, state in enumerate(states, 1):
+        for name, tensor in state.items():
+            if name not in mean:
+                mean[name] = tensor.clone()
+            elif tensor.is_floating_point():
+                mean[name].lerp_(tensor, 1 / count)
+    return mean

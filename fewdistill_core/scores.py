@@ -31,6 +31,13 @@ def vote(logits: Sequence[Tensor], says: Sequence[float] | None = None) -> Tenso
     return torch.einsum("j,jnc->nc", weights / weights.sum(), probabilities).log()
 
 
+def out_of_bag_vote(logits: Sequence[Tensor], bags: Sequence[Tensor]) -> Tensor:
+    """Each training image's log probabilities from the teachers that never saw it; NaN where all did."""
+    unseen = torch.stack([torch.ones(len(logits[0])).index_fill(0, bag, 0) for bag in bags])  # (J, N)
+    log_probabilities = torch.stack([teacher.float().log_softmax(1) for teacher in logits])
+    return (log_probabilities + unseen.log()[..., None]).logsumexp(0).log_softmax(1)
+
+
 def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
     """The 95% interval of an accuracy measured on so many images."""
     pull = _Z_95**2 / images
@@ -39,13 +46,29 @@ def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
     return centre - radius, centre + radius
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The temperature with the least cross-entropy; 1 without images.
+def paired_gain(ours: Tensor, theirs: Tensor) -> tuple[float, float, float]:
+    """The difference in accuracy on the same images, from each model's hits, and its 95% interval.
 
-    Labels are smoothed by one image's worth, or a few faultless images would drive it to zero.
+    The interval is Agresti and Min's (2005): half an image is added to each of the four outcomes.
     """
+    wins, losses, images = int((ours & ~theirs).sum()), int((theirs & ~ours).sum()), len(ours)
+    centre = (wins - losses) / (images + 2)
+    radius = _Z_95 * math.sqrt(((wins + losses + 1) / (images + 2) - centre**2) / (images + 2))
+    return (wins - losses) / images, max(-1.0, centre - radius), min(1.0, centre + radius)
+
+
+def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+    """The temperature with the least cross-entropy; 1 without images."""
     if not len(labels):
         return 1.0
-    candidates = torch.logspace(-1, 1, 401).tolist()
-    smoothing = 1 / (len(labels) + 1)
-    return min(candidates, key=lambda t: F.cross_entropy(logits / t, labels, label_smoothing=smoothing).item())
+    return min(torch.logspace(-1, 1, 401).tolist(), key=lambda t: smoothed_cross_entropy(logits / t, labels))
+
+
+def calibrating_scale(scores: Tensor, labels: Tensor) -> float:
+    """The factor that best turns scores of any usual size into logits."""
+    return min(torch.logspace(-2, 2, 81).tolist(), key=lambda s: smoothed_cross_entropy(s * scores, labels))
+
+
+def smoothed_cross_entropy(logits: Tensor, labels: Tensor) -> float:
+    """Labels are smoothed by one image's worth, or a few faultless images would reward unbounded confidence."""
+    return F.cross_entropy(logits, labels, label_smoothing=1 / (len(labels) + 1)).item()

@@ -51,27 +51,26 @@ class MergedTeachers(Source):
 
 
 class External(Source):
-    """The maps I of one frozen network. It knows nothing of the user's classes, so it has no logits."""
+    """The maps I of one frozen network. It has no classifier: its logits are its embedding."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, with_maps: bool = True) -> None:
         super().__init__()
         self.network = network
-        self.standardisers = [Standardiser(shape.channels) for shape in network.shapes]
+        self.shapes, self.outputs = network.shapes if with_maps else [], network.outputs
+        self.standardisers = [Standardiser(shape.channels) for shape in self.shapes]
         self.registered_standardisers = nn.ModuleList(self.standardisers)
-        self.shapes, self.outputs = network.shapes, 0
         self.eval().requires_grad_(False)
 
     def prepare(self, device: torch.device, dtype: torch.dtype, sample: Tensor) -> None:
         super().prepare(device, dtype, sample)
-        measure(
-            self.standardisers, (self.network(part.to(device)).maps for part in sample.split(MEASURING_BATCH))
-        )
+        if self.shapes:
+            parts = sample.split(MEASURING_BATCH)
+            measure(self.standardisers, (self.network(part.to(device)).maps for part in parts))
 
     def forward(self, images: Tensor) -> Outputs:
         with torch.autocast(images.device.type, enabled=False):
-            maps = self.network(images).maps
-        standardised = [standardise(m) for standardise, m in zip(self.standardisers, maps, strict=True)]
-        return Outputs(images.new_empty(len(images), 0), standardised)
+            found = self.network(images) if self.shapes else Outputs(self.network.classify(images), [])
+        return Outputs(found.logits, [own(m) for own, m in zip(self.standardisers, found.maps, strict=True)])
 
     def unstandardised(self, maps: Sequence[Tensor]) -> list[Tensor]:
         return [m * own.std + own.mean for own, m in zip(self.standardisers, maps, strict=True)]

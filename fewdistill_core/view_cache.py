@@ -2,7 +2,8 @@
 
 import logging
 import math
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,16 @@ class ViewCache:
         self.widths = [source.outputs, *(math.prod(shape) for shape in source.shapes)]
         self.view_bytes = 2 * images * sum(self.widths)
         self.views: dict[int, np.ndarray] = {}
+
+    @classmethod
+    def among(
+        cls, folders: Sequence[Path], name: str, source: Source, images: int, dtype: torch.dtype, views: int
+    ) -> "ViewCache":
+        """The record in the first folder that has all these views, or else in the first that can be written."""
+        places = [cls(folder / name, source, images, dtype) for folder in folders]
+        complete = (cache for cache in places if all(map(cache.is_recorded, range(views))))
+        writable = (cache for cache in places if os.access(cache.folder.parent, os.W_OK))
+        return next(complete, None) or next(writable, places[-1])
 
     def is_recorded(self, view: int) -> bool:
         path = self._path(view)

@@ -1,16 +1,17 @@
 """Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fewdistill_core.batches import Batch
+from fewdistill_core.batches import NO_LABEL, Batch
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
+from fewdistill_core.images import MAX_IMAGE_SIZE
 from fewdistill_core.learner import BySource, ExternalMap, Learner, build_learner
 from fewdistill_core.lookahead import inner_optimizer
 from fewdistill_core.matching import PairChoice, transfer_loss
@@ -20,13 +21,17 @@ from fewdistill_core.networks import (
     Architecture,
     Network,
     Outputs,
+    build_external,
     build_network,
     freeze,
     require_known,
+    require_known_external,
 )
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
+from fewdistill_core.probe import Probe, fit_probe
 from fewdistill_core.sources import External, MergedTeachers, Source
 from fewdistill_core.view_cache import ViewCache
+from fewdistill_core.weighing import Weighing, pooled, soft_label_loss, weigh
 from lightning_modules.stage import Classifier
 
 
@@ -41,11 +46,18 @@ class MetaDistiller(Classifier):
         backbone: str = BUILT_IN,
         pretrained: bool = False,
         backbone_args: dict[str, Any] | None = None,
+        start_from_teachers: bool = False,
         external: str | None = None,
+        external_size: int | Literal["own", "student"] = "own",
+        external_once: bool = False,
         external_pretrained: bool = True,
         external_map: ExternalMap = "own",
         beta: float = 1.0,
         gamma: float = 1.0,
+        soft_labels: float = 0.0,
+        temperature: float = 1.0,
+        embedding: float = 0.0,
+        weigh_sources: bool = False,
         eta: int = 1,
         tc0: int = 1,
         tc1: int = 1,
@@ -69,11 +81,18 @@ class MetaDistiller(Classifier):
             backbone: The student: small_resnet or a timm name.
             pretrained: Start the student from its published weights.
             backbone_args: Passed to the student's constructor.
-            external: A timm name: the strong network to learn from beside the teachers.
+            start_from_teachers: Start it from the mean of the teachers' weights instead.
+            external: The strong network to learn from: a timm name, a Hugging Face repository, or a folder.
+            external_size: Its input, in pixels; own, as it was published; or the student's.
+            external_once: Run it once on each whole image, and not on every crop. gamma must then be 0.
             external_pretrained: Load the external network's published weights.
             external_map: Its linear map r is trained, left at its random start, or shared with the merged maps.
             beta: β, the weight of the merged maps' loss; 0 turns them off.
-            gamma: γ, the weight of the external network's loss; 0 turns it off.
+            gamma: γ, the weight of the external maps' loss; 0 turns them off.
+            soft_labels: The weight of the loss on the teachers' and the external network's probabilities.
+            temperature: Softens those probabilities.
+            embedding: The weight of the loss on the external network's embedding.
+            weigh_sources: Scale the teachers' and the external network's losses by their held-out evidence.
             eta: η, the layers of each meta-network.
             tc0: Tc0, the look-ahead steps on the merged maps.
             tc1: Tc1, the look-ahead steps on the external network.
@@ -100,7 +119,21 @@ class MetaDistiller(Classifier):
         require_at_least(0, self.section, meta_weight_decay=meta_weight_decay)
         require_at_least(1, self.section, eta=eta, meta_every=meta_every)
         require_at_least(1.01, self.section, channel_ratio=channel_ratio)
-        require_known(backbone, external or BUILT_IN)
+        require_at_least(0, self.section, soft_labels=soft_labels, embedding=embedding)
+        require_at_least(0.01, self.section, temperature=temperature)
+        require(
+            isinstance(external_size, str) or 8 <= external_size <= MAX_IMAGE_SIZE,
+            f"meta_distiller.external_size is {external_size}; give own, student, or 8 to {MAX_IMAGE_SIZE}.",
+        )
+        require(
+            not (external and external_once and gamma),
+            "meta_distiller.external_once leaves no external maps of the crops. Set meta_distiller.gamma to 0.",
+        )
+        require_known(backbone)
+        require_known_external(external or BUILT_IN)
+        self.start_from_teachers, self.weigh_sources = start_from_teachers, weigh_sources
+        self.external_size, self.external_once = external_size, external_once
+        self.soft_labels, self.temperature, self.embedding = soft_labels, temperature, embedding
         self.backbone, self.pretrained, self.backbone_args = backbone, pretrained, backbone_args or {}
         self.external, self.external_pretrained, self.external_map = external, external_pretrained, external_map
         self.beta, self.gamma, self.eta, self.tc0, self.tc1 = beta, gamma, eta, tc0, tc1
@@ -112,14 +145,24 @@ class MetaDistiller(Classifier):
         # Plain dicts keep frozen networks out of the checkpoint, the optimiser, DDP and `train()`.
         self.sources: dict[str, Source] = {}
         self.caches: dict[str, ViewCache] = {}
+        self.probe: Probe | None = None
 
     @property
     def needs_teachers(self) -> bool:
-        return self.beta > 0
+        return self.beta > 0 or self.soft_labels > 0 or self.start_from_teachers
 
     @property
     def needs_external(self) -> bool:
+        """Its maps, that is."""
         return self.gamma > 0
+
+    @property
+    def needs_probe(self) -> bool:
+        return "external" in self.sources and bool(self.soft_labels or self.embedding or self.weigh_sources)
+
+    @property
+    def sources_per_batch(self) -> list[str]:
+        return [name for name in self.sources if not (name == "external" and self.external_once)]
 
     @property
     def network(self) -> Network:  # type: ignore[override]
@@ -142,22 +185,14 @@ class MetaDistiller(Classifier):
         if network is None:
             self.architecture = Architecture(self.backbone, classes, image_size, self.backbone_args)
             network = build_network(self.architecture, self.pretrained)
-        if self.needs_teachers:
-            require(
-                merged, "meta_distiller.beta is above 0, but there are no teachers. Add them, or set it to 0."
-            )
-            self.sources["merged"] = merged  # type: ignore[assignment]
-        if external is None and self.external and self.needs_external:
-            external = build_network(Architecture(self.external, 0, image_size), self.external_pretrained)
-        if external is not None and self.needs_external:
-            self.sources["external"] = External(freeze(external))
-        phases = [Phase("merged", self.tc0, self.beta), Phase("external", self.tc1, self.gamma)]
-        self.scales = {
-            phase.source: phase.scale for phase in phases if phase.scale and phase.source in self.sources
-        }
-        self.phases = [p for p in phases if p.source in self.scales and p.steps and self.hypergradient != "off"]
+        self._adopt_sources(merged, external, image_size)
+        self._set_weighing(Weighing.equal(list(self.sources)))
         shapes = {name: self.sources[name].shapes for name in self.scales}
         self.learner: Learner = build_learner(network, shapes, self.pairs, self.external_map)
+        if self.embedding and "external" in self.sources:
+            self.learner.embedding_map = nn.Linear(
+                network.shapes[-1].channels, self.sources["external"].outputs
+            )
         self.meta_networks = nn.ModuleDict(
             {
                 name: MetaNetworks(
@@ -171,6 +206,31 @@ class MetaDistiller(Classifier):
         self._sample = sample
         self._add_metrics(classes)
         return self
+
+    def weigh(self, labels: Tensor, embeddings: Tensor | None = None, out_of_bag: Tensor | None = None) -> None:
+        """Fit the external network's classifier, and weigh the sources if the settings say so.
+
+        Args:
+            labels: Of the training images.
+            embeddings: The external network's, of those images and, for `external_once`, the unlabelled.
+            out_of_bag: The teachers' out-of-bag log probabilities for them, NaN where there are none.
+        """
+        held_out = {"merged": out_of_bag}
+        if embeddings is not None:
+            self.probe, held_out["external"] = fit_probe(embeddings[: len(labels)], labels, self.classes)
+            self._embeddings = embeddings
+        if self.weigh_sources and self.sources:
+            found = {name: logits for name in self.sources if (logits := held_out.get(name)) is not None}
+            require(found.keys() == self.sources.keys(), "weigh_sources needs evidence on every source.")
+            self._set_weighing(weigh(found, labels))
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        require(
+            self.probe or not self.needs_probe,
+            "The external network has no classifier yet. Call `weigh` with its embeddings before fitting.",
+        )
+        self.probe = self.probe and self.probe.to(self.device)
 
     def on_fit_start(self) -> None:
         for source in self.sources.values():
@@ -187,10 +247,10 @@ class MetaDistiller(Classifier):
             weights = {name: found.combined() for name, found in transfer.items()}
 
         outputs, errors = self.learner(images, targets)
-        losses = {"label_loss": F.cross_entropy(outputs.logits, labels)}
+        losses = {"label_loss": F.cross_entropy(outputs.logits, labels, ignore_index=NO_LABEL)}
         for name, scale in self.scales.items():
             losses[f"{name}_loss"] = scale * transfer_loss(errors[name], [a.detach() for a in weights[name]])
-        losses |= self.extra_losses(batch, outputs, sources)
+        losses |= self._output_losses(outputs, sources) | self.extra_losses(batch, outputs, sources)
         loss = torch.stack(list(losses.values())).sum()
         self.log_step({"loss": loss, **losses})
         if self.is_logging_step:
@@ -239,11 +299,58 @@ class MetaDistiller(Classifier):
     @torch.no_grad()
     def source_outputs(self, name: str, batch: Sequence[Any]) -> Outputs:
         cache = self.caches.get(name)
-        if cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
+        if name not in self.sources_per_batch:
+            outputs = Outputs(self._embeddings[cast(Batch, batch).indices].to(self.device), [])
+        elif cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
             outputs = cache.read(batch.view, batch.indices, self.device)
         else:
             outputs = self.sources[name](batch[0])
         return Outputs(outputs.logits.float(), [m.to(self.compute_dtype) for m in outputs.maps])
+
+    def _adopt_sources(self, merged: MergedTeachers | None, external: Network | None, image_size: int) -> None:
+        require(
+            merged or not self.beta,
+            "meta_distiller.beta is above 0, but there are no teachers. Add them, or set it to 0.",
+        )
+        if merged and (self.beta or self.soft_labels):
+            self.sources["merged"] = merged
+        if self.needs_external or self.soft_labels or self.embedding:
+            if external is None and self.external:
+                sizes: dict[int | str, int | None] = {"own": None, "student": image_size}
+                size = sizes.get(self.external_size, cast(int, self.external_size))
+                external = build_external(self.external, size, self.external_pretrained)
+            if external is not None:
+                self.sources["external"] = External(freeze(external), self.needs_external)
+        require(
+            self.sources or not self.soft_labels,
+            "meta_distiller.soft_labels is above 0, but there are no teachers and no external network.",
+        )
+
+    def _set_weighing(self, weighing: Weighing) -> None:
+        self.weighing = weighing
+        asked = {"merged": (self.tc0, self.beta), "external": (self.tc1, self.gamma)}
+        phases = [
+            Phase(name, steps, scale * weighing.trust[name])
+            for name, (steps, scale) in asked.items()
+            if scale and name in self.sources
+        ]
+        self.scales = {phase.source: phase.scale for phase in phases}
+        self.phases = [phase for phase in phases if phase.steps and self.hypergradient != "off"]
+
+    def _output_losses(self, student: Outputs, sources: Mapping[str, Outputs]) -> dict[str, Tensor]:
+        losses, logits = {}, {name: outputs.logits for name, outputs in sources.items()}
+        if self.probe:
+            embeddings, logits["external"] = logits["external"], self.probe(logits["external"])
+            if self.learner.embedding_map:
+                predicted = self.learner.embedding_map(student.maps[-1].mean((2, 3)))
+                error = F.mse_loss(predicted.float(), self.probe.standardised(embeddings))
+                losses["embedding_loss"] = self.embedding * self.weighing.trust["external"] * error
+        if self.soft_labels:
+            target = pooled(logits, self.weighing.weights)
+            losses["soft_label_loss"] = self.soft_labels * soft_label_loss(
+                student.logits, target, self.temperature
+            )
+        return losses
 
     def _hypergradient(
         self, images: Tensor, labels: Tensor, targets: BySource, weights: BySource, label_loss: Tensor

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.optim import Optimizer
 
+from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.networks import BUILT_IN, Architecture, Network, build_network, require_known
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
@@ -83,7 +84,8 @@ class Teacher(Classifier):
         images, labels = batch[:2]
         heads = self.network.classify(images).split(self.head_sizes, 1)
         losses = [
-            F.cross_entropy(logits, task, ignore_index=-1, reduction="sum") / (task >= 0).sum().clamp(min=1)
+            F.cross_entropy(logits, task, ignore_index=NO_LABEL, reduction="sum")
+            / (task >= 0).sum().clamp(min=1)
             for logits, task in zip(heads, labels.view(len(labels), -1).unbind(1), strict=True)
         ]
         loss = sum(losses[1:], losses[0])

@@ -10,6 +10,7 @@ teacher:
 merger:
   steps: 100
 meta_distiller:
+  external_size: student
   backbone: resnet18
   external: resnet50
   eta: 2

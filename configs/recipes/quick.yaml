@@ -10,6 +10,7 @@ teacher:
 merger:
   steps: 30
 meta_distiller:
+  external_size: student
   pairs: same
   beta: 0.5
   optimizer: adamw

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fewdistill.baseline import MAPS_ONLY
 from fewdistill.methods import external_of
 from fewdistill.overrides import Settings
 from fewdistill_core.networks import Outputs
@@ -45,5 +46,5 @@ class Attention(MetaDistiller):
 
 
 def settings(shared: Settings) -> Settings:
-    own = {"class_path": f"{__name__}.Attention", "beta": 0, "gamma": 0}
+    own = MAPS_ONLY | {"class_path": f"{__name__}.Attention", "beta": 0, "gamma": 0}
     return {"meta_distiller": own, "external": external_of(shared)}

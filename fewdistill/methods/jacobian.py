@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from fewdistill.baseline import MAPS_ONLY
 from fewdistill.methods import external_of
 from fewdistill.methods.attention import Attention, direction_loss
 from fewdistill.overrides import Settings
@@ -51,5 +52,5 @@ class Jacobian(Attention):
 
 
 def settings(shared: Settings) -> Settings:
-    own = {"class_path": f"{__name__}.Jacobian", "beta": 0, "gamma": 0, "views": 0}
+    own = MAPS_ONLY | {"class_path": f"{__name__}.Jacobian", "beta": 0, "gamma": 0, "views": 0}
     return {"meta_distiller": own, "external": external_of(shared)}

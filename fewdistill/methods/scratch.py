@@ -1,7 +1,8 @@
 """The student from random weights, on the labels alone."""
 
+from fewdistill.baseline import LABELS_ALONE
 from fewdistill.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:
-    return {"meta_distiller": {"pretrained": False, "beta": 0, "external": None}}
+    return {"meta_distiller": LABELS_ALONE | {"pretrained": False}}

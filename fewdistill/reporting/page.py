@@ -12,7 +12,7 @@ from fewdistill.jobs import MERGER, STUDENT
 from fewdistill.overrides import CONFIG
 from fewdistill.reporting import figures, pictures, tables
 from fewdistill.reporting.evidence import Evidence, Latencies
-from fewdistill.results import REPORT
+from fewdistill.results import REPORT, baseline_metrics, verdict
 from fewdistill.run_folder import Run
 from fewdistill.scoreboard import COMPARISON, Score, read_scores, standings
 from fewdistill_core.artifacts import is_finished
@@ -58,6 +58,8 @@ def build_report(folder: Path) -> Report:
         report.values |= {"manifest": evidence.student.manifest, "split": evidence.split}
         report.values["models"] = tables.models(evidence, latencies)
         if evidence.split:
+            baseline = baseline_metrics(evidence.run)
+            report.values["verdict"] = verdict(baseline) if baseline else None
             _add_errors(report, evidence)
         _add_training(report, evidence, rival)
         _add_transfer(report, evidence, rival)

@@ -8,9 +8,10 @@ from statistics import mean
 import torch
 from torch import Tensor
 
+from fewdistill.baseline import baseline_name
 from fewdistill.jobs import STUDENT
 from fewdistill.reporting.evidence import Evidence, Latencies
-from fewdistill.results import teacher_metrics
+from fewdistill.results import finished_baseline, teacher_metrics
 from fewdistill.scoreboard import Standing
 from fewdistill_core.artifacts import WEIGHTS, Artifact, is_finished
 from fewdistill_core.scores import wilson_interval
@@ -52,6 +53,9 @@ def models(evidence: Evidence, latencies: Latencies) -> list[Model]:
     rows = [
         row(f"student ({manifest['architecture']['name']})", manifest["metrics"].get(key), [evidence.student])
     ]
+    if baseline := finished_baseline(evidence.run):
+        name = f"baseline ({baseline_name(evidence.run)})"
+        rows.append(row(name, baseline.manifest["metrics"].get(key), [baseline]))
     if teachers := evidence.teachers:
         metrics = teacher_metrics(evidence.run)
         average = mean(teacher[key] for teacher in metrics["teachers"]) if evidence.split else None

@@ -9,11 +9,10 @@ from torch import nn
 
 from fewdistill_core.errors import FewdistillError, require, suggestion
 from fewdistill_core.networks.convolutions import adapt_convolutions
-from fewdistill_core.networks.network import IMAGENET_MEAN, IMAGENET_STD, Network
+from fewdistill_core.networks.network import DEPTHS, IMAGENET_MEAN, IMAGENET_STD, Network, evenly_spaced
 from fewdistill_core.networks.small_resnet import SmallResNet
 
 BUILT_IN = "small_resnet"
-DEPTHS = 4
 
 
 @dataclass(frozen=True)
@@ -45,20 +44,25 @@ def build_network(architecture: Architecture, pretrained: bool = False) -> Netwo
     require_known(name := architecture.name)
     try:
         body = _built_in(architecture, pretrained) if name == BUILT_IN else _from_timm(architecture, pretrained)
-        config = getattr(body, "pretrained_cfg", {})
-        return Network(
-            adapt_convolutions(body),
-            _taps(body),
-            architecture.image_size,
-            config.get("mean", IMAGENET_MEAN),
-            config.get("std", IMAGENET_STD),
-            channels_last_taps=str(getattr(body, "output_fmt", "")).endswith("NHWC"),
-        )
+        return as_network(body, architecture.image_size)
     except (TypeError, ValueError, RuntimeError, AssertionError) as error:
         raise FewdistillError(
             f"Cannot build {name} for {architecture.image_size} px images with arguments {architecture.args}: "
             f"{error}. Check the name, image_size and backbone_args."
         ) from error
+
+
+def as_network(body: nn.Module, image_size: int) -> Network:
+    """Wrap a model that describes itself as timm's do."""
+    config = getattr(body, "pretrained_cfg", {})
+    return Network(
+        adapt_convolutions(body),
+        _taps(body),
+        image_size,
+        config.get("mean", IMAGENET_MEAN),
+        config.get("std", IMAGENET_STD),
+        channels_last_taps=str(getattr(body, "output_fmt", "")).endswith("NHWC"),
+    )
 
 
 def _built_in(architecture: Architecture, pretrained: bool) -> nn.Module:
@@ -96,4 +100,4 @@ def _taps(body: nn.Module) -> list[str]:
         if stack is None:
             raise ValueError("it declares no feature maps")
         names = [f"{stack}.{child}" for child, _ in modules[stack].named_children()]
-    return list(dict.fromkeys(names[-(-len(names) * depth // DEPTHS) - 1] for depth in range(1, DEPTHS + 1)))
+    return evenly_spaced(names)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
+DEPTHS = 4
 
 
 class MapShape(NamedTuple):
@@ -89,6 +90,11 @@ class Network(nn.Module):
             side = math.isqrt(tapped.shape[1])  # class and register tokens come first, and are dropped
             return tapped[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # (B, C, H, W)
         return tapped.permute(0, 3, 1, 2) if self.channels_last_taps else tapped
+
+
+def evenly_spaced(blocks: Sequence[str]) -> list[str]:
+    """Four of a stack's blocks, ending with its last."""
+    return list(dict.fromkeys(blocks[-(-len(blocks) * depth // DEPTHS) - 1] for depth in range(1, DEPTHS + 1)))
 
 
 def _record(tapped: dict[str, Tensor], name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:

@@ -1,20 +1,8 @@
-import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
-from scipy.stats import entropy
 
 from fewdistill.methods.attention import attention_maps, direction_loss
 from fewdistill.methods.jacobian import jacobian_loss
-from fewdistill.methods.kd import soft_label_loss
-
-
-def test_soft_labels_match_scipys_divergence():
-    student, teacher = np.random.default_rng(0).normal(size=(2, 6, 4))
-    expected = 9 * entropy(softmax(teacher / 3, 1), softmax(student / 3, 1), axis=1).mean()
-    assert soft_label_loss(torch.tensor(student), torch.tensor(teacher), 3).item() == pytest.approx(
-        expected, 1e-4
-    )
 
 
 def test_attention_cares_where_a_map_is_active_and_not_how_strongly():

@@ -3,7 +3,14 @@ import torch
 from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
-from fewdistill_core.scores import accuracies, fit_temperature, vote, wilson_interval
+from fewdistill_core.scores import (
+    accuracies,
+    fit_temperature,
+    out_of_bag_vote,
+    paired_gain,
+    vote,
+    wilson_interval,
+)
 
 
 @pytest.mark.filterwarnings("ignore:y_pred contains classes")
@@ -33,3 +40,20 @@ def test_the_temperature_undoes_overconfidence():
 def test_a_vote_weighs_probabilities_by_their_says():
     voters = [torch.tensor([[0.9, 0.1]]).log(), torch.tensor([[0.1, 0.9]]).log()]
     torch.testing.assert_close(vote(voters, [1.0, 3.0]).exp(), torch.tensor([[0.3, 0.7]]))
+
+
+def test_an_image_is_voted_on_only_by_teachers_that_never_saw_it():
+    first, second = torch.tensor([0.9, 0.1]), torch.tensor([0.3, 0.7])
+    logits, bags = (
+        [p.log().expand(4, 2) for p in (first, second)],
+        [torch.tensor([0, 1, 1]), torch.tensor([0, 2])],
+    )
+    found = out_of_bag_vote(logits, bags).exp()
+    assert found[0].isnan().all()
+    torch.testing.assert_close(found[1:], torch.stack([second, first, (first + second) / 2]))
+
+
+def test_the_interval_of_a_gain_covers_the_true_one_19_times_in_20():
+    draws = torch.rand(2000, 100, generator=torch.Generator().manual_seed(0))
+    intervals = [paired_gain(draw < 0.8, (draw > 0.15) & (draw < 0.85))[1:] for draw in draws]
+    assert 0.93 < sum(low <= 0.1 <= high for low, high in intervals) / len(intervals) < 0.97

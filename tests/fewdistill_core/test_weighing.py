@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from scipy.special import softmax
+from scipy.stats import entropy
+
+from fewdistill_core.weighing import Weighing, soft_label_loss, weigh
+
+LABELS = torch.arange(4).repeat(500)
+
+
+def scores(signal, seed):
+    """Unit noise on a signal: Bayes' rule gives them a weight equal to that signal."""
+    return signal * F.one_hot(LABELS) + torch.randn(
+        len(LABELS), 4, generator=torch.Generator().manual_seed(seed)
+    )
+
+
+def test_independent_sources_get_the_weights_of_bayes_rule():
+    found = weigh({"merged": scores(1, 0), "external": 10 * scores(2, 1)}, LABELS)
+    assert found.weights == pytest.approx({"merged": 1, "external": 0.2}, rel=0.2)
+    assert found.trust["external"] == 1 > found.trust["merged"] > 0.2
+
+
+@pytest.mark.parametrize("size", [0.001, 1, 100])
+@pytest.mark.parametrize(("good", "poor"), [("merged", "external"), ("external", "merged")])
+def test_a_source_that_knows_nothing_is_not_trusted_however_loud(good, poor, size):
+    found = weigh({good: scores(2, 0), poor: size * scores(0, 1)}, LABELS)
+    assert found.trust[good] == 1 and found.trust[poor] < 0.1
+    assert found.accuracy[poor] < 0.3 < 0.7 < found.accuracy[good]
+
+
+def test_images_without_a_prediction_are_no_evidence():
+    merged, external = scores(1, 0), scores(2, 1)
+    expected = weigh({"merged": merged[100:], "external": external[100:]}, LABELS[100:])
+    merged[:100] = torch.nan
+    assert weigh({"merged": merged, "external": external}, LABELS) == expected
+    assert weigh({"merged": merged[:100]}, LABELS[:100]) == Weighing.equal(["merged"])
+
+
+def test_soft_labels_match_scipys_divergence():
+    student, teacher = np.random.default_rng(0).normal(size=(2, 6, 4))
+    expected = 9 * entropy(softmax(teacher / 3, 1), softmax(student / 3, 1), axis=1).mean()
+    assert soft_label_loss(torch.tensor(student), torch.tensor(teacher), 3).item() == pytest.approx(
+        expected, 1e-4
+    )
