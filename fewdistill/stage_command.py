@@ -1,16 +1,19 @@
 """The `fit`, `validate` and `test` commands: sort the arguments into the run's settings and this job's own."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from fewdistill.jobs import STUDENT, Job
 from fewdistill.overrides import parse_flags
 from fewdistill.pipeline import finish
+from fewdistill.results import finished_baseline
 from fewdistill.run_folder import Run
 from fewdistill.schema import MAX_TEACHERS
 from fewdistill.settings import place_model, stored_settings
 from fewdistill.stage_cli import StageCLI
+from fewdistill.tracking import in_sweep
 from fewdistill_core.errors import FewdistillError, require
 
 _LIGHTNING_KEYS = ("ckpt_path", "verbose", "weights_only")  # which --print_config writes too
@@ -46,6 +49,8 @@ def run_stage(command: str, arguments: Sequence[str]) -> None:
     cli = StageCLI(run, job, command, lightnings, announce=True)
     if command == "fit" and cli.trainer.is_global_zero:
         print(finish(run) if job == STUDENT else _one_line(run, job))
+        if job == STUDENT and run.settings["baseline"] and not (in_sweep() or finished_baseline(run)):
+            print(f"`fewdistill run --out {shlex.quote(str(run.folder))}` adds the baseline.")
 
 
 def _sort(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
