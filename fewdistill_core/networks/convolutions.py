@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 _LARGEST_OUTPUT = 2
+_QUICKER_IN = (torch.float32, torch.bfloat16)
 _VECTOR_WIDTH = 16
 
 
@@ -12,13 +13,15 @@ class SmallMapConv2d(nn.Conv2d):
     """3x3 on a tiny map as one matrix product, which is quicker than reordering the weights."""
 
     @staticmethod
-    def is_plain_cpu(x: Tensor) -> bool:
-        is_rewritten = torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
-        return x.is_cpu and x.dtype == torch.float32 and not is_rewritten
+    def dtype_on_cpu(x: Tensor) -> torch.dtype | None:
+        """What a convolution of `x` computes in; None on another device, or while compiling."""
+        if not x.is_cpu or torch.compiler.is_compiling():
+            return None
+        return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else x.dtype
 
     def forward(self, x: Tensor) -> Tensor:
         stride = self.stride[0]
-        if max(x.shape[2:]) > _LARGEST_OUTPUT * stride or not self.is_plain_cpu(x):
+        if max(x.shape[2:]) > _LARGEST_OUTPUT * stride or self.dtype_on_cpu(x) not in _QUICKER_IN:
             return super().forward(x)
         padded = F.pad(x, (1, 1, 1, 1)).permute(0, 2, 3, 1)  # (B, H + 2, W + 2, C)
         patches = padded.unfold(1, 3, stride).unfold(2, 3, stride).movedim(3, -1).flatten(3)  # (B, h, w, 9C)

@@ -29,7 +29,8 @@ class FrozenConv2d(SmallMapConv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         side = x.shape[2]
-        if x.shape[2:] not in ((2, 2), (4, 4)) or self.stride != (1, 1) or not self.is_plain_cpu(x):
+        is_one_tile = x.shape[2:] in ((2, 2), (4, 4)) and self.stride == (1, 1)
+        if not is_one_tile or self.dtype_on_cpu(x) != torch.float32:  # the transforms magnify rounding
             return super().forward(x)
         of_weights, of_inputs, to_outputs = _transforms(side)
         if self._kept is None or len(self._kept) != len(of_weights):

@@ -65,6 +65,19 @@ def test_adapted_convolutions_equal_pytorchs(height, width, kernel, stride):
     )
 
 
+def test_small_map_convolutions_in_bf16_stay_close_to_float32():
+    convolution = adapt_convolutions(nn.Conv2d(32, 32, 3, padding=1))
+    x = torch.randn(4, 32, 2, 2, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        halved = convolution(x)
+    assert halved.dtype == torch.bfloat16
+    found, expected = (
+        [y, *torch.autograd.grad(y.square().sum(), [x, convolution.weight])]
+        for y in (halved.float(), F.conv2d(x, convolution.weight, convolution.bias, padding=1))
+    )
+    assert all((a - b).norm() < 0.02 * b.norm() for a, b in zip(found, expected, strict=True))
+
+
 def test_unknown_names_come_with_suggestions():
     with pytest.raises(FewdistillError, match="Did you mean resnet18"):
         build_network(Architecture("resnet_18", 2, 32))
