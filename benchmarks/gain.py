@@ -1,17 +1,18 @@
 """What distillation adds to a ResNet-18 from random weights, each side at its best learning rate."""
 
-from cifar_protocol import arguments, student_metrics
+from protocol import Comparison, parser
 
 LEARNING_RATES = (0.03, 0.1, 0.3)
 STUDENTS = {"labels alone": "scratch", "distilled": "ensemble"}
 
 
 def main() -> None:
-    options = arguments(__doc__)
+    options = parser(__doc__).parse_args()
+    cifar = Comparison.of_cifar(options.cifar, options.out)
     chosen = []
     print("| student | learning rate | validation % | test % |\n| --- | --- | --- | --- |")
     for name, method in STUDENTS.items():
-        found = {lr: student_metrics(options.cifar, options.out, 0, method, lr=lr) for lr in LEARNING_RATES}
+        found = {lr: cifar.student_metrics(0, method, lr=lr) for lr in LEARNING_RATES}
         best = max(found, key=lambda lr: found[lr]["val_accuracy"])
         chosen.append(found[best]["test_accuracy"])
         for lr, metrics in found.items():
