@@ -3,6 +3,7 @@
 The runs are forked from this process, which spares each the time of importing PyTorch.
 """
 
+import gc
 import os
 import random
 import signal
@@ -82,6 +83,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     torch.set_num_threads(1)
+    gc.freeze()  # as the command does after its imports
     draw, failures, kills = random.Random(options.seed), 0, 0
     with tempfile.TemporaryDirectory() as scratch:
         undisturbed = Path(scratch) / "undisturbed"

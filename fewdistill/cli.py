@@ -1,5 +1,6 @@
 """The `fewdistill` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import gc
 import io
 import logging
 import os
@@ -164,10 +165,23 @@ def build_parser() -> ArgumentParser:
     return parser
 
 
+def _import_training() -> None:
+    """The libraries' objects last as long as the process, so the garbage collector need never walk them."""
+    if "pytorch_lightning" in sys.modules:
+        return
+    gc.disable()
+    try:
+        import fewdistill.pipeline  # noqa: F401
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _resolve(out: Path, flags: list[str]) -> "Run":
     from fewdistill.overrides import parse_flags
 
     overrides = parse_flags(flags)  # first, so that a bad file is refused before PyTorch loads
+    _import_training()
     from fewdistill.run_folder import Run
 
     return Run.resolve(out, overrides)
@@ -184,6 +198,7 @@ def _compare(options: Namespace, flags: list[str]) -> None:
     from fewdistill.overrides import parse_flags
 
     overrides = parse_flags(flags)
+    _import_training()
     from fewdistill.comparison import compare
     from fewdistill.comparison_plan import Plan
 
@@ -197,6 +212,7 @@ def _report(options: Namespace, _: list[str]) -> None:
 
 
 def _stage(options: Namespace, flags: list[str]) -> None:
+    _import_training()
     from fewdistill.stage_command import run_stage
 
     run_stage(options.command, flags)

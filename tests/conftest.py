@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -19,6 +20,10 @@ os.environ["OMP_NUM_THREADS"] = "1"
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]
 os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # as the command does after its imports; every stage ends with a collection
 
 
 @pytest.fixture

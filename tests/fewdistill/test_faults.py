@@ -133,3 +133,9 @@ def test_workers_stop_when_their_run_is_killed(colours, tmp_path):
     finally:
         job.kill()
     assert finish(job, -signal.SIGKILL).count("Stopped.") == 2  # its output ends only when theirs does
+
+
+def test_the_garbage_collector_skips_the_imports_and_then_works_again():
+    script = "import gc; from fewdistill.cli import main; main(['fit']); "
+    script += "print(gc.isenabled(), gc.get_freeze_count() > len(gc.get_objects()))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=REPOSITORY, text=True) == "True True\n"
