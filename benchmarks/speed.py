@@ -137,7 +137,7 @@ class Benchmark:
         times: dict[str, dict[str, float]] = {}
         for name, own in rows.items():
             run = self._run(name, {**shared, **own}, per_class=3, batch=30)
-            times[name] = {"checks": seconds(lambda run=run: run.save(check(run)))}  # type: ignore[misc]
+            times[name] = {"checks": seconds(lambda run=run: run.save(check(run)[0]))}  # type: ignore[misc]
             for kind in ("teacher", "merger", "student"):
                 times[name][kind] = seconds(
                     partial(train_jobs, run, [job for job in run.jobs if job.kind == kind])

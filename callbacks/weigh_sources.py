@@ -1,7 +1,7 @@
 """Before distilling, fit the external network's classifier and weigh it against the teachers."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -13,8 +13,8 @@ from torch import Tensor
 
 from callbacks.progress import progress_bar
 from datamodules import ImageDataModule
-from datamodules.loaders import Examples, TrainingBatches
 from fewdistill_core.files import digest_of
+from fewdistill_core.networks import Network
 from fewdistill_core.sources import External
 from fewdistill_core.view_cache import ViewCache
 from lightning_modules import MetaDistiller
@@ -50,24 +50,22 @@ class WeighSources(Callback):
             log.info("Held out, %s: %.1f%% right; trust %.2f.", _NAMES[name], 100 * accuracy, trust)
 
     def _embeddings(self, trainer: Trainer, distiller: MetaDistiller) -> Tensor:
-        examples = cast(TrainingBatches, trainer.train_dataloader).examples
-        count = len(examples.rows) if distiller.external_once else len(self.data.splits["train"])
-        source, dtype = (
-            External(cast(External, distiller.sources["external"]).network, False),
-            distiller.compute_dtype,
-        )
-        unlabelled = self.data.unlabelled_fingerprint if distiller.external_once else None
-        key = digest_of(self.external_key, self.data.fingerprint, unlabelled, self.data.seed, str(dtype))
+        data, once, dtype = self.data, distiller.external_once, distiller.compute_dtype
+        source = External(cast(Network, distiller.external_network), with_maps=False)
+        count = len(data.splits["train"]) + once * len(data.unlabelled)
+        # A network that runs on every batch gets the student's pixels, so its classifier must too.
+        size = source.network.image_size if once else data.image_size
+        unlabelled = data.unlabelled_fingerprint if once else None
+        key = digest_of(self.external_key, data.fingerprint, unlabelled, size, data.seed, str(dtype))
         cache = ViewCache.among(self.folders, f"embeddings-{key}", source, count, dtype, views=1)
-        cache.open(0, _whole_images(trainer, examples, count))
+        cache.open(0, _with_progress(trainer, data.whole_images(size, once), count))
         return cache.read(0, np.arange(count), torch.device("cpu")).logits.float()
 
 
-def _whole_images(trainer: Trainer, examples: Examples, count: int) -> Iterator[Tensor]:
-    starts = range(0, count, examples.batch_size)
-    with progress_bar(trainer, "embeddings", len(starts)) as bar:
-        for start in starts:
-            yield examples.batch(np.arange(start, min(count, start + examples.batch_size))).images
-            bar.update()
+def _with_progress(trainer: Trainer, batches: Iterable[Tensor], count: int) -> Iterator[Tensor]:
+    with progress_bar(trainer, "embeddings", count) as bar:
+        for images in batches:
+            yield images.to(trainer.strategy.root_device)
+            bar.update(len(images))
             if trainer.received_sigterm:
                 raise SIGTERMException

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from datamodules.store import ImageStore
 from datamodules.unlabelled import UNLABELLED, list_unlabelled, unlabelled_split, without_its_class
 from fewdistill_core.augment import Augmentation
 from fewdistill_core.bags import draw_bag, out_of_bag
+from fewdistill_core.batches import to_images
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
 from fewdistill_core.images import MAX_IMAGE_SIZE
@@ -54,6 +55,7 @@ class ImageDataModule(LightningDataModule):
         test_share: float = 0.2,
         min_crop: float = 0.5,
         flip: bool = True,
+        rotate: bool = False,
         colour_jitter: float = 0.1,
         bit_depth: int | None = None,
         skip_unreadable: bool = False,
@@ -71,6 +73,7 @@ class ImageDataModule(LightningDataModule):
             test_share: Without a test split, the share of each class held out for testing.
             min_crop: The smallest share of an image's area that a random crop keeps; 1 turns crops off.
             flip: Mirror images left to right at random.
+            rotate: Turn images by right angles at random, for pictures with no way up.
             colour_jitter: The largest relative change of brightness, contrast and saturation.
             bit_depth: The bits that 16-bit greyscale files really use. Unset, each is read as 8, 12 or 16.
             skip_unreadable: Leave out images that cannot be read, instead of stopping.
@@ -98,7 +101,7 @@ class ImageDataModule(LightningDataModule):
         self.source = source
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
         self.selection = Selection(seed, classes, per_class, val_share, test_share)
-        self.augmentation = Augmentation(min_crop, flip, colour_jitter)
+        self.augmentation = Augmentation(min_crop, flip, colour_jitter, rotate)
         self.image_size, self.batch_size, self.seed = image_size, batch_size, seed
         self.bit_depth, self.skip_unreadable = bit_depth, skip_unreadable
         self.feed = Feed()
@@ -165,6 +168,13 @@ class ImageDataModule(LightningDataModule):
         self.load()
         rows = generator(self.seed, "sample").permutation(self.splits["train"].rows)[:_SAMPLE_IMAGES]
         return Pixels(self.store.pixels, torch.device("cpu")).images(rows)
+
+    def whole_images(self, size: int, unlabelled: bool) -> Iterator[Tensor]:
+        """Batches of the training images, then the unlabelled, read afresh so that `size` shows more detail."""
+        stored = self.splits["train"].images + (self.unlabelled.images if unlabelled else [])
+        for start in range(0, len(stored), self.batch_size):
+            entries = [image.entry for image in stored[start : start + self.batch_size]]
+            yield to_images(torch.tensor(np.stack([e.decode(size, self.bit_depth).pixels for e in entries])))
 
     def train_dataloader(self) -> TrainingBatches:
         trainer, counter = self.trainer, itertools.count()

@@ -37,6 +37,13 @@ class Entry:
             return read_image(self.image, size, bit_depth)
         return prepare_image(Image.fromarray(self.image), size)
 
+    def short_side(self) -> int:
+        """In pixels, of an image that is known to be readable."""
+        if not isinstance(self.image, Path):
+            return min(self.image.shape[:2])
+        with Image.open(self.image) as image:
+            return min(image.size)
+
     def stamp(self) -> str:
         """Changes when the image does, and costs no decoding."""
         if not isinstance(self.image, Path):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -22,8 +23,17 @@ from fewdistill_core.merging import mean_state
 from fewdistill_core.networks import Architecture, Network
 from fewdistill_core.scores import out_of_bag_vote
 from fewdistill_core.seeding import seeded
-from fewdistill_core.sources import External, MergedTeachers
+from fewdistill_core.sources import MergedTeachers
 from lightning_modules import Merger, MetaDistiller, Teacher
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """A run's stages, built and untrained, with one teacher of each architecture."""
+
+    teachers: list[Teacher]
+    merged: MergedTeachers | None
+    distiller: MetaDistiller
 
 
 def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Callback]:
@@ -39,7 +49,7 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
         if stage.start_from_teachers:
             _require_like_teachers(stage, [Architecture(**t.manifest["architecture"]) for t in teachers])
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
-        data.feed = Feed(views=stage.views if stage.sources_per_batch else 0, unlabelled=bool(stage.sources))
+        data.feed = feed_of(stage)
         keys = {name: _source_key(name, stage, provenance) for name in stage.sources}
         return [
             WeighSources(run.caches, data, keys.get("external"), _out_of_bag(teachers)),
@@ -52,10 +62,15 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
     return [SaveTeacher(folder, data, provenance)]
 
 
-def rehearse(run: Run, data: ImageDataModule) -> None:
+def feed_of(distiller: MetaDistiller) -> Feed:
+    views = distiller.views if distiller.sources_per_batch else 0
+    return Feed(views=views, unlabelled=bool(distiller.sources))
+
+
+def rehearse(run: Run, data: ImageDataModule) -> Rehearsal | None:
     """Build every network that is still to be trained, so that a bad name or shape stops the run at once."""
     if run.is_done(STUDENT):
-        return
+        return None
     merged, teachers = None, []
     if MERGER in run.jobs:
         for job in run.teachers[: len(run.stage(run.teachers[0]).backbones)]:
@@ -66,6 +81,7 @@ def rehearse(run: Run, data: ImageDataModule) -> None:
     _build_distiller(run, distiller := run.stage(STUDENT), data, merged)
     if distiller.start_from_teachers:
         _require_like_teachers(distiller, [teacher.architecture for teacher in teachers])
+    return Rehearsal(teachers, merged, distiller)
 
 
 def load_merged(run: Run, data: ImageDataModule) -> MergedTeachers:
@@ -127,6 +143,6 @@ def _out_of_bag(teachers: Sequence[Artifact]) -> Tensor | None:
 def _source_key(name: str, distiller: MetaDistiller, provenance: dict[str, Any]) -> str:
     if name == "merged":
         return str(provenance["made_from"])
-    network = cast(External, distiller.sources[name]).network
+    network = cast(Network, distiller.external_network)
     weights = hashlib.sha256(serialise(network.state_dict())).hexdigest()
     return digest_of(weights, network.image_size, network.normalisation, network.taps)

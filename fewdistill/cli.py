@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _RUN_FLAGS = """\
 settings:
   --data PATH           a folder of class folders, a CSV manifest, cub200 or cifar10 (default: built-in digits)
-  --recipe NAME         quick, paper or default
+  --recipe NAME         default (with --data), quick (without) or paper
   --config FILE         settings in YAML or JSON; may be repeated
   --seed N              fixes splits, bags, initial weights and augmentation
   --per_class N         labelled images per class
@@ -29,7 +29,7 @@ settings:
   --student NAME        small_resnet or a timm name
   --external NAME       a strong network to learn from too: a timm name, a Hugging Face repository or a folder
   --unlabelled DIR      further images, without labels
-  --baseline            also train the student on the labels alone, and show the gain
+  --baseline BOOL       also train the student on the labels alone, and show the gain (default recipe: true)
   --skip_unreadable     leave out images that cannot be read
   --SECTION.KEY VALUE   any other, such as --meta_distiller.beta 0.5; `fewdistill settings` lists them
 """

@@ -48,7 +48,7 @@ def compare(plan: Plan) -> str:
 def _check(plan: Plan) -> None:
     """Build every method's networks, and check what earlier commands left, before anything is written."""
     shared, *_ = [_shared_run(plan, per_class, 0) for per_class in plan.sizes]
-    data = check(shared)
+    data = check(shared)[0]
     require(len(data.splits["test"]), "A comparison needs test images; set data.test_share above 0.")
     for contender in plan.contenders:
         if contender.trains:

@@ -36,7 +36,7 @@ class Contender:
 @dataclass(frozen=True)
 class Plan:
     folder: Path
-    shared: Settings  # resolved, but for the size
+    shared: Settings  # resolved, for the last size
     sizes: list[int | None]
     seeds: int
     contenders: list[Contender]
@@ -62,7 +62,7 @@ class Plan:
         data = asked.get("data") or {}
         sizes = _listed(data.pop("per_class", None)) if isinstance(data, dict) else [None]
         require(sizes, "per_class is an empty list; give at least one size.")
-        shared = resolve(out, asked)
+        shared = resolve(out, merged(asked, {"data": {"per_class": sizes[-1]}}))  # automatic settings follow it
         _refuse_changes(out, stored, shared)
         for name in variants:
             require(

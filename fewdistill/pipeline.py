@@ -10,8 +10,10 @@ from pytorch_lightning import Trainer
 
 from datamodules import ImageDataModule
 from fewdistill import tracking
-from fewdistill.assembly import rehearse
+from fewdistill.assembly import Rehearsal, rehearse
+from fewdistill.automatic import in_brief
 from fewdistill.baseline import baseline_of
+from fewdistill.estimate import estimate, in_words
 from fewdistill.hardware import default_workers, is_distributed, release_memory
 from fewdistill.jobs import STUDENT, Job
 from fewdistill.reporting import write_report
@@ -28,7 +30,7 @@ _CLASSES_NAMED = 5
 
 
 def train(run: Run) -> Result:
-    data = check(run)
+    data, rehearsal = check(run)
     _check_hardware(run)
     has_baseline = run.settings["baseline"] and not tracking.in_sweep()
     if has_baseline:
@@ -38,6 +40,11 @@ def train(run: Run) -> Result:
     sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
     names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
     log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
+    if run.settings["recipe"] == "default":
+        log.info(in_brief(run.settings))
+    if rehearsal:
+        log.info(in_words(estimate(run, data, rehearsal, has_baseline)))
+    del rehearsal  # its networks would stay in memory throughout
     train_jobs(run, run.jobs)
     if has_baseline:
         log.info("The baseline: the same student on the labels alone.")
@@ -53,7 +60,7 @@ def finish(run: Run) -> Result:
     return result
 
 
-def check(run: Run) -> ImageDataModule:
+def check(run: Run) -> tuple[ImageDataModule, Rehearsal | None]:
     """Find all that can be wrong before anything is written. It also downloads the data and the weights."""
     try:
         parser_for(Trainer).parse_object(copy.deepcopy(run.settings["trainer"]))  # it edits nested values
@@ -63,10 +70,10 @@ def check(run: Run) -> ImageDataModule:
     data = run.load_data()
     run.check_all(data)
     tracking.check_sweep(STUDENT, data)
-    rehearse(run, data)
+    rehearsal = rehearse(run, data)
     for note in data.notes:
         log.warning(note)
-    return data
+    return data, rehearsal
 
 
 def train_jobs(run: Run, jobs: list[Job]) -> None:

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from datamodules.detect import NAMED
+from fewdistill.automatic import with_automatic
 from fewdistill.overrides import CONFIG, CONFIGS, Settings, merged, normalise, read_config
 from fewdistill.schema import STAGES, complete, import_class
 from fewdistill_core.errors import FewdistillError, require, suggestion
 from fewdistill_core.files import digest_of
 
-_ALIASES = {"default": "quick"}
 _LENGTHS = {"max_steps": "steps", "max_epochs": "epochs"}
 
 
@@ -35,16 +35,19 @@ def resolve(out: Path, overrides: Settings) -> Settings:
     source = source or stored.get("data", {}).get("source") or (None if own_class else "digits")
     # A mirrored digit is not that digit.
     data_defaults = {"data": {"source": source, **({"flip": False} if source == "digits" else {})}}
-    layers = [
-        normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml"))),
-        data_defaults,
-        stored,
-        overrides,
-    ]
-    settings = complete(merged(*layers, {"recipe": recipe, "data": {"source": source}}))
+    defaults = merged(normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml"))), data_defaults)
+    chosen = merged(stored, overrides, {"recipe": recipe, "data": {"source": source}})
+    settings = complete(merged(defaults, chosen))
+    if recipe == "default" and "teacher" not in stored and not _is_resolved(overrides, settings):
+        settings = with_automatic(defaults, chosen)
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:
         settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
     return settings
+
+
+def _is_resolved(overrides: Settings, settings: Settings) -> bool:
+    """As a run's config.yaml is, and what a comparison hands to its runs."""
+    return all(settings[key].keys() <= (overrides.get(key) or {}).keys() for key in ("data", "teacher"))
 
 
 def place_model(overrides: Settings) -> tuple[str | None, Settings]:
@@ -113,9 +116,9 @@ def stored_settings(folder: Path) -> Settings:
 
 
 def _recipe_name(name: object) -> str:
-    known = sorted({path.stem for path in (CONFIGS / "recipes").glob("*.yaml")} | _ALIASES.keys())
+    known = sorted(path.stem for path in (CONFIGS / "recipes").glob("*.yaml"))
     wanted = str(name).lower()
     require(
         wanted in known, f"Unknown recipe {name!r}.{suggestion(wanted, known)} Choose from {', '.join(known)}."
     )
-    return _ALIASES.get(wanted, wanted)
+    return wanted

@@ -23,7 +23,7 @@ def submit(run: Run, resource_flags: Mapping[str, Sequence[str]], flags: Sequenc
     require(
         dry_run or shutil.which("sbatch"), "sbatch is not on the PATH. Use a login node, or pass --dry_run."
     )
-    data = check(run)
+    data = check(run)[0]
     missing = [job for job in run.jobs if not run.is_done(job)]
     if not missing:
         return f"{run.folder} is finished; there is nothing to submit."

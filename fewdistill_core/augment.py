@@ -16,14 +16,19 @@ class Augmentation:
     min_crop: float  # smallest share of the area that a crop keeps
     flip: bool
     colour_jitter: float
+    rotate: bool = False  # by right angles
 
     def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Crop, flip and recolour (B, 3, H, W) images; `draws` is (B, DRAWS_PER_IMAGE), uniform on [0, 1)."""
+        """Crop, flip, turn and recolour square images; `draws` is (B, DRAWS_PER_IMAGE), uniform on [0, 1)."""
         area, aspect, x, y, mirror, *colour = draws.unbind(1)
         if self.min_crop < 1:
             images = self._crop(images, area, aspect, x, y)
         if self.flip:
             images = torch.where(mirror.view(-1, 1, 1, 1) < 0.5, images.flip(3), images)
+        if self.rotate:
+            turns = (8 * mirror).long() % 4  # the draw's next two bits, which the flip leaves free
+            turned = torch.stack([images.rot90(k, (2, 3)) for k in range(4)])
+            images = turned[turns, torch.arange(len(images), device=images.device)]
         if self.colour_jitter:
             images = self._recolour(images, *(1 + self.colour_jitter * (2 * c - 1) for c in colour))
         return images

@@ -165,6 +165,10 @@ class MetaDistiller(Classifier):
         return [name for name in self.sources if not (name == "external" and self.external_once)]
 
     @property
+    def external_network(self) -> Network | None:
+        return cast(External, self.sources["external"]).network if "external" in self.sources else None
+
+    @property
     def network(self) -> Network:  # type: ignore[override]
         return self.learner.student
 

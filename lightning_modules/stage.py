@@ -14,7 +14,7 @@ from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.networks import Architecture, Network
 from fewdistill_core.optimizers import lr_factor
 
-_DTYPES = {
+DTYPES = {
     "bf16-mixed": torch.bfloat16,
     "16-mixed": torch.float16,
     "32-true": torch.float32,
@@ -36,7 +36,7 @@ class Stage(LightningModule):
 
     @property
     def compute_dtype(self) -> torch.dtype:
-        return _DTYPES[self.trainer.precision]
+        return DTYPES[self.trainer.precision]
 
     @property
     def is_logging_step(self) -> bool:
@@ -44,8 +44,8 @@ class Stage(LightningModule):
 
     def setup(self, stage: str) -> None:
         require(
-            self.trainer.precision in _DTYPES,
-            f"trainer.precision is {self.trainer.precision}; choose from {', '.join(_DTYPES)}.",
+            self.trainer.precision in DTYPES,
+            f"trainer.precision is {self.trainer.precision}; choose from {', '.join(DTYPES)}.",
         )
         require(
             self.trainer.accumulate_grad_batches == 1,

@@ -8,6 +8,7 @@ import pkgutil
 from importlib import import_module
 from types import ModuleType
 
+from fewdistill.baseline import MAPS_ONLY
 from fewdistill.overrides import Settings
 from fewdistill_core.errors import FewdistillError, require, suggestion
 
@@ -33,3 +34,8 @@ def load_method(name: str) -> ModuleType:
 
 def external_of(shared: Settings) -> str:
     return shared["meta_distiller"]["external"] or PRETRAINED
+
+
+def external_maps_only(shared: Settings) -> Settings:
+    """They count even where the shared settings leave them out."""
+    return MAPS_ONLY | {"beta": 0, "gamma": shared["meta_distiller"]["gamma"] or 1}

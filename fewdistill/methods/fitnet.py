@@ -1,10 +1,9 @@
 """FitNet's hint (Romero et al., 2015): one middle map of the external network, learnt beside the labels."""
 
-from fewdistill.baseline import MAPS_ONLY
-from fewdistill.methods import external_of
+from fewdistill.methods import external_maps_only, external_of
 from fewdistill.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:
-    own = MAPS_ONLY | {"beta": 0, "pairs": [[3, 3]], "hypergradient": "off"}
+    own = external_maps_only(shared) | {"pairs": [[3, 3]], "hypergradient": "off"}
     return {"meta_distiller": own, "external": external_of(shared)}

@@ -77,7 +77,7 @@ def _built_in(architecture: Architecture, pretrained: bool) -> nn.Module:
 
 def _from_timm(architecture: Architecture, pretrained: bool) -> nn.Module:
     try:
-        return timm.create_model(
+        body = timm.create_model(
             architecture.name, pretrained, num_classes=architecture.outputs, **architecture.timm_args()
         )
     except OSError as error:
@@ -86,6 +86,16 @@ def _from_timm(architecture: Architecture, pretrained: bool) -> nn.Module:
             "Run `fewdistill fetch` with the same flags where huggingface.co can be reached, "
             "or set pretrained (for the external network, external_pretrained) to false."
         ) from error
+    _quieten(body.get_classifier())  # type: ignore[operator]
+    return body
+
+
+def _quieten(classifier: nn.Module) -> None:
+    """timm sizes MobileNets' and EfficientNets' heads by their classes, so a few give huge first logits."""
+    if isinstance(classifier, nn.Linear):
+        excess = classifier.weight.detach().std() * classifier.in_features**0.5
+        if excess > 1:
+            classifier.weight.detach().div_(excess * 3**0.5)  # to PyTorch's usual spread
 
 
 def _taps(body: nn.Module) -> list[str]:

@@ -13,7 +13,7 @@ from fewdistill_core.networks import Network
 from fewdistill_core.weighing import Weighing
 from lightning_modules import MetaDistiller
 from support.commands import TINY, manifest, weights
-from support.pictures import class_folders
+from support.pictures import COLOURS, class_folders, picture
 
 EXTERNAL = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
 OUTPUTS = ("--meta_distiller.soft_labels", 1, "--meta_distiller.embedding", 1, "--meta_distiller.weigh_sources")
@@ -61,7 +61,7 @@ def test_once_means_that_a_second_student_never_runs_the_external_network(cli, r
     images, classify = [], Network.classify
 
     def counted(self, batch):
-        images.append(len(batch) if self.image_size == 24 and len(batch) > 1 else 0)
+        images.append(len(batch) if batch.shape[2] == 24 and len(batch) > 1 else 0)
         return classify(self, batch)
 
     monkeypatch.setattr(Network, "classify", counted)
@@ -69,6 +69,16 @@ def test_once_means_that_a_second_student_never_runs_the_external_network(cli, r
         cli("run", "--out", tmp_path / name, *flags)
         assert sum(images) == 24
     assert weights(tmp_path / "a") == weights(tmp_path / "b")
+
+
+def test_once_shows_the_external_network_detail_that_the_student_lacks(cli, run_copy, tmp_path, monkeypatch):
+    seen, classify = [], Network.classify
+    monkeypatch.setattr(Network, "classify", lambda self, x: seen.extend(x) or classify(self, x))
+    flags = (*EXTERNAL, *OUTPUTS, *ONCE, "--meta_distiller.external_size", 24)
+    cli("run", "--reuse", run_copy, "--out", tmp_path / "b", *flags)
+    originals = {picture(label, number).tobytes() for label in COLOURS for number in range(10)}
+    shown = {(255 * image).round().byte().permute(1, 2, 0).numpy().tobytes() for image in seen}
+    assert len(shown & originals) == 24
 
 
 def test_an_untrusted_source_leaves_the_student_as_if_it_were_absent(cli, run_copy, tmp_path, monkeypatch):

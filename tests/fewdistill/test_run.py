@@ -145,20 +145,14 @@ def test_tiny_and_lopsided_sets_train(cli, tmp_path, counts, flags):
     assert sum(manifest(tmp_path / "run" / "student")["images"].values()) == sum(counts.values())
 
 
-@pytest.mark.parametrize(
-    ("recipe", "configs"),
-    [
-        *((path.stem, []) for path in sorted((CONFIGS / "recipes").glob("*.yaml"))),
-        ("quick", ["--config", "configs/dinov2.yaml"]),
-    ],
-)
-def test_every_recipe_runs_when_scaled_down(cli, colours, tmp_path, recipe, configs):
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in (CONFIGS / "recipes").glob("*.yaml")))
+def test_every_recipe_runs_when_scaled_down(cli, colours, tmp_path, recipe):
     smaller = [
         *("--teacher.backbone", "small_resnet", "--teacher.pretrained", "false"),
         *("--student", "small_resnet", "--meta_distiller.steps", 4, "--meta_distiller.pretrained", "false"),
         *("--external", "small_resnet", "--meta_distiller.external_pretrained", "false"),
     ]
-    cli("run", "--data", colours, "--out", tmp_path, *configs, *TINY, "--recipe", recipe, *smaller)
+    cli("run", "--data", colours, "--out", tmp_path, *TINY, "--recipe", recipe, *smaller)
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["recipe"] == recipe
     assert len(list(fewdistill.load_student(tmp_path).predict(colours))) == 30
 

@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation
@@ -22,3 +23,14 @@ def test_with_everything_off_images_are_unchanged():
 def test_crops_keep_the_least_share_asked_for():
     widths = Augmentation(0.5, False, 0)(RAMPS, DRAWS)[:, 0, 0].diff().sum(1)
     assert (0.5 * 3 / 4) ** 0.5 - 0.02 < widths.min() < 0.75
+
+
+@pytest.mark.parametrize(("flip", "forms"), [(False, 4), (True, 8)])
+def test_rotation_gives_the_symmetries_of_a_square_equally_often(flip, forms):
+    square = torch.arange(4.0).view(1, 1, 2, 2)
+    draws = ((torch.arange(64) + 0.5) / 64)[:, None].expand(-1, DRAWS_PER_IMAGE)
+    found, counts = Augmentation(1, flip, 0, True)(square.expand(64, 3, 2, 2), draws).unique(
+        dim=0, return_counts=True
+    )
+    assert counts.tolist() == [64 // forms] * forms
+    assert (found[:, :, 0, 0] + found[:, :, 1, 1] == 3).all()  # opposite corners stay opposite

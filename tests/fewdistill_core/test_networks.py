@@ -91,3 +91,9 @@ def test_frozen_convolutions_on_single_tiles_equal_plain_ones(size):
     frozen = freeze(network)
     torch.testing.assert_close(frozen(images).maps, network(images).maps, atol=1e-4, rtol=1e-4)
     assert any(getattr(module, "_kept", None) is not None for module in frozen.modules())
+
+
+def test_a_mobilenet_with_few_classes_starts_with_modest_logits():
+    torch.manual_seed(0)
+    network = build_network(Architecture("mobilenetv3_small_050", 2, 32))
+    assert network.classify(torch.rand(16, 3, 32, 32)).std() < 1

@@ -1,0 +1,64 @@
+"""The accuracy benchmark's datasets, as folders of links into the unpacked data."""
+
+import random
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from datamodules.detect import datamodule_for
+from fewdistill.overrides import Settings
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    dataset: str
+    per_class: int | None
+    image_size: int
+    target: float | None  # percent
+    validation: int  # training images per class that stand in for the test images while tuning
+    classes: int | None = None
+    unlabelled_folder: bool = False  # the dataset's own
+    without_labels: int = 0  # training images per class that serve as unlabelled ones
+
+    def settings(self, root: Path, out: Path, tuning: bool) -> Settings:
+        folder = out / self.name / ("tuning_images" if tuning else "images")
+        self._link(root / self.dataset, folder, tuning)
+        unlabelled = (root / self.dataset if self.unlabelled_folder else folder) / "unlabelled"
+        return {
+            "data": {
+                "source": str(folder),
+                "unlabelled": str(unlabelled) if self.unlabelled_folder or self.without_labels else None,
+                "per_class": self.per_class,
+                "image_size": self.image_size,
+            }
+        }
+
+    def _link(self, source: Path, folder: Path, tuning: bool) -> None:
+        files: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
+        for entry in datamodule_for(str(source))(str(source)).list_images():
+            assert isinstance(entry.image, Path)
+            files[entry.label][entry.split].append(entry.image.resolve())
+        for label in sorted(files)[: self.classes]:
+            train, test = sorted(files[label]["train"]), files[label]["test"]
+            random.Random(0).shuffle(train)  # CIFAR-10's file names are sorted by kind
+            unlabelled, train = train[: self.without_labels], train[self.without_labels :]
+            if tuning:
+                test, train = train[: self.validation], train[self.validation :]
+            for split, images in {"train": train, "test": test, "unlabelled": unlabelled}.items():
+                for image in images:
+                    if not (link := folder / split / label / image.name).is_symlink():
+                        link.parent.mkdir(parents=True, exist_ok=True)
+                        link.symlink_to(image)
+
+
+ROWS = {
+    row.name: row
+    for row in [
+        Row("cifar", "cifar10", 100, 64, 83, validation=200),
+        Row("cifar_unlabelled", "cifar10", 100, 64, 88, validation=200, without_labels=400),
+        Row("eurosat_unlabelled", "eurosat", 10, 64, 85, validation=30, unlabelled_folder=True),
+        Row("eurosat", "eurosat", 20, 64, None, validation=30),
+        Row("cub", "CUB_200_2011", None, 112, 84, validation=10, classes=20),
+    ]
+}

@@ -1,0 +1,113 @@
+"""The default recipe: what it chooses, and that it trains students of each family."""
+
+import json
+
+import numpy as np
+import pytest
+import timm
+import yaml
+from PIL import Image
+
+import fewdistill
+from datamodules.detect import datamodule_for
+from fewdistill.automatic import lengths
+from fewdistill.comparison_plan import Plan
+from fewdistill.overrides import parse_flags
+from fewdistill.run_folder import Run
+from fewdistill.survey import Survey
+from support.commands import manifest
+from support.pictures import class_folders, picture, save
+
+SHORT = (
+    *("--teachers", 2, "--workers", 1, "--image_size", 32, "--data.batch_size", 8, "--report", "false"),
+    *("--teacher.steps", 8, "--merger.steps", 2, "--meta_distiller.steps", 24),
+    *("--meta_distiller.external_size", 56),
+)
+OFFLINE = ("--student", "small_resnet")
+
+
+def resolved(out, *flags):
+    return Run.resolve(out, parse_flags([str(flag) for flag in flags])).settings
+
+
+@pytest.mark.parametrize(
+    ("source", "flip", "rotate"), [("eurosat", True, True), ("cifar10", True, False), ("digits", False, False)]
+)
+def test_augmentation_follows_the_pictures(real_data, tmp_path, source, flip, rotate):
+    path = source if source == "digits" else str(real_data / source)
+    entries = [entry for entry in datamodule_for(path)(path).list_images() if entry.split == "train"]
+    for number in np.random.default_rng(0).permutation(len(entries))[:100]:
+        pixels = entries[number].decode(64, None).pixels
+        save(Image.fromarray(pixels), tmp_path / "data" / entries[number].label / f"{number}.png")
+    data = resolved(tmp_path / "run", "--data", tmp_path / "data")["data"]
+    assert (data["flip"], data["rotate"]) == (flip, rotate)
+
+
+@pytest.mark.parametrize(("side", "size"), [(24, 64), (100, 96), (300, 112)])
+def test_the_image_size_follows_the_training_images_alone(tmp_path, side, size):
+    for split, own in {"train": side, "test": 80}.items():
+        for label in ("red", "blue"):
+            for number in range(1 if split == "train" else 3):
+                save(picture(label, number, own), tmp_path / "data" / split / label / f"{number}.png")
+    flags = ("--data", tmp_path / "data", "--trainer.accelerator", "cpu", *OFFLINE)
+    assert resolved(tmp_path / "run", *flags)["data"]["image_size"] == size
+
+
+def test_more_images_get_more_steps_and_larger_ones_fewer():
+    def steps(labelled, unlabelled=0, size=64):
+        settings = {"trainer": {"accelerator": "cpu"}, "data": {"batch_size": 32, "image_size": size}}
+        found = lengths(Survey(labelled, unlabelled, size), settings)
+        assert 0 < found["teacher"]["steps"] < found["meta_distiller"]["steps"]
+        return found["meta_distiller"]["steps"]
+
+    assert steps(10) == steps(50) < steps(500) < steps(500, 2000) == steps(200_000)
+    assert steps(500, size=2048) < steps(500, size=112) < steps(500)
+
+
+def test_what_the_user_gives_wins_and_the_rest_adapts(colours, tmp_path):
+    flags = ("--data", colours, *OFFLINE)
+    found = resolved(tmp_path, *flags, "--meta_distiller.epochs", 2, "--image_size", 20, "--teacher.lr", 0.5)
+    student, teacher = found["meta_distiller"], found["teacher"]
+    assert (student["epochs"], student["steps"], found["data"]["image_size"]) == (2, None, 20)
+    assert (teacher["lr"], teacher["backbone"], teacher["pretrained"]) == (0.5, "small_resnet", False)
+    assert student["start_from_teachers"]
+    assert not resolved(tmp_path, *flags, "--teacher.backbone", "resnet18")["meta_distiller"][
+        "start_from_teachers"
+    ]
+    assert not resolved(tmp_path, *flags, "--teachers", 0)["meta_distiller"]["beta"]
+
+
+def test_a_comparison_chooses_as_a_run_does_and_its_map_methods_have_maps(tmp_path):
+    data = class_folders(tmp_path / "data", {"red": 150, "blue": 150})
+    flags = ["--data", str(data), "--per_class", "100", *OFFLINE]
+    plan = Plan.resolve(tmp_path / "a", parse_flags([*flags, "--methods", "[l2tww, fitnet]"]))
+    assert plan.shared == resolved(tmp_path / "b", *flags)
+    assert all(contender.changes["meta_distiller"]["gamma"] for contender in plan.contenders)
+
+
+def test_the_default_recipe_trains_from_published_weights(cli, colours, tmp_path, monkeypatch):
+    done = cli("run", "--data", colours, "--out", tmp_path, *SHORT)
+    assert done.err.index("This should take") < done.err.index("teachers/00") and "fine-tuning" in done.out
+    assert manifest(tmp_path / "student")["sources"]["external"]["held_out_accuracy"] > 0.9
+    right = [
+        found.label == found.path.parent.name for found in fewdistill.load_student(tmp_path).predict(colours)
+    ]
+    assert sum(right) >= 27
+
+    monkeypatch.setattr("fewdistill.automatic.survey", None)  # the folder has the choices now
+    assert resolved(tmp_path) == yaml.safe_load((tmp_path / "config.yaml").read_text())
+
+
+@pytest.mark.parametrize("student", ["mobilenetv3_small_100", "vit_tiny_patch16_224"])
+def test_students_of_other_families_learn(cli, colours, tmp_path, student, monkeypatch):
+    """Random weights stand in for the published ones."""
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, _pretrained, **args: create(name, **args))
+    external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
+    cli(
+        "run", "--data", colours, "--out", tmp_path, "--student", student, *SHORT, *external, "--baseline=false"
+    )
+    assert manifest(tmp_path / "teachers/01")["architecture"]["name"] == student
+    first, last = json.loads((tmp_path / "student/history.json").read_text())["rows"]
+    assert last["label_loss"] < 0.8 and last["merged_loss"] <= first["merged_loss"]
+    assert len(list(fewdistill.load_student(tmp_path).predict(colours))) == 30
