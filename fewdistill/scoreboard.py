@@ -82,8 +82,9 @@ def write_csv(comparison: Path) -> None:
 
 
 def as_table(scores: list[Score]) -> str:
-    lines = [f"{'method':<22}{'per class':>10}{'seeds':>7}{'accuracy %':>14}{'seconds':>10}"]
+    width = max([22, *(len(score.method) for score in scores)])
+    lines = [f"{'method':<{width}}{'per class':>10}{'seeds':>7}{'accuracy %':>14}{'seconds':>10}"]
     for row in standings(scores):
         method, size = row.scores[0].method, row.scores[0].per_class or "all"
-        lines.append(f"{method:<22}{size:>10}{len(row.scores):>7}{row!s:>14}{row.seconds:>10.0f}")
+        lines.append(f"{method:<{width}}{size:>10}{len(row.scores):>7}{row!s:>14}{row.seconds:>10.0f}")
     return "\n".join(lines)
