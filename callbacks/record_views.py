@@ -62,6 +62,7 @@ class RecordViews(Callback):
             self.data_fingerprint,
             batches.seed,
             batches.stream,
+            distiller.remixes,
             asdict(batches.augmentation),
             str(dtype),
             source.shapes,

@@ -47,16 +47,19 @@ class WeighSources(Callback):
         distiller.weigh(torch.from_numpy(self.data.splits["train"].labels), embeddings, self.out_of_bag)
         for name, accuracy in distiller.weighing.accuracy.items() if trainer.is_global_zero else ():
             trust = distiller.weighing.trust[name]
-            log.info("Held out, %s: %.1f%% right; trust %.2f.", _NAMES[name], 100 * accuracy, trust)
+            outcome = f"trust {trust:.2f}" if trust else "left out, as the other source does as well alone"
+            log.info("Held out, %s: %.1f%% right; %s.", _NAMES[name], 100 * accuracy, outcome)
 
     def _embeddings(self, trainer: Trainer, distiller: MetaDistiller) -> Tensor:
         data, once, dtype = self.data, distiller.external_once, distiller.compute_dtype
         source = External(cast(Network, distiller.external_network), with_maps=False)
-        count = len(data.splits["train"]) + once * len(data.unlabelled)
+        count = len(data.splits["train"]) + once * (len(data.unlabelled) + distiller.remixes)
         # A network that runs on every batch gets the student's pixels, so its classifier must too.
         size = source.network.image_size if once else data.image_size
         unlabelled = data.unlabelled_fingerprint if once else None
-        key = digest_of(self.external_key, data.fingerprint, unlabelled, size, data.seed, str(dtype))
+        oriented = (data.augmentation.flip, data.augmentation.rotate)
+        remixes = (distiller.remixes, *oriented) if once and distiller.remixes else None
+        key = digest_of(self.external_key, data.fingerprint, unlabelled, remixes, size, data.seed, str(dtype))
         cache = ViewCache.among(self.folders, f"embeddings-{key}", source, count, dtype, views=1)
         cache.open(0, _with_progress(trainer, data.whole_images(size, once), count))
         return cache.read(0, np.arange(count), torch.device("cpu")).logits.float()

@@ -4,6 +4,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,12 @@ from fewdistill_core.batches import to_images
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
 from fewdistill_core.images import MAX_IMAGE_SIZE
+from fewdistill_core.remix import Remixes
 from fewdistill_core.seeding import generator
 
 _STORE_VERSION = 2
 _SAMPLE_IMAGES = 256
+_KEPT_DECODED_BYTES = 2**29
 
 
 @dataclass
@@ -38,6 +41,7 @@ class Feed:
     labels: np.ndarray | None = None  # (images, tasks), in place of the split's own
     views: int = 0
     unlabelled: bool = False  # mix the unlabelled images in
+    remixes: int = 0  # and so many remixes with them
 
 
 class ImageDataModule(LightningDataModule):
@@ -170,17 +174,32 @@ class ImageDataModule(LightningDataModule):
         return Pixels(self.store.pixels, torch.device("cpu")).images(rows)
 
     def whole_images(self, size: int, unlabelled: bool) -> Iterator[Tensor]:
-        """Batches of the training images, then the unlabelled, read afresh so that `size` shows more detail."""
+        """Batches of the training images and, with `unlabelled`, of the unlabelled and the feed's remixes.
+
+        They are read afresh, so that `size` shows more detail.
+        """
         stored = self.splits["train"].images + (self.unlabelled.images if unlabelled else [])
-        for start in range(0, len(stored), self.batch_size):
-            entries = [image.entry for image in stored[start : start + self.batch_size]]
-            yield to_images(torch.tensor(np.stack([e.decode(size, self.bit_depth).pixels for e in entries])))
+
+        @lru_cache(_KEPT_DECODED_BYTES // (3 * size**2))  # remixes return to the same files
+        def decoded(position: int) -> np.ndarray:
+            return stored[position].entry.decode(size, self.bit_depth).pixels
+
+        def originals(positions: np.ndarray) -> Tensor:
+            return to_images(torch.tensor(np.stack([decoded(position) for position in positions.tolist()])))
+
+        def in_batches(count: int) -> Iterator[np.ndarray]:
+            return (np.arange(count)[at : at + self.batch_size] for at in range(0, count, self.batch_size))
+
+        yield from map(originals, in_batches(len(stored)))
+        if unlabelled:
+            remixes = self._remixes()
+            yield from (remixes.images(numbers, originals) for numbers in in_batches(len(remixes)))
 
     def train_dataloader(self) -> TrainingBatches:
         trainer, counter = self.trainer, itertools.count()
         examples = self._examples("train", self.feed.bag, self.feed.labels)
         if self.feed.unlabelled:
-            examples = examples.extended(self.unlabelled.rows, self.unlabelled.labels)
+            examples = examples.extended(self.unlabelled.rows, self._remixes())
         next_step = (lambda: trainer.global_step) if trainer else counter.__next__
         return TrainingBatches(
             examples, self.augmentation, self.seed, self.feed.stream, self.feed.views, next_step
@@ -213,6 +232,10 @@ class ImageDataModule(LightningDataModule):
             self.batch_size,
             *((trainer.global_rank, trainer.world_size) if trainer else (0, 1)),
         )
+
+    def _remixes(self) -> Remixes:
+        originals, usual = len(self.splits["train"]) + len(self.unlabelled), self.augmentation
+        return Remixes.draw(self.feed.remixes, originals, self.seed, usual.flip, usual.rotate)
 
     def _check_store(self) -> None:
         if unreadable := self.store.unreadable:

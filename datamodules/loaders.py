@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation
-from fewdistill_core.batches import Batch, to_images
+from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation, with_larger_crops
+from fewdistill_core.batches import NO_LABEL, Batch, to_images
+from fewdistill_core.remix import Remixes
 from fewdistill_core.seeding import generator
 
 _SHARE_OF_GPU_MEMORY = 0.2
@@ -47,19 +48,30 @@ class Examples:
     rank: int = 0
     ranks: int = 1
     unlabelled: int = 0  # how many of the members, counted from the end
+    remixes: Remixes | None = None  # of `rows`; they count as unlabelled, and their positions follow
 
-    def extended(self, rows: np.ndarray, labels: np.ndarray) -> "Examples":
-        """With unlabelled images after the split's."""
+    def extended(self, rows: np.ndarray, remixes: Remixes) -> "Examples":
+        """With unlabelled images after the split's, and remixes after those."""
+        added = len(rows) + len(remixes)
         return replace(
             self,
             rows=np.concatenate([self.rows, rows]),
-            labels=np.concatenate([self.labels, labels]),
-            members=np.concatenate([self.members, len(self.rows) + np.arange(len(rows))]),
-            unlabelled=len(rows),
+            labels=np.concatenate([self.labels, np.full(added, NO_LABEL)]),
+            members=np.concatenate([self.members, len(self.rows) + np.arange(added)]),
+            unlabelled=added,
+            remixes=remixes,
         )
 
     def batch(self, indices: np.ndarray) -> Batch:
-        return Batch(self.pixels.images(self.rows[indices]), self.pixels.tensor(self.labels[indices]), indices)
+        is_remix = indices >= len(self.rows)
+        images = self._originals(np.where(is_remix, 0, indices))
+        if self.remixes and is_remix.any():
+            remixed = self.remixes.images(indices[is_remix] - len(self.rows), self._originals)
+            images[self.pixels.tensor(np.flatnonzero(is_remix))] = remixed
+        return Batch(images, self.pixels.tensor(self.labels[indices]), indices)
+
+    def _originals(self, indices: np.ndarray) -> Tensor:
+        return self.pixels.images(self.rows[indices])
 
 
 @dataclass
@@ -139,9 +151,12 @@ class TrainingBatches:
 
     def _view(self, slots: np.ndarray, view: int) -> Batch:
         shape = (len(self.examples.members), DRAWS_PER_IMAGE)
-        draws = self._table("view", view, lambda random: random.random(shape, np.float32))
+        draws = self._table("view", view, lambda random: random.random(shape, np.float32))[slots]
         batch = self.examples.batch(self.examples.members[slots])
-        return batch._replace(images=self.augmentation(batch.images, self.examples.pixels.tensor(draws[slots])))
+        # A remix is a crop already, and its targets hold for the whole of it.
+        is_remix = batch.indices >= len(self.examples.rows)
+        draws[is_remix] = with_larger_crops(draws[is_remix])
+        return batch._replace(images=self.augmentation(batch.images, self.examples.pixels.tensor(draws)))
 
     def _table(self, name: str, number: int, draw: Callable[[np.random.Generator], np.ndarray]) -> np.ndarray:
         if name not in self._tables or self._tables[name][0] != number:

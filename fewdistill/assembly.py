@@ -64,7 +64,7 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
 
 def feed_of(distiller: MetaDistiller) -> Feed:
     views = distiller.views if distiller.sources_per_batch else 0
-    return Feed(views=views, unlabelled=bool(distiller.sources))
+    return Feed(views=views, unlabelled=bool(distiller.sources), remixes=distiller.remixes)
 
 
 def rehearse(run: Run, data: ImageDataModule) -> Rehearsal | None:

@@ -10,6 +10,7 @@ BASELINE = "baseline"
 MAPS_ONLY: Settings = {
     "soft_labels": 0,
     "embedding": 0,
+    "remixes": 0,
     "external_once": False,
     "weigh_sources": False,
     "start_from_teachers": False,

@@ -3,12 +3,18 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 DRAWS_PER_IMAGE = 8
 _MAX_ASPECT = 4 / 3
+
+
+def with_larger_crops(draws: np.ndarray) -> np.ndarray:
+    """The same draws, but each crop loses half as much of the area."""
+    return np.column_stack([(1 + draws[:, 0]) / 2, draws[:, 1:]])
 
 
 @dataclass(frozen=True)

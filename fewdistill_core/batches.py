@@ -14,7 +14,7 @@ class Batch(NamedTuple):
 
     images: Tensor  # (B, 3, H, W) floats from 0 to 1
     labels: Tensor  # (B,), or (B, tasks) for a teacher with several tasks; NO_LABEL where there is none
-    indices: np.ndarray  # positions in the split; unlabelled images follow the training split
+    indices: np.ndarray  # positions in the split; unlabelled images, then remixes, follow the training split
     view: int | None = None  # which of the recorded views of those images this is
 
 

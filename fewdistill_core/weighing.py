@@ -10,6 +10,7 @@ from torch import Tensor
 from fewdistill_core.scores import calibrating_scale, smoothed_cross_entropy
 
 _SHARES = torch.linspace(0, 1, 21).tolist()
+_LEAST_GAIN = 0.05  # of the better source's loss, that the other must save to be worth running
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,12 @@ def weigh(held_out: Mapping[str, Tensor], labels: Tensor) -> Weighing:
         scale = calibrating_scale(pooled(held_out, unscaled), labels)
         return {name: scale * weight for name, weight in unscaled.items()}
 
+    def cost(shares: dict[str, float]) -> float:
+        loss = smoothed_cross_entropy(pooled(held_out, weights_at(shares)), labels)
+        return loss / (1 - _LEAST_GAIN) if all(shares.values()) else loss
+
     options = [{first: 1 - share, others[0]: share} for share in _SHARES] if others else [{first: 1.0}]
-    shares = min(options, key=lambda each: smoothed_cross_entropy(pooled(held_out, weights_at(each)), labels))
+    shares = min(options, key=cost)
     return Weighing(
         weights_at(shares),
         {name: share / max(shares.values()) for name, share in shares.items()},
@@ -48,7 +53,7 @@ def weigh(held_out: Mapping[str, Tensor], labels: Tensor) -> Weighing:
 
 
 def pooled(logits: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
-    return torch.stack([weight * logits[name] for name, weight in weights.items()]).sum(0)
+    return torch.stack([weights[name] * own for name, own in logits.items()]).sum(0)
 
 
 def soft_label_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:

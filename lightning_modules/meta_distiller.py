@@ -57,6 +57,7 @@ class MetaDistiller(Classifier):
         soft_labels: float = 0.0,
         temperature: float = 1.0,
         embedding: float = 0.0,
+        remixes: int = 0,
         weigh_sources: bool = False,
         eta: int = 1,
         tc0: int = 1,
@@ -92,6 +93,7 @@ class MetaDistiller(Classifier):
             soft_labels: The weight of the loss on the teachers' and the external network's probabilities.
             temperature: Softens those probabilities.
             embedding: The weight of the loss on the external network's embedding.
+            remixes: So many cropped and mixed images join the unlabelled ones, for the sources to label.
             weigh_sources: Scale the teachers' and the external network's losses by their held-out evidence.
             eta: η, the layers of each meta-network.
             tc0: Tc0, the look-ahead steps on the merged maps.
@@ -119,7 +121,7 @@ class MetaDistiller(Classifier):
         require_at_least(0, self.section, meta_weight_decay=meta_weight_decay)
         require_at_least(1, self.section, eta=eta, meta_every=meta_every)
         require_at_least(1.01, self.section, channel_ratio=channel_ratio)
-        require_at_least(0, self.section, soft_labels=soft_labels, embedding=embedding)
+        require_at_least(0, self.section, soft_labels=soft_labels, embedding=embedding, remixes=remixes)
         require_at_least(0.01, self.section, temperature=temperature)
         require(
             isinstance(external_size, str) or 8 <= external_size <= MAX_IMAGE_SIZE,
@@ -132,7 +134,7 @@ class MetaDistiller(Classifier):
         require_known(backbone)
         require_known_external(external or BUILT_IN)
         self.start_from_teachers, self.weigh_sources = start_from_teachers, weigh_sources
-        self.external_size, self.external_once = external_size, external_once
+        self.external_size, self.external_once, self.remixes = external_size, external_once, remixes
         self.soft_labels, self.temperature, self.embedding = soft_labels, temperature, embedding
         self.backbone, self.pretrained, self.backbone_args = backbone, pretrained, backbone_args or {}
         self.external, self.external_pretrained, self.external_map = external, external_pretrained, external_map
@@ -162,7 +164,12 @@ class MetaDistiller(Classifier):
 
     @property
     def sources_per_batch(self) -> list[str]:
-        return [name for name in self.sources if not (name == "external" and self.external_once)]
+        return [name for name in self.trusted if not (name == "external" and self.external_once)]
+
+    @property
+    def trusted(self) -> list[str]:
+        """The other sources are not run at all."""
+        return [name for name in self.sources if self.weighing.trust[name]]
 
     @property
     def external_network(self) -> Network | None:
@@ -216,7 +223,8 @@ class MetaDistiller(Classifier):
 
         Args:
             labels: Of the training images.
-            embeddings: The external network's, of those images and, for `external_once`, the unlabelled.
+            embeddings: The external network's, of those images and, for `external_once`, the unlabelled
+                and the remixes.
             out_of_bag: The teachers' out-of-bag log probabilities for them, NaN where there are none.
         """
         held_out = {"merged": out_of_bag}
@@ -242,11 +250,10 @@ class MetaDistiller(Classifier):
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         images, labels = batch[:2]
-        sources = {name: self.source_outputs(name, batch) for name in self.sources}
+        sources = {name: self.source_outputs(name, batch) for name in self.trusted}
         targets = {name: sources[name].maps for name in self.scales}
         self._is_meta_step = bool(self.phases) and (self.global_step + 1) % self.meta_every == 0
-        # DDP wants a gradient for every parameter on every step, even one of zero.
-        with torch.set_grad_enabled(self._is_meta_step or self.trainer.world_size > 1):
+        with torch.set_grad_enabled(self._is_meta_step):
             transfer = {name: self.transfer_weights(name, maps) for name, maps in targets.items()}
             weights = {name: found.combined() for name, found in transfer.items()}
 
@@ -266,9 +273,10 @@ class MetaDistiller(Classifier):
             carrier = sum(
                 (a * h).sum() for s in hypergradient for a, h in zip(weights[s], hypergradient[s], strict=True)
             )
-            return loss + (carrier - carrier.detach())  # type: ignore[union-attr]
-        if self.trainer.world_size > 1:
-            return loss + 0 * sum(a.sum() for phase in self.phases for a in weights[phase.source])
+            loss = loss + (carrier - carrier.detach())  # type: ignore[union-attr]
+        if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter on every step, even of zero
+            helpers = (self.meta_networks, self.learner.matchings, self.learner.embedding_map or nn.Identity())
+            loss = loss + 0 * sum(p.sum() for helper in helpers for p in helper.parameters())
         return loss
 
     def extra_losses(
@@ -289,7 +297,7 @@ class MetaDistiller(Classifier):
     def configure_optimizers(self) -> Optimizer:
         theta = self.learner.trainable().values()
         parts = [build_optimizer(self.optimizer_name, theta, self.lr, self.weight_decay)]
-        if self.phases:
+        if self.meta_networks:
             phi = self.meta_networks.parameters()
             parts.append(torch.optim.Adam(phi, self.meta_lr, weight_decay=self.meta_weight_decay, fused=True))
         self._student_optimizer = parts[0]
@@ -303,7 +311,7 @@ class MetaDistiller(Classifier):
     @torch.no_grad()
     def source_outputs(self, name: str, batch: Sequence[Any]) -> Outputs:
         cache = self.caches.get(name)
-        if name not in self.sources_per_batch:
+        if name == "external" and self.external_once:
             outputs = Outputs(self._embeddings[cast(Batch, batch).indices].to(self.device), [])
         elif cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
             outputs = cache.read(batch.view, batch.indices, self.device)
@@ -336,14 +344,14 @@ class MetaDistiller(Classifier):
         phases = [
             Phase(name, steps, scale * weighing.trust[name])
             for name, (steps, scale) in asked.items()
-            if scale and name in self.sources
+            if scale and name in self.trusted
         ]
         self.scales = {phase.source: phase.scale for phase in phases}
         self.phases = [phase for phase in phases if phase.steps and self.hypergradient != "off"]
 
     def _output_losses(self, student: Outputs, sources: Mapping[str, Outputs]) -> dict[str, Tensor]:
         losses, logits = {}, {name: outputs.logits for name, outputs in sources.items()}
-        if self.probe:
+        if self.probe and "external" in logits:
             embeddings, logits["external"] = logits["external"], self.probe(logits["external"])
             if self.learner.embedding_map:
                 predicted = self.learner.embedding_map(student.maps[-1].mean((2, 3)))
@@ -370,6 +378,6 @@ class MetaDistiller(Classifier):
             return look_ahead.cheap(None if is_fp16 else label_loss)
 
     def _log_pair_weights(self, transfer: Mapping[str, TransferWeights]) -> None:
-        for name in self.meta_networks:
+        for name in (phase.source for phase in self.phases):
             pairs = zip(self.learner.pairs(name), transfer[name].pairs.mean(0), strict=True)
             self.log_step({f"lambda_{name}_{m + 1}_{n + 1}": strength for (m, n), strength in pairs})

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from datamodules import FolderDataModule
 from datamodules.base import Feed
@@ -39,6 +40,17 @@ def test_an_epoch_shows_every_image_and_every_batch_has_labels(colours, tmp_path
     assert {int((batch.labels >= 0).sum()) for batch in batches} == {labelled}
     assert {index for batch in batches for index in batch.indices} == set(range(3 * per_class + others))
     assert all((batch.images[batch.labels < 0].mean((2, 3)).argmax(1) == 0).all() for batch in batches)
+
+
+def test_the_student_and_the_external_network_see_the_same_remixes(colours, tmp_path):
+    data = loaded(colours, class_folders(tmp_path, first=50), per_class=2, batch_size=8)
+    data.feed = Feed(unlabelled=True, remixes=21)
+    batches, whole = data.train_dataloader(), torch.cat(list(data.whole_images(8, unlabelled=True)))
+    seen = {index for batch in batches for index in batch.indices}
+    assert seen == set(range(6 + 30 + 21)) == set(range(len(whole)))
+    for batch in batches:
+        assert ((batch.labels < 0).numpy() == (batch.indices >= 6)).all()
+        torch.testing.assert_close(batches.examples.batch(batch.indices).images, whole[batch.indices])
 
 
 def test_teachers_never_see_them(colours, tmp_path):

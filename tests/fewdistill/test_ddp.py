@@ -29,6 +29,21 @@ def test_ranks_end_with_equal_student_and_meta_network_weights(finished, tmp_pat
     assert moved == {"learner", "meta_networks"}
 
 
+def test_ranks_stay_equal_when_the_teachers_are_dropped(finished, tmp_path):
+    callbacks = [
+        {"class_path": "support.ranks.SaveEachRank", "init_args": {"folder": str(tmp_path)}},
+        {"class_path": "support.ranks.DistrustTeachers"},
+    ]
+    job = start(
+        *("fit", "--config", "configs/meta_distiller.yaml", "--reuse", finished, "--out", tmp_path / "run"),
+        *("--external", "small_resnet", "--model.external_pretrained", "false", "--model.embedding", 1),
+        *("--model.remixes", 16, *TWO_PROCESSES, "--trainer.callbacks", json.dumps(callbacks)),
+        environment=LOOPBACK,
+    )
+    finish(job)
+    assert same_state(*(torch.load(tmp_path / f"rank{rank}.pt")[1] for rank in range(2)))
+
+
 def test_every_stage_runs_on_two_processes_and_counts_each_test_image_once(tmp_path):
     data, out = tmp_path / "data", tmp_path / "run"
     class_folders(data / "train")

@@ -92,6 +92,38 @@ def test_an_untrusted_source_leaves_the_student_as_if_it_were_absent(cli, run_co
     )
 
 
+def test_untrusted_teachers_are_never_run(cli, run_copy, tmp_path, monkeypatch):
+    only_external = Weighing({"merged": 0, "external": 1}, {"merged": 0, "external": 1})
+    monkeypatch.setattr("lightning_modules.meta_distiller.weigh", lambda *_: only_external)
+    asked, outputs_of = set(), MetaDistiller.source_outputs
+    monkeypatch.setattr(
+        MetaDistiller,
+        "source_outputs",
+        lambda self, name, batch: asked.add(name) or outputs_of(self, name, batch),
+    )
+    cli("run", "--reuse", run_copy, "--out", tmp_path / "b", *EXTERNAL, *OUTPUTS, *ONCE, "--report")
+    assert asked == {"external"} and (tmp_path / "b/report.html").is_file()
+
+
+def test_each_remix_is_taught_with_its_own_embedding(cli, run_copy, tmp_path, monkeypatch):
+    errors, outputs_of = [], MetaDistiller.source_outputs
+
+    def checked(self, name, batch):
+        outputs = outputs_of(self, name, batch)
+        if name == "external":
+            live = self.sources[name](self.trainer.train_dataloader.examples.batch(batch.indices).images).logits
+            errors.extend(
+                ((live - outputs.logits).norm(dim=1) / live.norm(dim=1))[batch.indices >= 24].tolist()
+            )
+        return outputs
+
+    monkeypatch.setattr(MetaDistiller, "source_outputs", checked)
+    flags = ("--reuse", run_copy, *EXTERNAL, *OUTPUTS, *ONCE, "--trainer.precision", "32-true")
+    for remixes in (24, 72):  # the second run must not take the first one's record
+        cli("run", "--out", tmp_path / str(remixes), *flags, "--meta_distiller.remixes", remixes)
+    assert len(errors) == 12 * (4 + 6) and max(errors) < 0.002
+
+
 def test_other_unlabelled_images_are_refused_and_spare_the_teachers(cli, run_copy, unlabelled):
     error = cli("run", "--out", run_copy, "--unlabelled", unlabelled, status=1).err
     assert "merger does not fit" in error and "other unlabelled images" in error

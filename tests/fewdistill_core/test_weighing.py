@@ -31,6 +31,11 @@ def test_a_source_that_knows_nothing_is_not_trusted_however_loud(good, poor, siz
     assert found.accuracy[poor] < 0.3 < 0.7 < found.accuracy[good]
 
 
+def test_a_source_that_adds_little_is_dropped():
+    assert weigh({"merged": scores(0.3, 0), "external": scores(2, 1)}, LABELS).trust["merged"] == 0
+    assert weigh({"merged": scores(0.7, 0), "external": scores(2, 1)}, LABELS).trust["merged"] > 0
+
+
 def test_images_without_a_prediction_are_no_evidence():
     merged, external = scores(1, 0), scores(2, 1)
     expected = weigh({"merged": merged[100:], "external": external[100:]}, LABELS[100:])

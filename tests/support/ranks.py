@@ -3,6 +3,13 @@ from pathlib import Path
 import torch
 from pytorch_lightning import Callback
 
+from fewdistill_core.weighing import Weighing
+
+
+class DistrustTeachers(Callback):
+    def on_train_batch_start(self, trainer, module, *_):
+        module._set_weighing(Weighing({"merged": 0, "external": 1}, {"merged": 0, "external": 1}))
+
 
 class SaveEachRank(Callback):
     def __init__(self, folder: str):
