@@ -12,6 +12,8 @@ _SMALLEST_SIDE = 64  # pretrained networks shrink their input 32 times
 _LARGEST_SIDE = {"cpu": 112, "cuda": 224}
 _SIDE_STEP = 16  # most transformers' patch
 _PIXELS_ON_CPU = 1200 * 32 * 64 * 64  # that the student is shown at most, to keep a run to minutes
+_ENOUGH_IMAGES = 5000
+_REMIXES_PER_STEP = 6  # so that the student meets each a few times
 _LR = {"convolutional": 1.5e-3, "transformer": 2e-4, "random": 3e-3}
 
 
@@ -24,7 +26,7 @@ def with_automatic(recipe: Settings, chosen: Settings) -> Settings:
     for rule in (student_settings, source_settings):
         recipe = merged(recipe, rule(current()))
     found = survey(current())
-    for data_rule in (data_settings, lengths):
+    for data_rule in (data_settings, lengths, remixes):
         recipe = merged(recipe, data_rule(found, current()))
     return current()
 
@@ -70,11 +72,18 @@ def lengths(found: Survey, settings: Settings) -> Settings:
     }
 
 
+def remixes(found: Survey, settings: Settings) -> Settings:
+    """Remixes make up for missing images."""
+    missing, steps = _ENOUGH_IMAGES - found.labelled - found.unlabelled, settings["meta_distiller"]["steps"]
+    return {"meta_distiller": {"remixes": _between(0, missing, _REMIXES_PER_STEP * (steps or _ENOUGH_IMAGES))}}
+
+
 def in_brief(settings: Settings) -> str:
     data, student = settings["data"], settings["meta_distiller"]
     length = f"{student['epochs']} epochs" if student["epochs"] else f"{student['steps']} steps"
     return (
-        f"The student trains for {length} at a learning rate of {student['lr']:g}; "
+        f"The student trains for {length} at a learning rate of {student['lr']:g}, "
+        f"with {student['remixes']} remixes; "
         f"data.flip is {str(data['flip']).lower()} and data.rotate is {str(data['rotate']).lower()}."
     )
 

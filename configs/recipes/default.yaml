@@ -1,5 +1,5 @@
 # A pretrained ResNet-18 that learns from bagged teachers and DINOv2, beside plain fine-tuning.
-# Steps, learning rates, image size and augmentation follow the data: see fewdistill/automatic.py.
+# Steps, learning rates, image size, augmentation and remixes follow the data: see fewdistill/automatic.py.
 teachers: 3
 baseline: true
 merger:
@@ -14,7 +14,7 @@ meta_distiller:
   beta: 0.25
   gamma: 0
   soft_labels: 1
-  embedding: 4
+  embedding: 16
   weigh_sources: true
   meta_every: 8
   optimizer: adamw

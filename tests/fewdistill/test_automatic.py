@@ -10,7 +10,7 @@ from PIL import Image
 
 import fewdistill
 from datamodules.detect import datamodule_for
-from fewdistill.automatic import lengths
+from fewdistill.automatic import lengths, remixes
 from fewdistill.comparison_plan import Plan
 from fewdistill.overrides import parse_flags
 from fewdistill.run_folder import Run
@@ -64,6 +64,15 @@ def test_more_images_get_more_steps_and_larger_ones_fewer():
     assert steps(500, size=2048) < steps(500, size=112) < steps(500)
 
 
+def test_remixes_make_up_for_missing_images_as_far_as_the_steps_can_use_them():
+    def count(labelled, unlabelled, steps):
+        found = remixes(Survey(labelled, unlabelled, 64), {"meta_distiller": {"steps": steps}})
+        return found["meta_distiller"]["remixes"]
+
+    assert count(100, 0, None) == count(100, 0, 2000) > count(100, 2000, 2000) > count(100, 9000, 2000) == 0
+    assert 0 < count(100, 0, 50) < 50 * 32
+
+
 def test_what_the_user_gives_wins_and_the_rest_adapts(colours, tmp_path):
     flags = ("--data", colours, *OFFLINE)
     found = resolved(tmp_path, *flags, "--meta_distiller.epochs", 2, "--image_size", 20, "--teacher.lr", 0.5)
@@ -104,9 +113,8 @@ def test_students_of_other_families_learn(cli, colours, tmp_path, student, monke
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, _pretrained, **args: create(name, **args))
     external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
-    cli(
-        "run", "--data", colours, "--out", tmp_path, "--student", student, *SHORT, *external, "--baseline=false"
-    )
+    flags = ("--student", student, "--baseline=false", "--meta_distiller.weigh_sources=false")
+    cli("run", "--data", colours, "--out", tmp_path, *SHORT, *external, *flags)
     assert manifest(tmp_path / "teachers/01")["architecture"]["name"] == student
     first, last = json.loads((tmp_path / "student/history.json").read_text())["rows"]
     assert last["label_loss"] < 0.8 and last["merged_loss"] <= first["merged_loss"]
