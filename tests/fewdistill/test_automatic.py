@@ -23,6 +23,7 @@ SHORT = (
     *("--teacher.steps", 8, "--merger.steps", 2, "--meta_distiller.steps", 24),
     *("--meta_distiller.external_size", 56),
 )
+LONGER = ("--meta_distiller.steps", 80)
 OFFLINE = ("--student", "small_resnet")
 
 
@@ -95,7 +96,7 @@ def test_a_comparison_chooses_as_a_run_does_and_its_map_methods_have_maps(tmp_pa
 
 
 def test_the_default_recipe_trains_from_published_weights(cli, colours, tmp_path, monkeypatch):
-    done = cli("run", "--data", colours, "--out", tmp_path, *SHORT)
+    done = cli("run", "--data", colours, "--out", tmp_path, *SHORT, *LONGER)
     assert done.err.index("This should take") < done.err.index("teachers/00") and "fine-tuning" in done.out
     assert manifest(tmp_path / "student")["sources"]["external"]["held_out_accuracy"] > 0.9
     right = [
@@ -114,8 +115,8 @@ def test_students_of_other_families_learn(cli, colours, tmp_path, student, monke
     monkeypatch.setattr(timm, "create_model", lambda name, _pretrained, **args: create(name, **args))
     external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
     flags = ("--student", student, "--baseline=false", "--meta_distiller.weigh_sources=false")
-    cli("run", "--data", colours, "--out", tmp_path, *SHORT, *external, *flags)
+    cli("run", "--data", colours, "--out", tmp_path, *SHORT, *LONGER, *external, *flags)
     assert manifest(tmp_path / "teachers/01")["architecture"]["name"] == student
-    first, last = json.loads((tmp_path / "student/history.json").read_text())["rows"]
+    first, *_, last = json.loads((tmp_path / "student/history.json").read_text())["rows"]
     assert last["label_loss"] < 0.8 and last["merged_loss"] <= first["merged_loss"]
     assert len(list(fewdistill.load_student(tmp_path).predict(colours))) == 30
