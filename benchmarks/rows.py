@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,8 +48,9 @@ class Row:
                 test, train = train[: self.validation], train[self.validation :]
             for split, images in {"train": train, "test": test, "unlabelled": unlabelled}.items():
                 for image in images:
-                    if not (link := folder / split / label / image.name).is_symlink():
-                        link.parent.mkdir(parents=True, exist_ok=True)
+                    link = folder / split / label / image.name
+                    link.parent.mkdir(parents=True, exist_ok=True)
+                    with suppress(FileExistsError):  # from an earlier run, or one beside this
                         link.symlink_to(image)
 
 
