@@ -51,6 +51,7 @@ class SaveArtifact(Callback):
         return {
             "image_size": self.data.image_size,
             "resize": "central square, bicubic",
+            "centre_crop": self.data.centre_crop,
             "bit_depth": self.data.bit_depth,
         }
 

@@ -58,6 +58,7 @@ class ImageDataModule(LightningDataModule):
         val_share: float = 0.0,
         test_share: float = 0.2,
         min_crop: float = 0.5,
+        centre_crop: float = 1.0,
         flip: bool = True,
         rotate: bool = False,
         colour_jitter: float = 0.1,
@@ -76,6 +77,7 @@ class ImageDataModule(LightningDataModule):
             val_share: Without a validation split, the share of the labelled images kept for validation.
             test_share: Without a test split, the share of each class held out for testing.
             min_crop: The smallest share of an image's area that a random crop keeps; 1 turns crops off.
+            centre_crop: The share of each side that evaluation and prediction look at.
             flip: Mirror images left to right at random.
             rotate: Turn images by right angles at random, for pictures with no way up.
             colour_jitter: The largest relative change of brightness, contrast and saturation.
@@ -97,6 +99,7 @@ class ImageDataModule(LightningDataModule):
         }.items():
             require(0 <= share < 1, f"data.{name} is {share}; it must be from 0 to below 1.")
         require(0 < min_crop <= 1, f"data.min_crop is {min_crop}; it must be above 0 and at most 1.")
+        require(0.5 <= centre_crop <= 1, f"data.centre_crop is {centre_crop}; it must be from 0.5 to 1.")
         require(
             bit_depth is None or 8 <= bit_depth <= 16,
             f"data.bit_depth is {bit_depth}; it must be from 8 to 16.",
@@ -106,6 +109,7 @@ class ImageDataModule(LightningDataModule):
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
         self.selection = Selection(seed, classes, per_class, val_share, test_share)
         self.augmentation = Augmentation(min_crop, flip, colour_jitter, rotate)
+        self.centre_crop = centre_crop
         self.image_size, self.batch_size, self.seed = image_size, batch_size, seed
         self.bit_depth, self.skip_unreadable = bit_depth, skip_unreadable
         self.feed = Feed()
@@ -208,13 +212,14 @@ class ImageDataModule(LightningDataModule):
     def val_dataloader(self) -> EvaluationBatches:
         if self.feed.bag is None:
             return self.evaluation_batches("val")
-        return EvaluationBatches(self._examples("train", out_of_bag(self.feed.bag, len(self.splits["train"]))))
+        unseen = out_of_bag(self.feed.bag, len(self.splits["train"]))
+        return EvaluationBatches(self._examples("train", unseen), self.centre_crop)
 
     def test_dataloader(self) -> EvaluationBatches:
         return self.evaluation_batches("test")
 
     def evaluation_batches(self, split: str) -> EvaluationBatches:
-        return EvaluationBatches(self._examples(split))
+        return EvaluationBatches(self._examples(split), self.centre_crop)
 
     def _examples(
         self, name: str, members: np.ndarray | None = None, labels: np.ndarray | None = None

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation, with_larger_crops
+from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation, centre_of, with_larger_crops
 from fewdistill_core.batches import NO_LABEL, Batch, to_images
 from fewdistill_core.remix import Remixes
 from fewdistill_core.seeding import generator
@@ -79,6 +79,7 @@ class EvaluationBatches:
     """Every image exactly once. Ranks share out each batch, so all see the same number of batches."""
 
     examples: Examples
+    centre_crop: float = 1.0
 
     def __len__(self) -> int:
         return math.ceil(len(self.examples.members) / (self.examples.batch_size * self.examples.ranks))
@@ -87,7 +88,8 @@ class EvaluationBatches:
         examples = self.examples
         size = examples.batch_size * examples.ranks
         for start in range(0, len(examples.members), size):
-            yield examples.batch(examples.members[start : start + size][examples.rank :: examples.ranks])
+            batch = examples.batch(examples.members[start : start + size][examples.rank :: examples.ranks])
+            yield batch._replace(images=centre_of(batch.images, self.centre_crop))
 
 
 @dataclass

@@ -17,6 +17,15 @@ def with_larger_crops(draws: np.ndarray) -> np.ndarray:
     return np.column_stack([(1 + draws[:, 0]) / 2, draws[:, 1:]])
 
 
+def centre_of(images: Tensor, share: float) -> Tensor:
+    """That share of each side, enlarged to the whole: things then look as large as in training's crops."""
+    size = images.shape[-1]
+    margin = round(size * (1 - share) / 2)
+    if not margin:
+        return images
+    return F.interpolate(images[..., margin:-margin, margin:-margin], size, mode="bilinear")
+
+
 @dataclass(frozen=True)
 class Augmentation:
     min_crop: float  # smallest share of the area that a crop keeps

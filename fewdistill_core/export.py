@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.artifacts import serialise
+from fewdistill_core.augment import centre_of
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.files import write_bytes
 from fewdistill_core.networks import BUILT_IN, Architecture
@@ -73,7 +74,7 @@ def export_timm(student: Student, folder: Path) -> float:
         model = timm.create_model(f"local-dir:{scratch}", pretrained=True).eval()
     images = _probe(student, 5)
     with torch.no_grad():
-        logits = model((images - student.network.mean) / student.network.std)
+        logits = model((centre_of(images, student.centre_crop) - student.network.mean) / student.network.std)
     difference = _checked_difference(student, images, (logits / student.temperature).softmax(1))
     for name, content in files.items():
         write_bytes(folder / name, content)
@@ -104,7 +105,7 @@ def _timm_config(student: Student) -> dict[str, object]:
             **student.network.normalisation,
             "input_size": [3, student.image_size, student.image_size],
             "interpolation": "bicubic",
-            "crop_pct": 1.0,
+            "crop_pct": student.centre_crop,
             "crop_mode": "center",
             "num_classes": len(student.classes),
         },

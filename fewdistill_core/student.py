@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fewdistill_core.artifacts import Artifact, is_finished
+from fewdistill_core.augment import centre_of
 from fewdistill_core.batches import to_images
 from fewdistill_core.errors import require
 from fewdistill_core.images import UnreadableImage, is_image_name, prepare_image, read_image, walk_files
@@ -47,11 +48,12 @@ class Student(nn.Module):
         self.network = artifact.network()
         self.classes: list[str] = self.manifest["classes"]
         self.image_size: int = self.manifest["preprocessing"]["image_size"]
+        self.centre_crop: float = self.manifest["preprocessing"].get("centre_crop", 1.0)
         self.temperature: float = self.manifest["temperature"]
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return (self.network.classify(images) / self.temperature).softmax(1)
+        return (self.network.classify(centre_of(images, self.centre_crop)) / self.temperature).softmax(1)
 
     def predict(
         self,

@@ -4,7 +4,7 @@ import onnxruntime
 import pytest
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torchvision.transforms.functional import to_tensor
 
 import fewdistill
@@ -63,6 +63,24 @@ def test_timm_loads_the_exported_folder_with_its_transform(cli, finished, photo,
         probabilities = model(transform(photo)[None]).softmax(1)[0].tolist()
     found = dict(zip(model.pretrained_cfg["label_names"], probabilities, strict=True))
     assert found == pytest.approx(confidences(run, photo), abs=1e-4)
+
+
+def test_both_exports_look_at_the_centre_alone(cli, colours, tmp_path):
+    run = tmp_path / "run"
+    cli("run", "--data", colours, "--out", run, *TINY, "--teachers", 1, "--data.centre_crop", 0.5)
+    plain = Image.new("RGB", (16, 16), "red")
+    framed = ImageOps.expand(plain.crop((0, 0, 12, 12)), 2, "blue")
+    expected = confidences(run, plain)
+    expected = pytest.approx([expected[name] for name in sorted(expected)], abs=1e-4)
+
+    cli("export", "--model", run, "--out", tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    assert session.run(None, {"images": to_tensor(framed)[None].numpy()})[0][0].tolist() == expected
+
+    cli("export", "--model", run, "--format", "timm", "--out", tmp_path / "timm")
+    model = timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    assert model(transform(framed)[None]).softmax(1)[0].tolist() == expected
 
 
 def test_an_export_that_differs_from_pytorch_is_not_written(cli, finished, tmp_path, monkeypatch):

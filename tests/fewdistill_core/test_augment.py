@@ -1,7 +1,9 @@
 import pytest
 import torch
+from PIL import Image
+from torchvision.transforms.functional import to_tensor
 
-from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation
+from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation, centre_of
 
 RAMPS = torch.linspace(0, 1, 32).expand(64, 3, 32, 32)
 DRAWS = torch.rand(64, DRAWS_PER_IMAGE, generator=torch.Generator().manual_seed(0))
@@ -23,6 +25,14 @@ def test_with_everything_off_images_are_unchanged():
 def test_crops_keep_the_least_share_asked_for():
     widths = Augmentation(0.5, False, 0)(RAMPS, DRAWS)[:, 0, 0].diff().sum(1)
     assert (0.5 * 3 / 4) ** 0.5 - 0.02 < widths.min() < 0.75
+
+
+@pytest.mark.parametrize("count", [0, 2])  # a rank's share of a batch may be empty
+def test_the_centre_is_enlarged_as_pillow_does_it(count):
+    picture = torch.rand(32, 32, generator=torch.Generator().manual_seed(0))
+    expected = Image.fromarray(picture.numpy()).crop((4, 4, 28, 28)).resize((32, 32), Image.Resampling.BILINEAR)
+    found = centre_of(picture.expand(count, 3, 32, 32), 0.75)
+    torch.testing.assert_close(found, to_tensor(expected).expand(count, 3, 32, 32))
 
 
 @pytest.mark.parametrize(("flip", "forms"), [(False, 4), (True, 8)])
