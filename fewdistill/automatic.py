@@ -11,6 +11,7 @@ from fewdistill_core.networks import BUILT_IN
 _SMALLEST_SIDE = 64  # pretrained networks shrink their input 32 times
 _LARGEST_SIDE = {"cpu": 112, "cuda": 224}
 _SIDE_STEP = 16  # most transformers' patch
+_CENTRE_CROP = 0.875
 _PIXELS_ON_CPU = 1200 * 32 * 64 * 64  # that the student is shown at most, to keep a run to minutes
 _ENOUGH_IMAGES = 5000
 _REMIXES_PER_STEP = 6  # so that the student meets each a few times
@@ -58,7 +59,9 @@ def data_settings(found: Survey, settings: Settings) -> Settings:
     largest = _LARGEST_SIDE["cuda" if uses_cuda(settings["trainer"]) else "cpu"]
     side = min(max(found.side // _SIDE_STEP * _SIDE_STEP, _SMALLEST_SIDE), largest)
     orientation = {"flip": not found.has_sides, "rotate": not found.has_way_up}
-    return {"data": {"image_size": side, **({} if found.has_sides is None else orientation)}}
+    centre = max(_CENTRE_CROP, round(settings["data"]["min_crop"] ** 0.5, 3))  # never tighter than training's
+    framing = {"image_size": side, "centre_crop": centre}
+    return {"data": framing | ({} if found.has_sides is None else orientation)}
 
 
 def lengths(found: Survey, settings: Settings) -> Settings:

@@ -87,6 +87,12 @@ def test_what_the_user_gives_wins_and_the_rest_adapts(colours, tmp_path):
     assert not resolved(tmp_path, *flags, "--teachers", 0)["meta_distiller"]["beta"]
 
 
+@pytest.mark.parametrize(("min_crop", "centre_crop"), [(0.5, 0.875), (0.81, 0.9), (1, 1)])
+def test_evaluation_crops_no_tighter_than_training(colours, tmp_path, min_crop, centre_crop):
+    found = resolved(tmp_path, "--data", colours, *OFFLINE, "--data.min_crop", min_crop)
+    assert found["data"]["centre_crop"] == centre_crop
+
+
 def test_a_comparison_chooses_as_a_run_does_and_its_map_methods_have_maps(tmp_path):
     data = class_folders(tmp_path / "data", {"red": 150, "blue": 150})
     flags = ["--data", str(data), "--per_class", "100", *OFFLINE]
