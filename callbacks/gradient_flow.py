@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import nn
+from tqdm import tqdm
 
 from fewdistill_core.files import write_json
 from fewdistill_core.networks import BUILT_IN
@@ -45,10 +46,11 @@ class GradientFlow(Callback):
             self.rows.append({"step": step, "norms": norms, "dead": dead})
             if has_vanished(self.rows) and not self._has_warned:
                 self._has_warned = True
-                log.warning(
-                    "The %s's gradients vanish: %s gets %.0e of the largest layer's. %s",
-                    *(classifier.kind, self.layers[0], norms[0] / max(norms), _remedy(classifier)),
-                )
+                with tqdm.external_write_mode():  # or it would run on from the progress bar
+                    log.warning(
+                        "The %s's gradients vanish: %s gets %.0e of the largest layer's. %s",
+                        *(classifier.kind, self.layers[0], norms[0] / max(norms), _remedy(classifier)),
+                    )
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:

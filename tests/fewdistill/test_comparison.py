@@ -121,6 +121,7 @@ def test_the_deep_sigmoid_network_warns_and_names_the_remedies(cli, tmp_path):
     command += ("--meta_distiller.steps", 20, "--per_class", 10, "--classes", 3, "--report", "false")
     warning = cli(*command, "--methods", "[no_remedy]").err
     assert "try batch_norm: true, residual: true, activation: relu, init: matched." in warning
+    assert any(line.startswith("The student's gradients vanish") for line in warning.splitlines())
     assert "vanish:" not in cli(*command, "--methods", "[all_remedies]").err
 
 
