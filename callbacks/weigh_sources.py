@@ -45,7 +45,11 @@ class WeighSources(Callback):
         distiller = cast(MetaDistiller, pl_module)
         embeddings = self._embeddings(trainer, distiller) if distiller.needs_probe else None
         distiller.weigh(torch.from_numpy(self.data.splits["train"].labels), embeddings, self.out_of_bag)
-        for name, accuracy in distiller.weighing.accuracy.items() if trainer.is_global_zero else ():
+        if not trainer.is_global_zero:
+            return
+        if distiller.probe and (depths := distiller.probe.depths) > 1:
+            log.info("The external network tells these classes apart best with its last %d depths.", depths)
+        for name, accuracy in distiller.weighing.accuracy.items():
             trust = distiller.weighing.trust[name]
             outcome = f"trust {trust:.2f}" if trust else "left out, as the other source does as well alone"
             log.info("Held out, %s: %.1f%% right; %s.", _NAMES[name], 100 * accuracy, outcome)

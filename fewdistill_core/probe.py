@@ -1,43 +1,63 @@
 """The external network's classifier, fitted to the labelled images' embeddings in closed form."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fewdistill_core.scores import calibrating_scale
+from fewdistill_core.scores import calibrating_scale, smoothed_cross_entropy
 
 _RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
 
 
 @dataclass(frozen=True)
 class Probe:
-    """A linear classifier on standardised embeddings."""
+    """A linear classifier on the standardised embeddings of the deepest few depths."""
 
     mean: Tensor
     std: Tensor
     weight: Tensor  # (D, classes)
+    depths: int
+
+    def read_from(self, embeddings: Tensor) -> Tensor:
+        """The columns of those depths."""
+        return embeddings[:, -len(self.mean) :]
 
     def standardised(self, embeddings: Tensor) -> Tensor:
-        return (embeddings - self.mean) / self.std
+        return (self.read_from(embeddings) - self.mean) / self.std
 
     def __call__(self, embeddings: Tensor) -> Tensor:
         with torch.autocast(embeddings.device.type, enabled=False):
             return self.standardised(embeddings) @ self.weight
 
     def to(self, device: torch.device) -> "Probe":
-        return Probe(self.mean.to(device), self.std.to(device), self.weight.to(device))
+        return replace(self, mean=self.mean.to(device), std=self.std.to(device), weight=self.weight.to(device))
 
 
-def fit_probe(embeddings: Tensor, labels: Tensor, classes: int) -> tuple[Probe, Tensor]:
-    """Calibrated ridge regression, and each image's logits from a fit that leaves it out."""
+def fit_probe(
+    embeddings: Tensor, labels: Tensor, classes: int, widths: Sequence[int] | None = None
+) -> tuple[Probe, Tensor]:
+    """Calibrated ridge regression, and each image's logits from a fit that leaves it out.
+
+    `widths` divides the columns into depths, shallowest first. The deepest tells objects apart and earlier
+    ones textures, so it reads as many of the last as predict the left-out images best.
+    """
+    widths = widths or [embeddings.shape[1]]
     variance, mean = torch.var_mean(embeddings.double(), 0, correction=0)
-    std = (variance + 0.01 * variance.mean() + 1e-12).sqrt()
+    std = torch.cat([(own + 0.01 * own.mean() + 1e-12).sqrt() for own in variance.split(list(widths))])
     features, targets = (embeddings - mean) / std, F.one_hot(labels, classes).double()
-    weight, left_out = ridge(features, targets, [each * features.shape[1] for each in _RIDGES])
-    scale = calibrating_scale(left_out, labels)
-    return Probe(mean.float(), std.float(), scale * weight.float()), scale * left_out.float()
+
+    def fitted(depths: int, width: int) -> tuple[Probe, Tensor]:
+        weight, left_out = ridge(features[:, -width:], targets, [each * width for each in _RIDGES])
+        scale = calibrating_scale(left_out, labels)
+        probe = Probe(mean[-width:].float(), std[-width:].float(), scale * weight.float(), depths)
+        return probe, scale * left_out.float()
+
+    candidates = (fitted(depths, width) for depths, width in enumerate(accumulate(reversed(widths)), 1))
+    return min(candidates, key=lambda candidate: smoothed_cross_entropy(candidate[1], labels))
 
 
 def ridge(features: Tensor, targets: Tensor, penalties: list[float]) -> tuple[Tensor, Tensor]:

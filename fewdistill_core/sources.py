@@ -51,12 +51,16 @@ class MergedTeachers(Source):
 
 
 class External(Source):
-    """The maps I of one frozen network. It has no classifier: its logits are its embedding."""
+    """The maps I of one frozen network. It has no classifier: its logits are its embeddings.
+
+    Those are the mean of each map but the last, and then the network's own output.
+    """
 
     def __init__(self, network: Network, with_maps: bool = True) -> None:
         super().__init__()
         self.network = network
-        self.shapes, self.outputs = network.shapes if with_maps else [], network.outputs
+        self.widths = [*(shape.channels for shape in network.shapes[:-1]), network.outputs]
+        self.shapes, self.outputs = network.shapes if with_maps else [], sum(self.widths)
         self.standardisers = [Standardiser(shape.channels) for shape in self.shapes]
         self.registered_standardisers = nn.ModuleList(self.standardisers)
         self.eval().requires_grad_(False)
@@ -69,8 +73,9 @@ class External(Source):
 
     def forward(self, images: Tensor) -> Outputs:
         with torch.autocast(images.device.type, enabled=False):
-            found = self.network(images) if self.shapes else Outputs(self.network.classify(images), [])
-        return Outputs(found.logits, [own(m) for own, m in zip(self.standardisers, found.maps, strict=True)])
+            found = self.network(images)
+        embeddings = torch.cat([*(m.mean((2, 3)) for m in found.maps[:-1]), found.logits], 1)
+        return Outputs(embeddings, [own(found.maps[depth]) for depth, own in enumerate(self.standardisers)])
 
     def unstandardised(self, maps: Sequence[Tensor]) -> list[Tensor]:
         return [m * own.std + own.mean for own, m in zip(self.standardisers, maps, strict=True)]

@@ -229,7 +229,8 @@ class MetaDistiller(Classifier):
         """
         held_out = {"merged": out_of_bag}
         if embeddings is not None:
-            self.probe, held_out["external"] = fit_probe(embeddings[: len(labels)], labels, self.classes)
+            labelled, widths = embeddings[: len(labels)], cast(External, self.sources["external"]).widths
+            self.probe, held_out["external"] = fit_probe(labelled, labels, self.classes, widths)
             self._embeddings = embeddings
         if self.weigh_sources and self.sources:
             found = {name: logits for name in self.sources if (logits := held_out.get(name)) is not None}
@@ -355,7 +356,7 @@ class MetaDistiller(Classifier):
             embeddings, logits["external"] = logits["external"], self.probe(logits["external"])
             if self.learner.embedding_map:
                 predicted = self.learner.embedding_map(student.maps[-1].mean((2, 3)))
-                error = F.mse_loss(predicted.float(), self.probe.standardised(embeddings))
+                error = F.mse_loss(self.probe.read_from(predicted).float(), self.probe.standardised(embeddings))
                 losses["embedding_loss"] = self.embedding * self.weighing.trust["external"] * error
         if self.soft_labels:
             target = pooled(logits, self.weighing.weights)

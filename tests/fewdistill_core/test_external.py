@@ -7,6 +7,7 @@ import transformers
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import build_external, freeze
+from fewdistill_core.sources import External
 
 MEAN, STD = [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]
 TOKENS = {"hidden_size": 8, "num_hidden_layers": 8, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
@@ -43,6 +44,15 @@ def test_a_hugging_face_folder_runs_at_its_own_size_and_normalisation(tmp_path, 
     torch.testing.assert_close(found.logits, embedding, atol=1e-4, rtol=1e-3)
     torch.testing.assert_close(found.maps[-1].flatten(2), deepest, atol=1e-4, rtol=1e-3)
     assert build_external(str(tmp_path), 64, True).shapes[-1].height == 2 * sides[-1]
+
+
+def test_the_embeddings_are_the_mean_patches_of_three_depths_and_then_the_output(tmp_path):
+    model, images = saved(CONFIGS["dinov2"][0], tmp_path), torch.rand(2, 3, 32, 32)
+    source = External(freeze(build_external(str(tmp_path), None, True)), with_maps=False)
+    normalised = (images - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
+    states = model(normalised, output_hidden_states=True).hidden_states
+    expected = [*(states[block][:, 1:].mean(1) for block in (2, 4, 6)), source.network.classify(images)]
+    torch.testing.assert_close(list(source(images).logits.split(source.widths, 1)), expected)
 
 
 def test_a_timm_folder_gives_its_own_weights(tmp_path):

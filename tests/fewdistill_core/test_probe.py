@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 import torch
 import torch.nn.functional as F
 from sklearn.linear_model import Ridge
@@ -39,3 +40,15 @@ def test_one_image_per_class_and_constant_embeddings_give_finite_logits():
     for embeddings in (clusters(1, 3)[0], torch.ones(3, 20)):
         probe, left_out = fit_probe(embeddings, torch.arange(3), 3)
         assert probe(embeddings).isfinite().all() and left_out.isfinite().all()
+
+
+@pytest.mark.parametrize("telling, depths", [(2, 1), (1, 2), (0, 3)])
+def test_the_probe_reads_back_to_the_depth_that_tells_the_classes_apart_however_faint(telling, depths):
+    def embedded(seed):
+        blocks = [clusters(20, 4 * (depth == telling), 3 * seed + depth)[0] for depth in range(3)]
+        return torch.cat([1e-3 * blocks[0], blocks[1], 100 * blocks[2]], 1)
+
+    labels = clusters(20, 0)[1]
+    probe, _ = fit_probe(embedded(0), labels, 3, [20, 20, 20])
+    assert probe.depths == depths
+    assert (probe(embedded(1)).argmax(1) == labels).float().mean() > 0.85
