@@ -1,12 +1,14 @@
 """The default recipe's settings that follow the data and the student. Those that the user gives win."""
 
 import timm
+import torch
 
 from fewdistill.hardware import uses_cuda
 from fewdistill.overrides import Settings, merged
 from fewdistill.schema import complete
 from fewdistill.survey import Survey, survey
-from fewdistill_core.networks import BUILT_IN
+from fewdistill_core.layer_rates import parameters_by_depth
+from fewdistill_core.networks import BUILT_IN, Architecture, build_network
 
 _SMALLEST_SIDE = 64  # pretrained networks shrink their input 32 times
 _LARGEST_SIDE = {"cpu": 112, "cuda": 224}
@@ -15,7 +17,10 @@ _CENTRE_CROP = 0.875
 _PIXELS_ON_CPU = 1200 * 32 * 64 * 64  # that the student is shown at most, to keep a run to minutes
 _ENOUGH_IMAGES = 5000
 _REMIXES_PER_STEP = 6  # so that the student meets each a few times
-_LR = {"convolutional": 1.5e-3, "transformer": 2e-4, "random": 3e-3}
+_LR = {"transformer": 6e-4, "random": 3e-3}
+# AdamW's steps ignore the weights' size, which differs tenfold between two published ResNet-18s.
+_LR_PER_WEIGHT = 0.03
+_BY_LAYER: Settings = {"lr_by_depth": [0, 0.2, 0.4, 1], "lr_for_norms": 6}
 
 
 def with_automatic(recipe: Settings, chosen: Settings) -> Settings:
@@ -29,6 +34,7 @@ def with_automatic(recipe: Settings, chosen: Settings) -> Settings:
     found = survey(current())
     for data_rule in (data_settings, lengths, remixes):
         recipe = merged(recipe, data_rule(found, current()))
+    recipe = merged(recipe, {section: rates(current(), section) for section in ("teacher", "meta_distiller")})
     return current()
 
 
@@ -40,7 +46,6 @@ def student_settings(settings: Settings) -> Settings:
         "backbone": student["backbone"],
         "backbone_args": student["backbone_args"],
         "pretrained": pretrained,
-        "lr": _LR[_family(student["backbone"]) if pretrained else "random"],
     }
     return {"teacher": network, "meta_distiller": network}
 
@@ -62,6 +67,18 @@ def data_settings(found: Survey, settings: Settings) -> Settings:
     centre = max(_CENTRE_CROP, round(settings["data"]["min_crop"] ** 0.5, 3))  # never tighter than training's
     framing = {"image_size": side, "centre_crop": centre}
     return {"data": framing | ({} if found.has_sides is None else orientation)}
+
+
+def rates(settings: Settings, section: str) -> Settings:
+    """For the networks of one section. A mixed list of teachers gets the gentlest of their rates."""
+    own, size = settings[section], settings["data"]["image_size"]
+    names = [own["backbone"]] if isinstance(own["backbone"], str) else own["backbone"]
+    if not own["pretrained"] or not names:
+        return {"lr": _LR["random"]}
+    if any(map(_is_transformer, names)):
+        return {"lr": _LR["transformer"], **_BY_LAYER}
+    sizes = [_weight_size(Architecture(name, 2, size, own["backbone_args"] or {})) for name in names]
+    return {"lr": float(f"{_LR_PER_WEIGHT * min(sizes):.1g}"), **_BY_LAYER}
 
 
 def lengths(found: Survey, settings: Settings) -> Settings:
@@ -95,7 +112,13 @@ def _between(least: int, wanted: float, most: int) -> int:
     return int(round(min(max(wanted, least), most), -1))
 
 
-def _family(backbone: str) -> str:
+def _weight_size(architecture: Architecture) -> float:
+    """The root mean square of the published weights that make the deepest map."""
+    deepest = parameters_by_depth(build_network(architecture, pretrained=True))[-2]
+    return torch.cat([p.detach().flatten() for p in deepest if p.ndim > 1]).square().mean().sqrt().item()
+
+
+def _is_transformer(backbone: str) -> bool:
     """timm's transformers are the networks whose input size is part of their architecture."""
     config = timm.models.get_pretrained_cfg(backbone)
-    return "transformer" if config and config.fixed_input_size else "convolutional"
+    return bool(config and config.fixed_input_size)

@@ -59,7 +59,8 @@ class LookAhead:
         leaves = {p.source: [a.detach().requires_grad_() for a in weights[p.source]] for p in self.phases}
         with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
             loss = self.label_loss(leaves)
-        gradients = iter(torch.autograd.grad(loss, [a for group in leaves.values() for a in group]))
+        flat = [a for group in leaves.values() for a in group]
+        gradients = iter(torch.autograd.grad(loss, flat, materialize_grads=True))  # 0 for a frozen map's pairs
         return {source: [next(gradients) for _ in group] for source, group in leaves.items()}
 
     def cheap(self, label_loss: Tensor | None = None) -> BySource:

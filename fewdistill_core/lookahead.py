@@ -27,22 +27,24 @@ class InnerSGD:
     momentum: float
     weight_decay: float
     velocities: Sequence[Tensor | None]
+    shares: Sequence[float]  # of `lr`, by parameter
 
     def step(self, parameters: Sequence[Tensor], gradients: Gradients) -> tuple[list[Tensor], Self]:
         moved, velocities = [], []
-        for parameter, gradient, previous in zip(parameters, gradients, self.velocities, strict=True):
+        columns = zip(parameters, gradients, self.velocities, self.shares, strict=True)
+        for parameter, gradient, previous, share in columns:
             velocity = torch.add(_or_zero(gradient, parameter), parameter, alpha=self.weight_decay)
             if previous is not None:
                 velocity = velocity.add_(previous, alpha=self.momentum)
             velocities.append(velocity)
-            moved.append(torch.add(parameter, velocity, alpha=-self.lr))
+            moved.append(torch.add(parameter, velocity, alpha=-self.lr * share))
         return moved, replace(self, velocities=velocities)
 
     def reach(self, delay: int) -> float:
         return self.lr * self.momentum**delay
 
     def precondition(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-        return gradients
+        return [g if share == 1 else g * share for g, share in zip(gradients, self.shares, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,18 @@ class InnerAdamW:
     steps: int
     means: Sequence[Tensor]
     squares: Sequence[Tensor]
+    shares: Sequence[float]  # of `lr`, by parameter
 
     def step(self, parameters: Sequence[Tensor], gradients: Gradients) -> tuple[list[Tensor], Self]:
         steps = self.steps + 1
         moved, means, squares = [], [], []
-        for parameter, found, mean, square in zip(parameters, gradients, self.means, self.squares, strict=True):
-            gradient = _or_zero(found, parameter)
+        columns = zip(parameters, gradients, self.means, self.squares, self.shares, strict=True)
+        for parameter, found, mean, square, share in columns:
+            gradient, lr = _or_zero(found, parameter), self.lr * share
             means.append(torch.lerp(mean, gradient, 1 - self.betas[0]))
             squares.append(torch.lerp(square, gradient * gradient, 1 - self.betas[1]))
             update = means[-1] / (1 - self.betas[0] ** steps) / self._denominator(squares[-1], steps)
-            moved.append(parameter * (1 - self.lr * self.weight_decay) - self.lr * update)
+            moved.append(parameter * (1 - lr * self.weight_decay) - lr * update)
         return moved, replace(self, steps=steps, means=means, squares=squares)
 
     def reach(self, delay: int) -> float:
@@ -72,9 +76,8 @@ class InnerAdamW:
 
     def precondition(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         return [
-            gradient
-            / self._denominator(torch.lerp(square, gradient * gradient, 1 - self.betas[1]), self.steps + 1)
-            for gradient, square in zip(gradients, self.squares, strict=True)
+            share * g / self._denominator(torch.lerp(square, g * g, 1 - self.betas[1]), self.steps + 1)
+            for g, square, share in zip(gradients, self.squares, self.shares, strict=True)
         ]
 
     def _denominator(self, square: Tensor, steps: int) -> Tensor:
@@ -83,18 +86,22 @@ class InnerAdamW:
 
 
 def inner_optimizer(optimizer: torch.optim.Optimizer, parameters: Sequence[Tensor]) -> InnerOptimizer:
-    """The present state of an SGD or AdamW optimiser whose one group holds `parameters`."""
+    """The present state of an SGD or AdamW optimiser, whose groups may differ in their rate alone."""
     group = optimizer.param_groups[0]
+    rates = {parameter: own["lr"] for own in optimizer.param_groups for parameter in own["params"]}
+    shares = [rates[parameter] / group["lr"] for parameter in parameters]
     states = [optimizer.state.get(parameter, {}) for parameter in parameters]
     if isinstance(optimizer, torch.optim.SGD):
         velocities = [state.get("momentum_buffer") for state in states]
-        return InnerSGD(group["lr"], group["momentum"], group["weight_decay"], velocities)
+        return InnerSGD(group["lr"], group["momentum"], group["weight_decay"], velocities, shares)
     means, squares = (
         [_or_zero(state.get(key), parameter) for state, parameter in zip(states, parameters, strict=True)]
         for key in ("exp_avg", "exp_avg_sq")
     )
     steps = int(states[0].get("step", 0))
-    return InnerAdamW(group["lr"], group["betas"], group["eps"], group["weight_decay"], steps, means, squares)
+    return InnerAdamW(
+        group["lr"], group["betas"], group["eps"], group["weight_decay"], steps, means, squares, shares
+    )
 
 
 def _or_zero(tensor: Tensor | None, like: Tensor) -> Tensor:

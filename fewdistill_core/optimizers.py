@@ -1,7 +1,8 @@
 """The real optimisers and their schedule."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import torch
@@ -13,13 +14,32 @@ _WARMUP_SHARE = 0.05
 
 
 def build_optimizer(
-    name: OptimizerName, parameters: Iterable[Tensor], lr: float, weight_decay: float
+    name: OptimizerName,
+    parameters: Iterable[Tensor],
+    lr: float,
+    weight_decay: float,
+    shares: Mapping[Tensor, float] | None = None,
 ) -> Optimizer:
-    listed = list(parameters)
+    """A group for each share of `lr`, the largest first. A parameter that `shares` lacks gets all of it."""
+    by_share = defaultdict(list)
+    for parameter in parameters:
+        by_share[(shares or {}).get(parameter, 1.0)].append(parameter)
+    groups: list[dict[str, Any]] = [
+        {"params": by_share[share], "lr": lr * share, "share": share}
+        for share in sorted(filter(None, by_share), reverse=True)
+    ]
     if name == "sgd":
         # On a CPU, the fused kernel would first copy every channels-last tensor.
-        return torch.optim.SGD(listed, lr, momentum=0.9, weight_decay=weight_decay, fused=listed[0].is_cuda)
-    return _AdamW(listed, lr, weight_decay=weight_decay, fused=True)
+        fused = groups[0]["params"][0].is_cuda
+        return torch.optim.SGD(groups, lr, momentum=0.9, weight_decay=weight_decay, fused=fused)
+    return _AdamW(groups, lr, weight_decay=weight_decay, fused=True)
+
+
+def set_lr(optimizer: Optimizer, lr: float) -> None:
+    """Of the first group, and of those that have a share. The others keep their own."""
+    for number, group in enumerate(optimizer.param_groups):
+        if number == 0 or "share" in group:
+            group["lr"] = lr * group.get("share", 1.0)
 
 
 class _AdamW(torch.optim.AdamW):
@@ -41,13 +61,13 @@ def lr_factor(step: int, total_steps: int) -> float:
 
 
 class JointOptimizer(Optimizer):
-    """Several optimisers as one, a parameter group each.
+    """Several optimisers as one.
 
     A GradScaler then unscales and skips them together, and a Trainer counts one step per batch.
     """
 
     def __init__(self, *parts: Optimizer) -> None:
-        super().__init__([part.param_groups[0] for part in parts], {})
+        super().__init__([group for part in parts for group in part.param_groups], {})
         self.parts = parts
         self._share_state()
 
@@ -62,5 +82,6 @@ class JointOptimizer(Optimizer):
         return loss
 
     def _share_state(self) -> None:
-        for part, group in zip(self.parts, self.param_groups, strict=True):
-            part.param_groups, part.state = [group], self.state
+        groups = iter(self.param_groups)
+        for part in self.parts:
+            part.param_groups, part.state = [next(groups) for _ in part.param_groups], self.state

@@ -12,6 +12,7 @@ from fewdistill_core.batches import NO_LABEL, Batch
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
 from fewdistill_core.images import MAX_IMAGE_SIZE
+from fewdistill_core.layer_rates import LayerRates
 from fewdistill_core.learner import BySource, ExternalMap, Learner, build_learner
 from fewdistill_core.lookahead import inner_optimizer
 from fewdistill_core.matching import PairChoice, transfer_loss
@@ -71,6 +72,8 @@ class MetaDistiller(Classifier):
         meta_weight_decay: float = 1e-4,
         optimizer: OptimizerName = "sgd",
         lr: float = 0.1,
+        lr_by_depth: list[float] | None = None,
+        lr_for_norms: float = 1.0,
         weight_decay: float = 1e-4,
         steps: int | None = 930,
         epochs: int | None = None,
@@ -107,6 +110,8 @@ class MetaDistiller(Classifier):
             meta_weight_decay: Its weight decay.
             optimizer: sgd (momentum 0.9) or adamw.
             lr: The student's peak learning rate.
+            lr_by_depth: Shares of it, for the layers up to each feature map; 0 freezes. The head gets all.
+            lr_for_norms: Multiplies that for their normalisation scales and biases.
             weight_decay: As the optimiser defines it.
             steps: Training steps.
             epochs: Passes over the images, in place of steps.
@@ -131,6 +136,7 @@ class MetaDistiller(Classifier):
             not (external and external_once and gamma),
             "meta_distiller.external_once leaves no external maps of the crops. Set meta_distiller.gamma to 0.",
         )
+        self.layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms)
         require_known(backbone)
         require_known_external(external or BUILT_IN)
         self.start_from_teachers, self.weigh_sources = start_from_teachers, weigh_sources
@@ -194,8 +200,11 @@ class MetaDistiller(Classifier):
         """
         self.architecture = None
         if network is None:
+            if not (self.pretrained or self.start_from_teachers):
+                self.layer_rates.require_none_frozen()
             self.architecture = Architecture(self.backbone, classes, image_size, self.backbone_args)
             network = build_network(self.architecture, self.pretrained)
+        self._shares = self.layer_rates.apply(network)
         self._adopt_sources(merged, external, image_size)
         self._set_weighing(Weighing.equal(list(self.sources)))
         shapes = {name: self.sources[name].shapes for name in self.scales}
@@ -297,7 +306,7 @@ class MetaDistiller(Classifier):
 
     def configure_optimizers(self) -> Optimizer:
         theta = self.learner.trainable().values()
-        parts = [build_optimizer(self.optimizer_name, theta, self.lr, self.weight_decay)]
+        parts = [build_optimizer(self.optimizer_name, theta, self.lr, self.weight_decay, self._shares)]
         if self.meta_networks:
             phi = self.meta_networks.parameters()
             parts.append(torch.optim.Adam(phi, self.meta_lr, weight_decay=self.meta_weight_decay, fused=True))

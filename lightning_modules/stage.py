@@ -12,7 +12,7 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.networks import Architecture, Network
-from fewdistill_core.optimizers import lr_factor
+from fewdistill_core.optimizers import lr_factor, set_lr
 
 DTYPES = {
     "bf16-mixed": torch.bfloat16,
@@ -59,9 +59,7 @@ class Stage(LightningModule):
         )
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        self.trainer.optimizers[0].param_groups[0]["lr"] = self.lr * lr_factor(
-            self.global_step, self.total_steps
-        )
+        set_lr(self.trainer.optimizers[0], self.lr * lr_factor(self.global_step, self.total_steps))
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._unchecked_loss = self._unchecked_loss + outputs["loss"].detach()

@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import require, require_at_least
+from fewdistill_core.layer_rates import LayerRates
 from fewdistill_core.networks import BUILT_IN, Architecture, Network, build_network, require_known
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
 from lightning_modules.stage import Classifier
@@ -30,6 +31,8 @@ class Teacher(Classifier):
         tasks: list[str | list[str | int]] | None = None,
         optimizer: OptimizerName = "adamw",
         lr: float = 1e-3,
+        lr_by_depth: list[float] | None = None,
+        lr_for_norms: float = 1.0,
         weight_decay: float = 0.01,
         steps: int | None = 310,
         epochs: int | None = None,
@@ -44,6 +47,8 @@ class Teacher(Classifier):
             tasks: Further heads, each a column of the CSV manifest or a list of class names.
             optimizer: sgd (momentum 0.9) or adamw.
             lr: The peak learning rate.
+            lr_by_depth: Shares of it, for the layers up to each feature map; 0 freezes. The head gets all.
+            lr_for_norms: Multiplies that for their normalisation scales and biases.
             weight_decay: As the optimiser defines it.
             steps: Training steps.
             epochs: Passes over the bag, in place of steps.
@@ -52,6 +57,7 @@ class Teacher(Classifier):
         require(backbone, "teacher.backbone is empty; name at least one.")
         require(0 < bag_size <= 100, f"teacher.bag_size is {bag_size}; it must be above 0 and at most 100.")
         require_at_least(0, self.section, weight_decay=weight_decay)
+        self.layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms)
         self.backbones = [backbone] if isinstance(backbone, str) else backbone
         require_known(*self.backbones)
         self.pretrained, self.backbone_args = pretrained, backbone_args or {}
@@ -73,10 +79,12 @@ class Teacher(Classifier):
         self.head_sizes = [classes, *task_classes]
         self.architecture = None
         if network is None:
+            if not self.pretrained:
+                self.layer_rates.require_none_frozen()
             name = self.backbone_of(bag)
             self.architecture = Architecture(name, sum(self.head_sizes), image_size, self.backbone_args)
             network = build_network(self.architecture, self.pretrained)
-        self.network = network
+        self.network, self._shares = network, self.layer_rates.apply(network)
         self._add_metrics(classes)
         return self
 
@@ -93,6 +101,8 @@ class Teacher(Classifier):
         return loss
 
     def configure_optimizers(self) -> Optimizer:
-        optimizer = build_optimizer(self.optimizer_name, self.parameters(), self.lr, self.weight_decay)
+        optimizer = build_optimizer(
+            self.optimizer_name, self.parameters(), self.lr, self.weight_decay, self._shares
+        )
         # Under mixed precision, Lightning refuses to clip for a fused optimiser that it can see.
         return JointOptimizer(optimizer) if self.trainer.gradient_clip_val else optimizer

@@ -5,4 +5,4 @@ from fewdistill.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:
-    return {"meta_distiller": LABELS_ALONE | {"pretrained": False}}
+    return {"meta_distiller": LABELS_ALONE | {"pretrained": False, "lr_by_depth": None}}

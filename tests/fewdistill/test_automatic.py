@@ -74,6 +74,23 @@ def test_remixes_make_up_for_missing_images_as_far_as_the_steps_can_use_them():
     assert 0 < count(100, 0, 50) < 50 * 32
 
 
+def test_rates_follow_the_size_of_each_networks_published_weights(colours, tmp_path, monkeypatch):
+    create = timm.create_model
+
+    def published(name, _pretrained, **args):
+        network = create(name, **args)
+        for parameter in network.parameters():
+            parameter.detach().normal_(std={"resnet10t": 0.02}.get(name, 0.2))
+        return network
+
+    monkeypatch.setattr(timm, "create_model", published)
+    found = resolved(tmp_path, "--data", colours, "--teacher.backbone", "[resnet18, resnet10t]")
+    assert (found["meta_distiller"]["lr"], found["teacher"]["lr"]) == (6e-3, 6e-4)
+    assert found["meta_distiller"]["lr_by_depth"][0] == 0
+    found = resolved(tmp_path, "--data", colours, "--teacher.pretrained", "false")
+    assert found["teacher"]["lr_by_depth"] is None  # random layers must not freeze
+
+
 def test_what_the_user_gives_wins_and_the_rest_adapts(colours, tmp_path):
     flags = ("--data", colours, *OFFLINE)
     found = resolved(tmp_path, *flags, "--meta_distiller.epochs", 2, "--image_size", 20, "--teacher.lr", 0.5)

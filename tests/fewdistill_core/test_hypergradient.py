@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
+from fewdistill_core.layer_rates import LayerRates
 from fewdistill_core.learner import build_learner
 from fewdistill_core.lookahead import inner_optimizer
 from fewdistill_core.matching import transfer_loss
@@ -17,7 +18,7 @@ from support.networks import copy_of_state, cosine, flat, images_and_labels, sam
 PHASES = [Phase("merged", 2, 1.0), Phase("external", 1, 0.5)]
 
 
-def scene(lr, optimizer_name="sgd", student=None, dtype=torch.float64):
+def scene(lr, optimizer_name="sgd", student=None, dtype=torch.float64, by_depth=None):
     """A look-ahead from an optimiser that already has momentum, with the weights a and that optimiser."""
     images, labels = images_and_labels()
     images = images.to(dtype)
@@ -30,8 +31,9 @@ def scene(lr, optimizer_name="sgd", student=None, dtype=torch.float64):
         name: [a.to(dtype) for a in uniform_weights(learner.pairs(name), maps).combined()]
         for name, maps in targets.items()
     }
+    shares = LayerRates("student", by_depth, 3 if by_depth else 1).apply(learner.student)
     parameters = list(learner.trainable().values())
-    optimizer = build_optimizer(optimizer_name, parameters, lr, 1e-4)
+    optimizer = build_optimizer(optimizer_name, parameters, lr, 1e-4, shares)
     outputs, errors = learner(images, targets)
     loss = F.cross_entropy(outputs.logits, labels) + sum(transfer_loss(errors[s], weights[s]) for s in errors)
     loss.backward()
@@ -74,10 +76,11 @@ def test_look_ahead_takes_the_steps_that_torch_optim_would():
     assert look_ahead.label_loss(weights).item() == pytest.approx(expected.item(), rel=1e-9)
 
 
-def test_cheap_approaches_exact_in_direction_and_size_as_the_learning_rate_falls():
+@pytest.mark.parametrize("by_depth", [None, [0, 0.2, 0.4, 1]])
+def test_cheap_approaches_exact_in_direction_and_size_as_the_learning_rate_falls(by_depth):
     errors = []
     for lr in (1e-3, 1e-4, 1e-6):
-        look_ahead, weights, _ = scene(lr)
+        look_ahead, weights, _ = scene(lr, by_depth=by_depth)
         exact, cheap = look_ahead.exact(weights), look_ahead.cheap()
         pairs = [(flat(exact[source]), flat(cheap[source])) for source in weights]
         errors.append(max((e - c).norm() / e.norm() for e, c in pairs))

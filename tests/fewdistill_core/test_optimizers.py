@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fewdistill_core.lookahead import inner_optimizer
-from fewdistill_core.optimizers import build_optimizer, lr_factor
+from fewdistill_core.optimizers import JointOptimizer, build_optimizer, lr_factor, set_lr
 
 
 def reference(name, parameters, lr, weight_decay):
@@ -13,8 +13,14 @@ def reference(name, parameters, lr, weight_decay):
     return torch.optim.AdamW(parameters, lr, weight_decay=weight_decay, foreach=False)
 
 
-@given(st.sampled_from(["sgd", "adamw"]), st.floats(1e-4, 0.5), st.floats(0, 0.1), st.integers(0, 3))
-def test_real_and_inner_optimisers_follow_torch_optim(name, lr, weight_decay, earlier_steps):
+@given(
+    st.sampled_from(["sgd", "adamw"]),
+    st.floats(1e-4, 0.5),
+    st.floats(0, 0.1),
+    st.integers(0, 3),
+    st.sampled_from([1, 0.2, 6]),
+)
+def test_real_and_inner_optimisers_follow_torch_optim(name, lr, weight_decay, earlier_steps, share):
     random = torch.Generator().manual_seed(0)
 
     def draw():
@@ -28,7 +34,9 @@ def test_real_and_inner_optimisers_follow_torch_optim(name, lr, weight_decay, ea
 
     expected = draw()
     real = [parameter.clone() for parameter in expected]
-    theirs, ours = reference(name, expected, lr, weight_decay), build_optimizer(name, real, lr, weight_decay)
+    groups = [{"params": expected[:1]}, {"params": expected[1:], "lr": lr * share}]
+    theirs = reference(name, groups, lr, weight_decay)
+    ours = build_optimizer(name, real, lr, weight_decay, {real[1]: share})
     for _ in range(earlier_steps):
         gradients = draw()
         step(theirs, expected, gradients)
@@ -40,6 +48,19 @@ def test_real_and_inner_optimisers_follow_torch_optim(name, lr, weight_decay, ea
         step(theirs, expected, gradients)
         imagined, inner = inner.step(imagined, gradients)
     torch.testing.assert_close(imagined, expected)
+
+
+def test_the_schedule_keeps_the_shares_and_spares_the_meta_networks_after_resuming():
+    def joint():
+        slow, fast, phi = (torch.ones(1, requires_grad=True) for _ in range(3))
+        return JointOptimizer(
+            build_optimizer("adamw", [slow, fast], 1, 0, {slow: 0.25}), torch.optim.Adam([phi], 7)
+        )
+
+    resumed = joint()
+    resumed.load_state_dict(joint().state_dict())
+    set_lr(resumed, 2)
+    assert [[group["lr"] for group in part.param_groups] for part in resumed.parts] == [[2, 0.5], [7]]
 
 
 def test_schedule_warms_up_and_decays():

@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.hypergradient import LookAhead
+from fewdistill_core.layer_rates import parameters_by_depth
 from fewdistill_core.lookahead import inner_optimizer
 from fewdistill_core.matching import transfer_loss
 from fewdistill_core.networks import Network
@@ -49,6 +50,31 @@ class Gradients(Callback):
 def gradients(mode, **options):
     fit(distiller(hypergradient=mode, beta=0.7, gamma=0.3), 1, callbacks=[found := Gradients()], **options)
     return found
+
+
+@pytest.mark.parametrize("kind", ["teacher", "student"])
+def test_layers_move_at_their_own_rates(kind):
+    settings = {"optimizer": "adamw", "lr": 0.01, "weight_decay": 0, "lr_by_depth": [0, 0.2, 0.4, 1]}
+    settings |= {"lr_for_norms": 3}
+    module = (
+        Teacher(**settings).build(3, 32, network=tiny_network()) if kind == "teacher" else distiller(**settings)
+    )
+    depths = parameters_by_depth(module.network)
+    before = {p: p.detach().clone() for depth in depths for p in depth}
+    fit(module, 1)
+
+    def furthest(depth, vectors):  # AdamW's first step is as long as its rate
+        return max((p - before[p]).abs().max().item() for p in depth if (p.ndim == 1) == vectors)
+
+    assert [furthest(d, False) for d in depths] == pytest.approx([0, 0.002, 0.004, 0.01, 0.01], rel=1e-3)
+    assert [furthest(d, True) for d in depths] == pytest.approx([0, 0.006, 0.012, 0.03, 0.01], rel=1e-3)
+
+
+def test_random_weights_are_not_frozen():
+    with pytest.raises(FewdistillError, match="freeze layers at random weights"):
+        Teacher(lr_by_depth=[0, 1]).build(3, 32)
+    with pytest.raises(FewdistillError, match="freeze layers at random weights"):
+        MetaDistiller(beta=0, gamma=0, lr_by_depth=[0, 1]).build(3, 32, IMAGES)
 
 
 def test_a_step_gives_the_student_and_the_meta_networks_the_gradients_that_define_them():

@@ -1,0 +1,55 @@
+"""Learning rates by layer: a pretrained network's early layers suit any pictures, and its late ones do not."""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from fewdistill_core.errors import require
+from fewdistill_core.networks import Network
+
+
+class LayerRates:
+    """The last of `by_depth` is the deepest map's, and the first also covers any depths before it."""
+
+    def __init__(self, section: str, by_depth: Sequence[float] | None, for_norms: float) -> None:
+        self.section = section
+        self.by_depth, self.for_norms = [1.0] if by_depth is None else list(by_depth), for_norms
+        require(
+            self.by_depth and all(0 <= share <= 1 for share in self.by_depth) and self.by_depth[-1],
+            f"{section}.lr_by_depth is {by_depth}; give shares from 0 to 1, the last above 0, or null.",
+        )
+        require(0 < for_norms < math.inf, f"{section}.lr_for_norms is {for_norms}; it must be above 0.")
+
+    def require_none_frozen(self) -> None:
+        """For a network from random weights."""
+        require(
+            all(self.by_depth),
+            f"{self.section}.lr_by_depth would freeze layers at random weights, as {self.section}.pretrained "
+            "is false. Set it to null, or raise its zeros.",
+        )
+
+    def apply(self, network: Network) -> dict[Tensor, float]:
+        """Freeze the depths at 0, and return each parameter's share of the rate, except the head's."""
+        *depths, _head = parameters_by_depth(network)
+        padded = self.by_depth[:1] * len(depths) + self.by_depth
+        shares = {}
+        for parameters, share in zip(depths, padded[len(padded) - len(depths) :], strict=True):
+            for parameter in parameters:
+                shares[parameter] = share * (self.for_norms if parameter.ndim == 1 else 1)
+                if not share:
+                    parameter.requires_grad_(False)
+        return shares
+
+
+def parameters_by_depth(network: Network) -> list[list[Tensor]]:
+    """A list for each map, and one for the head. Modules count in the order in which they were declared."""
+    depths: list[list[Tensor]] = [[]]
+    tap = None  # the one whose modules are being listed
+    for name, module in network.body.named_modules():
+        if tap and not name.startswith(f"{tap}."):
+            tap = None
+            depths.append([])
+        tap = name if name in network.taps else tap
+        depths[-1] += module.parameters(recurse=False)
+    return depths + [[]] * bool(tap)
