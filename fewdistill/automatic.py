@@ -9,6 +9,7 @@ from fewdistill.schema import complete
 from fewdistill.survey import Survey, survey
 from fewdistill_core.layer_rates import parameters_by_depth
 from fewdistill_core.networks import BUILT_IN, Architecture, build_network
+from lightning_modules.teacher import backbone_names
 
 _SMALLEST_SIDE = 64  # pretrained networks shrink their input 32 times
 _LARGEST_SIDE = {"cpu": 112, "cuda": 224}
@@ -34,7 +35,7 @@ def with_automatic(recipe: Settings, chosen: Settings) -> Settings:
     found = survey(current())
     for data_rule in (data_settings, lengths, remixes):
         recipe = merged(recipe, data_rule(found, current()))
-    recipe = merged(recipe, {section: rates(current(), section) for section in ("teacher", "meta_distiller")})
+    recipe = merged(recipe, rates(current()))
     return current()
 
 
@@ -56,8 +57,7 @@ def source_settings(settings: Settings) -> Settings:
     if not settings["teachers"]:
         labels_alone = {} if student["external"] else {"soft_labels": 0}
         return {"meta_distiller": {"beta": 0, "start_from_teachers": False, **labels_alone}}
-    alike = all(teacher[key] == student[key] for key in ("backbone", "backbone_args", "pretrained"))
-    return {"meta_distiller": {"start_from_teachers": alike and not teacher["tasks"]}}
+    return {"meta_distiller": {"start_from_teachers": _are_alike(teacher, student) and not teacher["tasks"]}}
 
 
 def data_settings(found: Survey, settings: Settings) -> Settings:
@@ -69,16 +69,10 @@ def data_settings(found: Survey, settings: Settings) -> Settings:
     return {"data": framing | ({} if found.has_sides is None else orientation)}
 
 
-def rates(settings: Settings, section: str) -> Settings:
-    """For the networks of one section. A mixed list of teachers gets the gentlest of their rates."""
-    own, size = settings[section], settings["data"]["image_size"]
-    names = [own["backbone"]] if isinstance(own["backbone"], str) else own["backbone"]
-    if not own["pretrained"] or not names:
-        return {"lr": _LR["random"]}
-    if any(map(_is_transformer, names)):
-        return {"lr": _LR["transformer"], **_BY_LAYER}
-    sizes = [_weight_size(Architecture(name, 2, size, own["backbone_args"] or {})) for name in names]
-    return {"lr": float(f"{_LR_PER_WEIGHT * min(sizes):.1g}"), **_BY_LAYER}
+def rates(settings: Settings) -> Settings:
+    student, teacher, size = settings["meta_distiller"], settings["teacher"], settings["data"]["image_size"]
+    own = _rates_of(student, size)
+    return {"meta_distiller": own, "teacher": own if _are_alike(teacher, student) else _rates_of(teacher, size)}
 
 
 def lengths(found: Survey, settings: Settings) -> Settings:
@@ -110,6 +104,21 @@ def in_brief(settings: Settings) -> str:
 
 def _between(least: int, wanted: float, most: int) -> int:
     return int(round(min(max(wanted, least), most), -1))
+
+
+def _are_alike(teacher: Settings, student: Settings) -> bool:
+    return all(teacher[key] == student[key] for key in ("backbone", "backbone_args", "pretrained"))
+
+
+def _rates_of(section: Settings, size: int) -> Settings:
+    """A mixed list of teachers gets the gentlest of their rates."""
+    names = backbone_names(section["backbone"])
+    if not section["pretrained"] or not names:
+        return {"lr": _LR["random"]}
+    if any(map(_is_transformer, names)):
+        return {"lr": _LR["transformer"], **_BY_LAYER}
+    sizes = [_weight_size(Architecture(name, 2, size, section["backbone_args"] or {})) for name in names]
+    return {"lr": float(f"{_LR_PER_WEIGHT * min(sizes):.1g}"), **_BY_LAYER}
 
 
 def _weight_size(architecture: Architecture) -> float:

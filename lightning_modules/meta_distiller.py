@@ -12,7 +12,6 @@ from fewdistill_core.batches import NO_LABEL, Batch
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
 from fewdistill_core.images import MAX_IMAGE_SIZE
-from fewdistill_core.layer_rates import LayerRates
 from fewdistill_core.learner import BySource, ExternalMap, Learner, build_learner
 from fewdistill_core.lookahead import inner_optimizer
 from fewdistill_core.matching import PairChoice, transfer_loss
@@ -23,7 +22,6 @@ from fewdistill_core.networks import (
     Network,
     Outputs,
     build_external,
-    build_network,
     freeze,
     require_known,
     require_known_external,
@@ -118,7 +116,7 @@ class MetaDistiller(Classifier):
             views: Fixed views per image, on which the sources are recorded once; 0 runs them on every batch.
             cache_gb: The disk space for recorded views. Those that do not fit are computed live.
         """
-        super().__init__(lr, steps, epochs)
+        super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms)
         require_at_least(
             0, self.section, beta=beta, gamma=gamma, tc0=tc0, tc1=tc1, views=views, cache_gb=cache_gb
         )
@@ -136,7 +134,6 @@ class MetaDistiller(Classifier):
             not (external and external_once and gamma),
             "meta_distiller.external_once leaves no external maps of the crops. Set meta_distiller.gamma to 0.",
         )
-        self.layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms)
         require_known(backbone)
         require_known_external(external or BUILT_IN)
         self.start_from_teachers, self.weigh_sources = start_from_teachers, weigh_sources
@@ -198,13 +195,8 @@ class MetaDistiller(Classifier):
 
         `sample` holds training images, by which the external network's maps are standardised.
         """
-        self.architecture = None
-        if network is None:
-            if not (self.pretrained or self.start_from_teachers):
-                self.layer_rates.require_none_frozen()
-            self.architecture = Architecture(self.backbone, classes, image_size, self.backbone_args)
-            network = build_network(self.architecture, self.pretrained)
-        self._shares = self.layer_rates.apply(network)
+        architecture = Architecture(self.backbone, classes, image_size, self.backbone_args)
+        network = self._adopt_or_build(network, architecture, self.pretrained, self.start_from_teachers)
         self._adopt_sources(merged, external, image_size)
         self._set_weighing(Weighing.equal(list(self.sources)))
         shapes = {name: self.sources[name].shapes for name in self.scales}

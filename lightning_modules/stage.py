@@ -11,7 +11,8 @@ from torchmetrics import MeanMetric
 from torchmetrics.classification import MulticlassAccuracy
 
 from fewdistill_core.errors import require, require_at_least
-from fewdistill_core.networks import Architecture, Network
+from fewdistill_core.layer_rates import LayerRates
+from fewdistill_core.networks import Architecture, Network, build_network
 from fewdistill_core.optimizers import lr_factor, set_lr
 
 DTYPES = {
@@ -85,6 +86,29 @@ class Classifier(Stage):
     validation_name: ClassVar[str] = "val"
     network: Network
     architecture: Architecture | None  # None for a network that the caller built
+
+    def __init__(
+        self,
+        lr: float,
+        steps: int | None,
+        epochs: int | None,
+        lr_by_depth: list[float] | None,
+        lr_for_norms: float,
+    ) -> None:
+        super().__init__(lr, steps, epochs)
+        self._layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms)
+
+    def _adopt_or_build(
+        self, network: Network | None, architecture: Architecture, pretrained: bool, loaded_later: bool = False
+    ) -> Network:
+        """The network to train, with its frozen layers frozen. `loaded_later`: trained weights will follow."""
+        self.architecture = architecture if network is None else None
+        if network is None:
+            if not (pretrained or loaded_later):
+                self._layer_rates.require_none_frozen()
+            network = build_network(architecture, pretrained)
+        self._shares = self._layer_rates.apply(network)
+        return network
 
     def _add_metrics(self, classes: int) -> None:
         self.classes = classes

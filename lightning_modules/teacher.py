@@ -9,10 +9,13 @@ from torch.optim import Optimizer
 
 from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import require, require_at_least
-from fewdistill_core.layer_rates import LayerRates
-from fewdistill_core.networks import BUILT_IN, Architecture, Network, build_network, require_known
+from fewdistill_core.networks import BUILT_IN, Architecture, Network, require_known
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
 from lightning_modules.stage import Classifier
+
+
+def backbone_names(backbone: str | list[str]) -> list[str]:
+    return [backbone] if isinstance(backbone, str) else backbone
 
 
 class Teacher(Classifier):
@@ -53,12 +56,11 @@ class Teacher(Classifier):
             steps: Training steps.
             epochs: Passes over the bag, in place of steps.
         """
-        super().__init__(lr, steps, epochs)
+        super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms)
         require(backbone, "teacher.backbone is empty; name at least one.")
         require(0 < bag_size <= 100, f"teacher.bag_size is {bag_size}; it must be above 0 and at most 100.")
         require_at_least(0, self.section, weight_decay=weight_decay)
-        self.layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms)
-        self.backbones = [backbone] if isinstance(backbone, str) else backbone
+        self.backbones = backbone_names(backbone)
         require_known(*self.backbones)
         self.pretrained, self.backbone_args = pretrained, backbone_args or {}
         self.ensemble, self.bag_size, self.tasks = ensemble, bag_size, tasks or []
@@ -77,14 +79,8 @@ class Teacher(Classifier):
     ) -> Self:
         """Create the network, or adopt one with an output per class and per class of each further task."""
         self.head_sizes = [classes, *task_classes]
-        self.architecture = None
-        if network is None:
-            if not self.pretrained:
-                self.layer_rates.require_none_frozen()
-            name = self.backbone_of(bag)
-            self.architecture = Architecture(name, sum(self.head_sizes), image_size, self.backbone_args)
-            network = build_network(self.architecture, self.pretrained)
-        self.network, self._shares = network, self.layer_rates.apply(network)
+        architecture = Architecture(self.backbone_of(bag), sum(self.head_sizes), image_size, self.backbone_args)
+        self.network = self._adopt_or_build(network, architecture, self.pretrained)
         self._add_metrics(classes)
         return self
 
