@@ -40,7 +40,7 @@ def with_automatic(recipe: Settings, chosen: Settings) -> Settings:
 
 
 def student_settings(settings: Settings) -> Settings:
-    """Teachers are built like the student, so that it can start from their mean."""
+    """Teachers are built like the student, so that maps of one depth are alike."""
     student = settings["meta_distiller"]
     pretrained = student["pretrained"] and student["backbone"] != BUILT_IN
     network = {
@@ -52,12 +52,11 @@ def student_settings(settings: Settings) -> Settings:
 
 
 def source_settings(settings: Settings) -> Settings:
-    """Leave out what the teachers at hand cannot give."""
-    student, teacher = settings["meta_distiller"], settings["teacher"]
-    if not settings["teachers"]:
-        labels_alone = {} if student["external"] else {"soft_labels": 0}
-        return {"meta_distiller": {"beta": 0, "start_from_teachers": False, **labels_alone}}
-    return {"meta_distiller": {"start_from_teachers": _are_alike(teacher, student) and not teacher["tasks"]}}
+    """Leave out what only teachers can give, if there are none."""
+    if settings["teachers"]:
+        return {}
+    labels_alone = {} if settings["meta_distiller"]["external"] else {"soft_labels": 0}
+    return {"meta_distiller": {"beta": 0, **labels_alone}}
 
 
 def data_settings(found: Survey, settings: Settings) -> Settings:
@@ -72,7 +71,8 @@ def data_settings(found: Survey, settings: Settings) -> Settings:
 def rates(settings: Settings) -> Settings:
     student, teacher, size = settings["meta_distiller"], settings["teacher"], settings["data"]["image_size"]
     own = _rates_of(student, size)
-    return {"meta_distiller": own, "teacher": own if _are_alike(teacher, student) else _rates_of(teacher, size)}
+    alike = all(teacher[key] == student[key] for key in ("backbone", "backbone_args", "pretrained"))
+    return {"meta_distiller": own, "teacher": own if alike else _rates_of(teacher, size)}
 
 
 def lengths(found: Survey, settings: Settings) -> Settings:
@@ -104,10 +104,6 @@ def in_brief(settings: Settings) -> str:
 
 def _between(least: int, wanted: float, most: int) -> int:
     return int(round(min(max(wanted, least), most), -1))
-
-
-def _are_alike(teacher: Settings, student: Settings) -> bool:
-    return all(teacher[key] == student[key] for key in ("backbone", "backbone_args", "pretrained"))
 
 
 def _rates_of(section: Settings, size: int) -> Settings:

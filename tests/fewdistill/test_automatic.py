@@ -97,10 +97,7 @@ def test_what_the_user_gives_wins_and_the_rest_adapts(colours, tmp_path):
     student, teacher = found["meta_distiller"], found["teacher"]
     assert (student["epochs"], student["steps"], found["data"]["image_size"]) == (2, None, 20)
     assert (teacher["lr"], teacher["backbone"], teacher["pretrained"]) == (0.5, "small_resnet", False)
-    assert student["start_from_teachers"]
-    assert not resolved(tmp_path, *flags, "--teacher.backbone", "resnet18")["meta_distiller"][
-        "start_from_teachers"
-    ]
+    assert student["beta"] and not student["start_from_teachers"]
     assert not resolved(tmp_path, *flags, "--teachers", 0)["meta_distiller"]["beta"]
 
 
