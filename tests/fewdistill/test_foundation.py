@@ -1,6 +1,7 @@
 """Runs that learn from soft labels, an embedding and unlabelled images, beside their baseline."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -93,7 +94,8 @@ def test_an_untrusted_source_leaves_the_student_as_if_it_were_absent(cli, run_co
 
 
 def test_untrusted_teachers_are_never_run(cli, run_copy, tmp_path, monkeypatch):
-    only_external = Weighing({"merged": 0, "external": 1}, {"merged": 0, "external": 1})
+    shares = {"merged": 0, "external": 1}
+    only_external = Weighing(shares, shares, accuracy={"merged": 0.412, "external": 0.987})
     monkeypatch.setattr("lightning_modules.meta_distiller.weigh", lambda *_: only_external)
     asked, outputs_of = set(), MetaDistiller.source_outputs
     monkeypatch.setattr(
@@ -102,7 +104,9 @@ def test_untrusted_teachers_are_never_run(cli, run_copy, tmp_path, monkeypatch):
         lambda self, name, batch: asked.add(name) or outputs_of(self, name, batch),
     )
     cli("run", "--reuse", run_copy, "--out", tmp_path / "b", *EXTERNAL, *OUTPUTS, *ONCE, "--report")
-    assert asked == {"external"} and (tmp_path / "b/report.html").is_file()
+    assert asked == {"external"}
+    text = " ".join(re.sub("<[^>]+>", " ", (tmp_path / "b/report.html").read_text()).split())
+    assert "teachers 41.2% left out external network 98.7% 1.00" in text
 
 
 def test_each_remix_is_taught_with_its_own_embedding(cli, run_copy, tmp_path, monkeypatch):
