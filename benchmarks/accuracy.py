@@ -3,7 +3,7 @@
 import sys
 import time
 from argparse import ArgumentParser
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 
@@ -20,7 +20,7 @@ FEWER_ERRORS = 0.2
 MINUTES = 30
 LR_FACTORS = (0.5, 1, 2)  # of the recipe's, for the baseline; the grid grows while the best is at its edge
 ABLATIONS: dict[str, Settings] = {
-    "teachers": {"teachers": 0, "meta_distiller": {"beta": 0, "start_from_teachers": False}},
+    "teachers": {"teachers": 0, "meta_distiller": {"beta": 0}},
     "merged_maps": {"meta_distiller": {"beta": 0}},
     "meta_learning": {"meta_distiller": {"hypergradient": "off"}},
     "external_network": {"meta_distiller": {"external": None}},
@@ -50,7 +50,7 @@ class Trial:
         return self.varied(seed, f"lr_{lr:g}", {"meta_distiller": LABELS_ALONE | {"lr": lr, "steps": steps}})
 
     def tuned_lr(self, lr: float, steps: int) -> float:
-        tuning = Trial(self.row, self.data, self.out, self.changes, tuning=True)
+        tuning = replace(self, tuning=True)
         found = {lr * factor: tuning.fine_tuned(0, lr * factor, steps) for factor in LR_FACTORS}
         while True:
             best = max(found, key=lambda each: (found[each], each == lr))
@@ -75,11 +75,12 @@ def judged(trial: Trial, seeds: range, ablate: bool) -> str:
     runs = [trial.default(seed) for seed in seeds]
     ours = mean(map(accuracy, runs))
     lr, steps = (runs[0].settings["meta_distiller"][key] for key in ("lr", "steps"))
-    best = trial.tuned_lr(lr, steps)
+    rival = replace(trial, row=ROWS[trial.row.baseline_row or trial.row.name])
+    best = rival.tuned_lr(lr, steps)
     theirs = mean(
         100 * own["test_accuracy"]
         if best == lr and (own := read_json(run.folder / METRICS)["baseline"])
-        else trial.fine_tuned(seed, best, steps)
+        else rival.fine_tuned(seed, best, steps)
         for seed, run in zip(seeds, runs, strict=True)
     )
     fewer = (ours - theirs) / (100 - theirs) if theirs < 100 else 0

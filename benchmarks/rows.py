@@ -19,17 +19,18 @@ class Row:
     target: float | None  # percent
     validation: int  # training images per class that stand in for the test images while tuning
     classes: int | None = None
-    unlabelled_folder: bool = False  # the dataset's own
-    without_labels: int = 0  # training images per class that serve as unlabelled ones
+    unlabelled: bool = False  # the images set aside or, with none, the dataset's own folder
+    set_aside: int = 0  # training images per class that never get a label
+    baseline_row: str | None = None  # has the same labelled images and steps, so one baseline serves both
 
     def settings(self, root: Path, out: Path, tuning: bool) -> Settings:
         folder = out / self.name / ("tuning_images" if tuning else "images")
         self._link(root / self.dataset, folder, tuning)
-        unlabelled = (root / self.dataset if self.unlabelled_folder else folder) / "unlabelled"
+        unlabelled = (folder if self.set_aside else root / self.dataset) / "unlabelled"
         return {
             "data": {
                 "source": str(folder),
-                "unlabelled": str(unlabelled) if self.unlabelled_folder or self.without_labels else None,
+                "unlabelled": str(unlabelled) if self.unlabelled else None,
                 "per_class": self.per_class,
                 "image_size": self.image_size,
             }
@@ -43,7 +44,7 @@ class Row:
         for label in sorted(files)[: self.classes]:
             train, test = sorted(files[label]["train"]), files[label]["test"]
             random.Random(0).shuffle(train)  # CIFAR-10's file names are sorted by kind
-            unlabelled, train = train[: self.without_labels], train[self.without_labels :]
+            unlabelled, train = train[: self.set_aside], train[self.set_aside :]
             if tuning:
                 test, train = train[: self.validation], train[self.validation :]
             for split, images in {"train": train, "test": test, "unlabelled": unlabelled}.items():
@@ -57,9 +58,19 @@ class Row:
 ROWS = {
     row.name: row
     for row in [
-        Row("cifar", "cifar10", 100, 64, 83, validation=200),
-        Row("cifar_unlabelled", "cifar10", 100, 64, 88, validation=200, without_labels=400),
-        Row("eurosat_unlabelled", "eurosat", 10, 64, 85, validation=30, unlabelled_folder=True),
+        Row("cifar", "cifar10", 100, 64, 83, validation=200, set_aside=400),
+        Row(
+            "cifar_unlabelled",
+            "cifar10",
+            100,
+            64,
+            88,
+            validation=200,
+            set_aside=400,
+            unlabelled=True,
+            baseline_row="cifar",
+        ),
+        Row("eurosat_unlabelled", "eurosat", 10, 64, 85, validation=30, unlabelled=True),
         Row("eurosat", "eurosat", 20, 64, None, validation=30),
         Row("cub", "CUB_200_2011", None, 112, 84, validation=10, classes=20),
     ]
