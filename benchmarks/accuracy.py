@@ -18,7 +18,7 @@ from rows import ROWS, Row
 
 FEWER_ERRORS = 0.2
 MINUTES = 30
-LR_FACTORS = (0.5, 1, 2)  # of the recipe's, for the baseline; the grid grows while the best is at its edge
+LR_FACTORS = (0.5, 1, 2, 4)  # of the recipe's, for the baseline; the grid grows while the best is at its edge
 ABLATIONS: dict[str, Settings] = {
     "teachers": {"teachers": 0, "meta_distiller": {"beta": 0}},
     "merged_maps": {"meta_distiller": {"beta": 0}},
