@@ -65,7 +65,7 @@ class InnerAdamW:
         for parameter, found, mean, square, share in columns:
             gradient, lr = _or_zero(found, parameter), self.lr * share
             means.append(torch.lerp(mean, gradient, 1 - self.betas[0]))
-            squares.append(torch.lerp(square, gradient * gradient, 1 - self.betas[1]))
+            squares.append(self._next_square(square, gradient))
             update = means[-1] / (1 - self.betas[0] ** steps) / self._denominator(squares[-1], steps)
             moved.append(parameter * (1 - lr * self.weight_decay) - lr * update)
         return moved, replace(self, steps=steps, means=means, squares=squares)
@@ -76,9 +76,13 @@ class InnerAdamW:
 
     def precondition(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         return [
-            share * g / self._denominator(torch.lerp(square, g * g, 1 - self.betas[1]), self.steps + 1)
+            share * g / self._denominator(self._next_square(square, g), self.steps + 1)
             for g, square, share in zip(gradients, self.squares, self.shares, strict=True)
         ]
+
+    def _next_square(self, square: Tensor, gradient: Tensor) -> Tensor:
+        # A square that has overflowed only halts its weight in AdamW; `lerp` would turn it into NaN.
+        return torch.addcmul(self.betas[1] * square, gradient, gradient, value=1 - self.betas[1])
 
     def _denominator(self, square: Tensor, steps: int) -> Tensor:
         # The clamp keeps the derivative of the root finite for a weight that has never had a gradient.

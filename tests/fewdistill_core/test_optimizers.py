@@ -50,6 +50,19 @@ def test_real_and_inner_optimisers_follow_torch_optim(name, lr, weight_decay, ea
     torch.testing.assert_close(imagined, expected)
 
 
+def test_a_gradient_whose_square_overflows_halts_its_weight_in_the_look_ahead_as_in_adamw():
+    weights = torch.ones(2)
+    optimizer = reference("adamw", [weights], 0.1, 0)
+    weights.grad = torch.tensor([1e30, 1])
+    optimizer.step()
+    weights.grad = torch.ones(2)
+    inner = inner_optimizer(optimizer, [weights])
+    imagined, _ = inner.step([weights], [weights.grad])
+    torch.testing.assert_close(inner.precondition([weights.grad]), [torch.tensor([0.0, 1])])
+    optimizer.step()
+    torch.testing.assert_close(imagined, [weights])
+
+
 def test_the_schedule_keeps_the_shares_and_spares_the_meta_networks_after_resuming():
     def joint():
         slow, fast, phi = (torch.ones(1, requires_grad=True) for _ in range(3))
