@@ -1,4 +1,4 @@
-"""Two kinds of convolution that oneDNN handles badly on a CPU, computed another way."""
+"""Kinds of convolution that oneDNN handles badly on a CPU, computed another way."""
 
 import torch
 import torch.nn.functional as F
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 _LARGEST_OUTPUT = 2
 _QUICKER_IN = (torch.float32, torch.bfloat16)
 _VECTOR_WIDTH = 16
+_CENTRED = [((kernel, kernel), (kernel // 2, kernel // 2), "zeros") for kernel in (3, 5, 7)]
 
 
 class SmallMapConv2d(nn.Conv2d):
@@ -35,13 +36,44 @@ class NarrowShortcutConv2d(nn.Conv2d):
         return F.conv2d(x[:, :, ::2, ::2], self.weight, self.bias)
 
 
+class SmallMapDepthwiseConv2d(nn.Conv2d):
+    """Trains on a map smaller than its kernel as one matrix per channel, in the weights' precision.
+
+    oneDNN's depthwise backward pass declines such maps. Its general one is slower, and is suspected of
+    giving stray gradients in bf16.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        kernel, dtype = self.kernel_size[0], SmallMapConv2d.dtype_on_cpu(x)
+        if dtype is None or not self.training or max(x.shape[2:]) >= kernel:
+            return super().forward(x)
+        rows, columns = (_meetings(side, kernel, self.stride[0]).to(self.weight) for side in x.shape[2:])
+        with torch.autocast("cpu", enabled=False):
+            matrices = self.weight.flatten(1) @ torch.kron(rows, columns).flatten(1)
+            pixels = x.flatten(2).transpose(0, 1).to(self.weight).contiguous()  # (C, B, HW)
+            y = pixels @ matrices.view(len(pixels), pixels.shape[2], -1)  # (C, B, hw)
+        y = y.transpose(0, 1).unflatten(2, (rows.shape[2], columns.shape[2]))
+        y = y if self.bias is None else y + self.bias[:, None, None]
+        return y.to(dtype).contiguous(memory_format=torch.channels_last)
+
+
+def _meetings(side: int, kernel: int, stride: int) -> Tensor:
+    """(taps, inputs, outputs) along one side: whether that tap joins that input to that output."""
+    offsets = torch.arange(side)[:, None] - torch.arange(0, side, stride)
+    return offsets == torch.arange(kernel)[:, None, None] - kernel // 2
+
+
 def adapt_convolutions(network: nn.Module) -> nn.Module:
     """Changes how those convolutions compute, and neither their weights nor their names."""
     for module in network.modules():
-        if type(module) is not nn.Conv2d or (module.dilation, module.groups) != ((1, 1), 1):
+        if type(module) is not nn.Conv2d or module.dilation != (1, 1):
             continue
         form = (module.kernel_size, module.padding, module.padding_mode)
-        if form == ((3, 3), (1, 1), "zeros") and module.stride in ((1, 1), (2, 2)):
+        if module.groups > 1:
+            is_depthwise = module.groups == module.in_channels == module.out_channels
+            if is_depthwise and form in _CENTRED and module.stride in ((1, 1), (2, 2)):
+                module.__class__ = SmallMapDepthwiseConv2d
+        elif form == ((3, 3), (1, 1), "zeros") and module.stride in ((1, 1), (2, 2)):
             module.__class__ = SmallMapConv2d
         elif (
             form == ((1, 1), (0, 0), "zeros") and module.stride == (2, 2) and module.in_channels < _VECTOR_WIDTH

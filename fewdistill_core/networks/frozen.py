@@ -7,12 +7,19 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
-from fewdistill_core.networks.convolutions import NarrowShortcutConv2d, SmallMapConv2d
+from fewdistill_core.networks.convolutions import NarrowShortcutConv2d, SmallMapConv2d, SmallMapDepthwiseConv2d
 from fewdistill_core.networks.network import Network
 from fewdistill_core.networks.winograd import FrozenConv2d
 
 # Exact types, because another subclass may do more than its weights say.
-_FOLDABLE = (nn.Conv2d, SmallMapConv2d, NarrowShortcutConv2d, nn.BatchNorm2d, BatchNormAct2d)
+_FOLDABLE = (
+    nn.Conv2d,
+    SmallMapConv2d,
+    SmallMapDepthwiseConv2d,
+    NarrowShortcutConv2d,
+    nn.BatchNorm2d,
+    BatchNormAct2d,
+)
 
 
 def freeze(network: Network) -> Network:

@@ -65,6 +65,27 @@ def test_adapted_convolutions_equal_pytorchs(height, width, kernel, stride):
     )
 
 
+@pytest.mark.parametrize("bf16", [False, True])
+@pytest.mark.parametrize(
+    ("height", "width", "kernel", "stride"),
+    [(1, 1, 3, 1), (1, 1, 5, 2), (2, 2, 5, 1), (4, 3, 5, 2), (5, 6, 7, 1)],
+)
+def test_depthwise_convolutions_on_small_maps_equal_pytorchs_and_keep_clear_of_onednn(
+    height, width, kernel, stride, bf16
+):
+    convolution = adapt_convolutions(nn.Conv2d(6, 6, kernel, stride, kernel // 2, groups=6))
+    x = torch.randn(2, 6, height, width, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16, enabled=bf16), torch.profiler.profile() as profile:
+        found = convolution(x)
+    assert found.dtype == (torch.bfloat16 if bf16 else torch.float32)
+    assert "aten::convolution" not in {event.name for event in profile.events()}
+    inputs = [x, convolution.weight, convolution.bias]
+    expected = F.conv2d(*(each.double() for each in inputs), stride, kernel // 2, groups=6)
+    assert found.shape == expected.shape
+    results = ([y, *torch.autograd.grad(y.square().sum(), inputs)] for y in (found.double(), expected))
+    assert all((a - b).norm() < (0.02 if bf16 else 1e-5) * b.norm() for a, b in zip(*results, strict=True))
+
+
 def test_small_map_convolutions_in_bf16_stay_close_to_float32():
     convolution = adapt_convolutions(nn.Conv2d(32, 32, 3, padding=1))
     x = torch.randn(4, 32, 2, 2, requires_grad=True)
