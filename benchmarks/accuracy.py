@@ -75,12 +75,11 @@ def judged(trial: Trial, seeds: range, ablate: bool) -> str:
     runs = [trial.default(seed) for seed in seeds]
     ours = mean(map(accuracy, runs))
     lr, steps = (runs[0].settings["meta_distiller"][key] for key in ("lr", "steps"))
-    rival = replace(trial, row=ROWS[trial.row.baseline_row or trial.row.name])
-    best = rival.tuned_lr(lr, steps)
+    best = trial.tuned_lr(lr, steps)
     theirs = mean(
         100 * own["test_accuracy"]
         if best == lr and (own := read_json(run.folder / METRICS)["baseline"])
-        else rival.fine_tuned(seed, best, steps)
+        else trial.fine_tuned(seed, best, steps)
         for seed, run in zip(seeds, runs, strict=True)
     )
     fewer = (ours - theirs) / (100 - theirs) if theirs < 100 else 0

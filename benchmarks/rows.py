@@ -21,7 +21,6 @@ class Row:
     classes: int | None = None
     unlabelled: bool = False  # the images set aside or, with none, the dataset's own folder
     set_aside: int = 0  # training images per class that never get a label
-    baseline_row: str | None = None  # has the same labelled images and steps, so one baseline serves both
 
     def settings(self, root: Path, out: Path, tuning: bool) -> Settings:
         folder = out / self.name / ("tuning_images" if tuning else "images")
@@ -59,17 +58,7 @@ ROWS = {
     row.name: row
     for row in [
         Row("cifar", "cifar10", 100, 64, 83, validation=200, set_aside=400),
-        Row(
-            "cifar_unlabelled",
-            "cifar10",
-            100,
-            64,
-            88,
-            validation=200,
-            set_aside=400,
-            unlabelled=True,
-            baseline_row="cifar",
-        ),
+        Row("cifar_unlabelled", "cifar10", 100, 64, 88, validation=200, set_aside=400, unlabelled=True),
         Row("eurosat_unlabelled", "eurosat", 10, 64, 85, validation=30, unlabelled=True),
         Row("eurosat", "eurosat", 20, 64, None, validation=30),
         Row("cub", "CUB_200_2011", None, 112, 84, validation=10, classes=20),

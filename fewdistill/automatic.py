@@ -15,7 +15,8 @@ _SMALLEST_SIDE = 64  # pretrained networks shrink their input 32 times
 _LARGEST_SIDE = {"cpu": 112, "cuda": 224}
 _SIDE_STEP = 16  # most transformers' patch
 _CENTRE_CROP = 0.875
-_PIXELS_ON_CPU = 1200 * 32 * 64 * 64  # that the student is shown at most, to keep a run to minutes
+_PIXELS_ON_CPU = 1200 * 32 * 64 * 64  # that the student is shown, to keep a run to minutes
+_PASSES_ON_CPU = 16  # over the real images, for which it may be shown up to twice as many
 _ENOUGH_IMAGES = 5000
 _REMIXES_PER_STEP = 6  # so that the student meets each a few times
 _LR = {"transformer": 6e-4, "random": 3e-3}
@@ -76,10 +77,11 @@ def rates(settings: Settings) -> Settings:
 
 
 def lengths(found: Survey, settings: Settings) -> Settings:
-    steps = _between(500, 40 * (found.labelled + found.unlabelled) ** 0.5, 4000)
+    images, batch_size = found.labelled + found.unlabelled, settings["data"]["batch_size"]
+    steps = _between(500, 40 * images**0.5, 4000)
     if not uses_cuda(settings["trainer"]):
-        batch_pixels = settings["data"]["batch_size"] * settings["data"]["image_size"] ** 2
-        steps = _between(300, _PIXELS_ON_CPU / batch_pixels, steps)
+        usual = _PIXELS_ON_CPU / (batch_size * settings["data"]["image_size"] ** 2)
+        steps = _between(300, min(max(usual, _PASSES_ON_CPU * images / batch_size), 2 * usual), steps)
     return {
         "teacher": {"steps": _between(40, found.labelled / 8, steps // 6)},
         "meta_distiller": {"steps": steps},

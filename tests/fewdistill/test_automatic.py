@@ -61,7 +61,8 @@ def test_more_images_get_more_steps_and_larger_ones_fewer():
         assert 0 < found["teacher"]["steps"] < found["meta_distiller"]["steps"]
         return found["meta_distiller"]["steps"]
 
-    assert steps(10) == steps(50) < steps(500) < steps(500, 2000) == steps(200_000)
+    assert steps(10) == steps(50) < steps(500) < steps(1000) == steps(500, 1500)
+    assert steps(500, 1500) < steps(500, 3000) < steps(1000, 4000) == steps(200_000) == 2 * steps(1000)
     assert steps(500, size=2048) < steps(500, size=112) < steps(500)
 
 
