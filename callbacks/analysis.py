@@ -39,7 +39,7 @@ def record_analysis(
             "mistakes": worst,
             "mistake_pixels": torch.tensor(data.store.pixels[split.rows[worst.numpy()]]),
         }
-    if distiller.scales:
+    if distiller.guidance.scales:
         rows = generator(data.seed, "analysis").permutation(split.rows)[:_MEASURED]
         tensors |= _transfer(distiller, data.store.pixels[rows])
     tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in tensors.items()}
@@ -53,7 +53,7 @@ def _worst_mistakes(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _transfer(distiller: MetaDistiller, pixels: np.ndarray) -> dict[str, Tensor]:
-    name = next(iter(distiller.scales))
+    name = next(iter(distiller.guidance.scales))
     source, found = distiller.sources[name], defaultdict(list)
     for part in torch.tensor(pixels).split(_BATCH):
         images = to_images(part).to(distiller.network.mean)

@@ -146,7 +146,7 @@ class SaveStudent(SaveClassifier):
         predictions = self._predict(trainer, student, "val", "test")
         entries, files = self._describe(student, predictions)
         entries["temperature"] = fit_temperature(predictions["val_logits"], predictions["val_labels"])
-        weighing = cast(MetaDistiller, stage).weighing
+        weighing = cast(MetaDistiller, stage).guidance.weighing
         entries["unlabelled_images"] = len(self.data.unlabelled) if self.data.feed.unlabelled else 0
         entries["sources"] = {
             name: {"held_out_accuracy": accuracy, "trust": weighing.trust[name]}

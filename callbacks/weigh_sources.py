@@ -49,8 +49,9 @@ class WeighSources(Callback):
             return
         if distiller.probe and (depths := distiller.probe.depths) > 1:
             log.info("The external network tells these classes apart best with its last %d depths.", depths)
-        for name, accuracy in distiller.weighing.accuracy.items():
-            trust = distiller.weighing.trust[name]
+        weighing = distiller.guidance.weighing
+        for name, accuracy in weighing.accuracy.items():
+            trust = weighing.trust[name]
             outcome = f"trust {trust:.2f}" if trust else "left out, as the other source does as well alone"
             log.info("Held out, %s: %.1f%% right; %s.", _NAMES[name], 100 * accuracy, outcome)
 

@@ -49,7 +49,8 @@ def student_settings(settings: Settings) -> Settings:
         "backbone_args": student["backbone_args"],
         "pretrained": pretrained,
     }
-    return {"teacher": network, "meta_distiller": network}
+    # From random weights, a student needs the merged maps to the end.
+    return {"teacher": network, "meta_distiller": network | {"retire_teachers": pretrained}}
 
 
 def source_settings(settings: Settings) -> Settings:

@@ -110,5 +110,5 @@ def _steps(stage: Stage, epoch: int) -> int:
 
 
 def _relative_cost(student: MetaDistiller) -> float:
-    meta = _META_UPDATE[student.hypergradient] / student.meta_every if student.phases else 0
-    return 1 + _MATCHING * len(student.scales) + meta
+    meta = _META_UPDATE[student.hypergradient] / student.meta_every if student.guidance.phases else 0
+    return 1 + _MATCHING * len(student.guidance.scales) + meta

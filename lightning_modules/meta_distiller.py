@@ -10,6 +10,7 @@ from torch.optim import Optimizer
 
 from fewdistill_core.batches import NO_LABEL, Batch
 from fewdistill_core.errors import require, require_at_least
+from fewdistill_core.guidance import Guidance
 from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
 from fewdistill_core.images import MAX_IMAGE_SIZE
 from fewdistill_core.learner import BySource, ExternalMap, Learner, build_learner
@@ -58,6 +59,7 @@ class MetaDistiller(Classifier):
         embedding: float = 0.0,
         remixes: int = 0,
         weigh_sources: bool = False,
+        retire_teachers: bool = False,
         eta: int = 1,
         tc0: int = 1,
         tc1: int = 1,
@@ -96,6 +98,7 @@ class MetaDistiller(Classifier):
             embedding: The weight of the loss on the external network's embedding.
             remixes: So many cropped and mixed images join the unlabelled ones, for the sources to label.
             weigh_sources: Scale the teachers' and the external network's losses by their held-out evidence.
+            retire_teachers: Run them on the first steps only: a share equal to their trust.
             eta: η, the layers of each meta-network.
             tc0: Tc0, the look-ahead steps on the merged maps.
             tc1: Tc1, the look-ahead steps on the external network.
@@ -136,7 +139,8 @@ class MetaDistiller(Classifier):
         )
         require_known(backbone)
         require_known_external(external or BUILT_IN)
-        self.start_from_teachers, self.weigh_sources = start_from_teachers, weigh_sources
+        self.start_from_teachers, self.retire_teachers = start_from_teachers, retire_teachers
+        self.weigh_sources = weigh_sources
         self.external_size, self.external_once, self.remixes = external_size, external_once, remixes
         self.soft_labels, self.temperature, self.embedding = soft_labels, temperature, embedding
         self.backbone, self.pretrained, self.backbone_args = backbone, pretrained, backbone_args or {}
@@ -151,6 +155,7 @@ class MetaDistiller(Classifier):
         self.sources: dict[str, Source] = {}
         self.caches: dict[str, ViewCache] = {}
         self.probe: Probe | None = None
+        self._once_retired: Guidance | None = None
 
     @property
     def needs_teachers(self) -> bool:
@@ -167,12 +172,7 @@ class MetaDistiller(Classifier):
 
     @property
     def sources_per_batch(self) -> list[str]:
-        return [name for name in self.trusted if not (name == "external" and self.external_once)]
-
-    @property
-    def trusted(self) -> list[str]:
-        """The other sources are not run at all."""
-        return [name for name in self.sources if self.weighing.trust[name]]
+        return [name for name in self.guidance.sources if not (name == "external" and self.external_once)]
 
     @property
     def external_network(self) -> Network | None:
@@ -198,8 +198,8 @@ class MetaDistiller(Classifier):
         architecture = Architecture(self.backbone, classes, image_size, self.backbone_args)
         network = self._adopt_or_build(network, architecture, self.pretrained, self.start_from_teachers)
         self._adopt_sources(merged, external, image_size)
-        self._set_weighing(Weighing.equal(list(self.sources)))
-        shapes = {name: self.sources[name].shapes for name in self.scales}
+        self.guidance = self._guidance_by(Weighing.equal(list(self.sources)))
+        shapes = {name: self.sources[name].shapes for name in self.guidance.scales}
         self.learner: Learner = build_learner(network, shapes, self.pairs, self.external_map)
         if self.embedding and "external" in self.sources:
             self.learner.embedding_map = nn.Linear(
@@ -210,7 +210,7 @@ class MetaDistiller(Classifier):
                 name: MetaNetworks(
                     self.learner.pairs(name), shapes[name], self.eta, self.pair_activation, self.channel_ratio
                 )
-                for name in (phase.source for phase in self.phases)
+                for name in (phase.source for phase in self.guidance.phases)
             }
         )
         if self.hypergradient == "exact":
@@ -236,7 +236,9 @@ class MetaDistiller(Classifier):
         if self.weigh_sources and self.sources:
             found = {name: logits for name in self.sources if (logits := held_out.get(name)) is not None}
             require(found.keys() == self.sources.keys(), "weigh_sources needs evidence on every source.")
-            self._set_weighing(weigh(found, labels))
+            self.guidance = self._guidance_by(weigh(found, labels))
+            if self.retire_teachers and len(self.guidance.sources) > 1:
+                self._once_retired = self._guidance_by(weigh({"external": found["external"]}, labels))
 
     def on_train_start(self) -> None:
         super().on_train_start()
@@ -252,25 +254,29 @@ class MetaDistiller(Classifier):
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         images, labels = batch[:2]
-        sources = {name: self.source_outputs(name, batch) for name in self.trusted}
-        targets = {name: sources[name].maps for name in self.scales}
-        self._is_meta_step = bool(self.phases) and (self.global_step + 1) % self.meta_every == 0
+        guidance = self._guidance_now()
+        sources = {name: self.source_outputs(name, batch) for name in guidance.sources}
+        targets = {name: sources[name].maps for name in guidance.scales}
+        self._is_meta_step = bool(guidance.phases) and (self.global_step + 1) % self.meta_every == 0
         with torch.set_grad_enabled(self._is_meta_step):
             transfer = {name: self.transfer_weights(name, maps) for name, maps in targets.items()}
             weights = {name: found.combined() for name, found in transfer.items()}
 
         outputs, errors = self.learner(images, targets)
         losses = {"label_loss": F.cross_entropy(outputs.logits, labels, ignore_index=NO_LABEL)}
-        for name, scale in self.scales.items():
+        for name, scale in guidance.scales.items():
             losses[f"{name}_loss"] = scale * transfer_loss(errors[name], [a.detach() for a in weights[name]])
-        losses |= self._output_losses(outputs, sources) | self.extra_losses(batch, outputs, sources)
+        losses |= self._output_losses(outputs, sources, guidance.weighing)
+        losses |= self.extra_losses(batch, outputs, sources)
         loss = torch.stack(list(losses.values())).sum()
-        self.log_step({"loss": loss, **losses})
+        # Lightning would go on reporting a retired source's last loss.
+        idle = {f"{name}_loss": loss.new_zeros(()) for name in self.guidance.scales}
+        self.log_step({"loss": loss, **idle, **losses})
         if self.is_logging_step:
             self._log_pair_weights(transfer)
 
         if self._is_meta_step:
-            hypergradient = self._hypergradient(images, labels, targets, weights, losses["label_loss"])
+            hypergradient = self._hypergradient(guidance.phases, batch, targets, weights, losses["label_loss"])
             # The gradient of (a * h).sum() in φ is the hypergradient, averaged by DDP and scaled like the rest.
             carrier = sum(
                 (a * h).sum() for s in hypergradient for a, h in zip(weights[s], hypergradient[s], strict=True)
@@ -307,7 +313,8 @@ class MetaDistiller(Classifier):
 
     def likely_cause(self) -> str:
         weights = {"merged": f"beta ({self.beta:g})", "external": f"gamma ({self.gamma:g})"}
-        others = [weights[name] for name in self.scales] + [f"meta_lr ({self.meta_lr:g})"] * bool(self.phases)
+        others = [weights[name] for name in self.guidance.scales]
+        others += [f"meta_lr ({self.meta_lr:g})"] * bool(self.guidance.phases)
         return super().likely_cause() + (f" Failing that, lower {' or '.join(others)}." if others else "")
 
     @torch.no_grad()
@@ -340,46 +347,51 @@ class MetaDistiller(Classifier):
             "meta_distiller.soft_labels is above 0, but there are no teachers and no external network.",
         )
 
-    def _set_weighing(self, weighing: Weighing) -> None:
-        self.weighing = weighing
-        asked = {"merged": (self.tc0, self.beta), "external": (self.tc1, self.gamma)}
-        phases = [
-            Phase(name, steps, scale * weighing.trust[name])
-            for name, (steps, scale) in asked.items()
-            if scale and name in self.trusted
-        ]
-        self.scales = {phase.source: phase.scale for phase in phases}
-        self.phases = [phase for phase in phases if phase.steps and self.hypergradient != "off"]
+    def _guidance_by(self, weighing: Weighing) -> Guidance:
+        asked = [Phase("merged", self.tc0, self.beta), Phase("external", self.tc1, self.gamma)]
+        return Guidance.of(weighing, asked, self.hypergradient != "off")
 
-    def _output_losses(self, student: Outputs, sources: Mapping[str, Outputs]) -> dict[str, Tensor]:
+    def _guidance_now(self) -> Guidance:
+        if self._once_retired and self.global_step >= self.guidance.weighing.trust["merged"] * self.total_steps:
+            return self._once_retired
+        return self.guidance
+
+    def _output_losses(
+        self, student: Outputs, sources: Mapping[str, Outputs], weighing: Weighing
+    ) -> dict[str, Tensor]:
         losses, logits = {}, {name: outputs.logits for name, outputs in sources.items()}
         if self.probe and "external" in logits:
             embeddings, logits["external"] = logits["external"], self.probe(logits["external"])
             if self.learner.embedding_map:
                 predicted = self.learner.embedding_map(student.maps[-1].mean((2, 3)))
                 error = F.mse_loss(self.probe.read_from(predicted).float(), self.probe.standardised(embeddings))
-                losses["embedding_loss"] = self.embedding * self.weighing.trust["external"] * error
+                losses["embedding_loss"] = self.embedding * weighing.trust["external"] * error
         if self.soft_labels:
-            target = pooled(logits, self.weighing.weights)
+            target = pooled(logits, weighing.weights)
             losses["soft_label_loss"] = self.soft_labels * soft_label_loss(
                 student.logits, target, self.temperature
             )
         return losses
 
     def _hypergradient(
-        self, images: Tensor, labels: Tensor, targets: BySource, weights: BySource, label_loss: Tensor
+        self,
+        phases: Sequence[Phase],
+        batch: Sequence[Any],
+        targets: BySource,
+        weights: BySource,
+        label_loss: Tensor,
     ) -> BySource:
         # Outside the GradScaler's reach fp16 gradients underflow, so the look-ahead runs in float32 there.
         is_fp16 = self.compute_dtype == torch.float16
         dtype = torch.float32 if is_fp16 else self.compute_dtype
         optimizer = inner_optimizer(self._student_optimizer, list(self.learner.trainable().values()))
-        look_ahead = LookAhead(self.learner, optimizer, self.phases, images, labels, targets, dtype)
+        look_ahead = LookAhead(self.learner, optimizer, phases, batch[0], batch[1], targets, dtype)
         with torch.autocast(self.device.type, enabled=False):
             if self.hypergradient == "exact":
                 return look_ahead.exact(weights)
             return look_ahead.cheap(None if is_fp16 else label_loss)
 
     def _log_pair_weights(self, transfer: Mapping[str, TransferWeights]) -> None:
-        for name in (phase.source for phase in self.phases):
+        for name in filter(self.meta_networks.__contains__, transfer):
             pairs = zip(self.learner.pairs(name), transfer[name].pairs.mean(0), strict=True)
             self.log_step({f"lambda_{name}_{m + 1}_{n + 1}": strength for (m, n), strength in pairs})

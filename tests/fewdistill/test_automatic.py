@@ -87,7 +87,7 @@ def test_rates_follow_the_size_of_each_networks_published_weights(colours, tmp_p
     monkeypatch.setattr(timm, "create_model", published)
     found = resolved(tmp_path, "--data", colours, "--teacher.backbone", "[resnet18, resnet10t]")
     assert (found["meta_distiller"]["lr"], found["teacher"]["lr"]) == (6e-3, 6e-4)
-    assert found["meta_distiller"]["lr_by_depth"][0] == 0
+    assert found["meta_distiller"]["lr_by_depth"][0] == 0 and found["meta_distiller"]["retire_teachers"]
     found = resolved(tmp_path, "--data", colours, "--teacher.pretrained", "false")
     assert found["teacher"]["lr_by_depth"] is None  # random layers must not freeze
 
@@ -98,7 +98,7 @@ def test_what_the_user_gives_wins_and_the_rest_adapts(colours, tmp_path):
     student, teacher = found["meta_distiller"], found["teacher"]
     assert (student["epochs"], student["steps"], found["data"]["image_size"]) == (2, None, 20)
     assert (teacher["lr"], teacher["backbone"], teacher["pretrained"]) == (0.5, "small_resnet", False)
-    assert student["beta"] and not student["start_from_teachers"]
+    assert student["beta"] and not student["start_from_teachers"] and not student["retire_teachers"]
     assert not resolved(tmp_path, *flags, "--teachers", 0)["meta_distiller"]["beta"]
 
 

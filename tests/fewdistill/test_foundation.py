@@ -11,7 +11,7 @@ import torch
 
 from fewdistill.results import verdict
 from fewdistill_core.networks import Network
-from fewdistill_core.weighing import Weighing
+from fewdistill_core.weighing import Weighing, weigh
 from lightning_modules import MetaDistiller
 from support.commands import TINY, manifest, weights
 from support.pictures import COLOURS, class_folders, picture
@@ -107,6 +107,35 @@ def test_untrusted_teachers_are_never_run(cli, run_copy, tmp_path, monkeypatch):
     assert asked == {"external"}
     text = " ".join(re.sub("<[^>]+>", " ", (tmp_path / "b/report.html").read_text()).split())
     assert "teachers 41.2% left out external network 98.7% 1.00" in text
+
+
+@pytest.mark.parametrize(
+    ("retire", "trust", "taught"), [(True, (0.25, 1), 3), (True, (1, 0.25), 12), (False, (0.25, 1), 12)]
+)
+def test_teachers_retire_after_a_share_of_the_steps_equal_to_their_trust(
+    cli, run_copy, tmp_path, monkeypatch, retire, trust, taught
+):
+    shares = dict(zip(("merged", "external"), trust, strict=True))
+    both = Weighing(shares, shares, accuracy={"merged": 0.5, "external": 0.9})
+    monkeypatch.setattr(
+        "lightning_modules.meta_distiller.weigh",
+        lambda held_out, labels: both if len(held_out) == 2 else weigh(held_out, labels),
+    )
+    steps, outputs_of = {"merged": [], "external": []}, MetaDistiller.source_outputs
+    monkeypatch.setattr(
+        MetaDistiller,
+        "source_outputs",
+        lambda self, name, batch: steps[name].append(self.global_step) or outputs_of(self, name, batch),
+    )
+    flags = ("--meta_distiller.retire_teachers", retire, "--trainer.log_every_n_steps", 1, "--report")
+    cli("run", "--reuse", run_copy, "--out", tmp_path / "b", *EXTERNAL, *OUTPUTS, *flags)
+    assert steps == {"merged": list(range(taught)), "external": list(range(12))}
+    rows = [
+        row for row in json.loads((tmp_path / "b/student/history.json").read_text())["rows"] if "loss" in row
+    ]
+    assert [row["merged_loss"] > 0 for row in rows] == [step < taught for step in range(12)]
+    assert len({row["lambda_external_1_1"] for row in rows[3:]}) > 1  # the other meta-networks go on learning
+    assert manifest(tmp_path / "b/student")["sources"]["merged"]["trust"] == trust[0]
 
 
 def test_each_remix_is_taught_with_its_own_embedding(cli, run_copy, tmp_path, monkeypatch):

@@ -89,7 +89,7 @@ def test_a_step_gives_the_student_and_the_meta_networks_the_gradients_that_defin
     theta = list(module.learner.parameters())
     student = flat(torch.autograd.grad(total, theta, retain_graph=True))
     inner = inner_optimizer(torch.optim.SGD(theta, 0.01, momentum=0.9, weight_decay=1e-4), theta)
-    ahead = LookAhead(module.learner, inner, module.phases, IMAGES, LABELS, targets, torch.float32)
+    ahead = LookAhead(module.learner, inner, module.guidance.phases, IMAGES, LABELS, targets, torch.float32)
     meta = flat(torch.autograd.grad(ahead.label_loss(weights), list(module.meta_networks.parameters())))
 
     found = gradients("exact")

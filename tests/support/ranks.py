@@ -8,7 +8,8 @@ from fewdistill_core.weighing import Weighing
 
 class DistrustTeachers(Callback):
     def on_train_batch_start(self, trainer, module, *_):
-        module._set_weighing(Weighing({"merged": 0, "external": 1}, {"merged": 0, "external": 1}))
+        shares = {"merged": 0, "external": 1}
+        module.guidance = module._guidance_by(Weighing(shares, shares))
 
 
 class SaveEachRank(Callback):
