@@ -29,13 +29,13 @@ def test_ranks_end_with_equal_student_and_meta_network_weights(finished, tmp_pat
     assert moved == {"learner", "meta_networks"}
 
 
-def test_ranks_stay_equal_when_the_teachers_are_dropped(finished, tmp_path):
+def test_ranks_stay_equal_when_the_teachers_are_dropped(run_copy, tmp_path):
     callbacks = [
         {"class_path": "support.ranks.SaveEachRank", "init_args": {"folder": str(tmp_path)}},
         {"class_path": "support.ranks.DistrustTeachers"},
     ]
     job = start(
-        *("fit", "--config", "configs/meta_distiller.yaml", "--reuse", finished, "--out", tmp_path / "run"),
+        *("fit", "--config", "configs/meta_distiller.yaml", "--reuse", run_copy, "--out", tmp_path / "run"),
         *("--external", "small_resnet", "--model.external_pretrained", "false", "--model.embedding", 1),
         *("--model.remixes", 16, *TWO_PROCESSES, "--trainer.callbacks", json.dumps(callbacks)),
         environment=LOOPBACK,
