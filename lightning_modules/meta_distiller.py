@@ -269,10 +269,10 @@ class MetaDistiller(Classifier):
         losses |= self._output_losses(outputs, sources, guidance.weighing)
         losses |= self.extra_losses(batch, outputs, sources)
         loss = torch.stack(list(losses.values())).sum()
-        # Lightning would go on reporting a retired source's last loss.
-        idle = {f"{name}_loss": loss.new_zeros(()) for name in self.guidance.scales}
-        self.log_step({"loss": loss, **idle, **losses})
         if self.is_logging_step:
+            # Lightning would go on reporting a retired source's last loss.
+            idle = {f"{name}_loss": loss.new_zeros(()) for name in self.guidance.scales}
+            self.log_step({"loss": loss, **idle, **losses})
             self._log_pair_weights(transfer)
 
         if self._is_meta_step:

@@ -134,7 +134,7 @@ def test_teachers_retire_after_a_share_of_the_steps_equal_to_their_trust(
         row for row in json.loads((tmp_path / "b/student/history.json").read_text())["rows"] if "loss" in row
     ]
     assert [row["merged_loss"] > 0 for row in rows] == [step < taught for step in range(12)]
-    assert len({row["lambda_external_1_1"] for row in rows[3:]}) > 1  # the other meta-networks go on learning
+    assert len({row["lambda_external_1_1"] for row in rows[3:]}) > 1  # the other meta-networks still run
     assert manifest(tmp_path / "b/student")["sources"]["merged"]["trust"] == trust[0]
     report = (tmp_path / "b/report.html").read_text()
     assert re.findall("retired after (.*) of the steps", report) == ["25.0%"] * (taught < 12)
