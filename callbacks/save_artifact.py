@@ -146,13 +146,18 @@ class SaveStudent(SaveClassifier):
         predictions = self._predict(trainer, student, "val", "test")
         entries, files = self._describe(student, predictions)
         entries["temperature"] = fit_temperature(predictions["val_logits"], predictions["val_labels"])
-        weighing = cast(MetaDistiller, stage).guidance.weighing
+        distiller = cast(MetaDistiller, stage)
+        weighing = distiller.guidance.weighing
         entries["unlabelled_images"] = len(self.data.unlabelled) if self.data.feed.unlabelled else 0
         entries["sources"] = {
-            name: {"held_out_accuracy": accuracy, "trust": weighing.trust[name]}
+            name: {
+                "held_out_accuracy": accuracy,
+                "trust": weighing.trust[name],
+                "share_of_steps": distiller.share_of_steps(name),
+            }
             for name, accuracy in weighing.accuracy.items()
         }
         if trainer.is_global_zero:
             # It holds users' pictures, so it stays out of the folder that they deploy.
-            record_analysis(self.folder.parent / ANALYSIS, cast(MetaDistiller, stage), self.data, predictions)
+            record_analysis(self.folder.parent / ANALYSIS, distiller, self.data, predictions)
         return entries, files

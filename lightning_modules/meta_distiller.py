@@ -240,6 +240,11 @@ class MetaDistiller(Classifier):
             if self.retire_teachers and len(self.guidance.sources) > 1:
                 self._once_retired = self._guidance_by(weigh({"external": found["external"]}, labels))
 
+    def share_of_steps(self, source: str) -> float:
+        """On which the source is run, counted from the first."""
+        trust = self.guidance.weighing.trust[source]
+        return trust if source == "merged" and self._once_retired else float(trust > 0)
+
     def on_train_start(self) -> None:
         super().on_train_start()
         require(
@@ -352,7 +357,7 @@ class MetaDistiller(Classifier):
         return Guidance.of(weighing, asked, self.hypergradient != "off")
 
     def _guidance_now(self) -> Guidance:
-        if self._once_retired and self.global_step >= self.guidance.weighing.trust["merged"] * self.total_steps:
+        if self._once_retired and self.global_step >= self.share_of_steps("merged") * self.total_steps:
             return self._once_retired
         return self.guidance
 

@@ -135,7 +135,11 @@ def test_teachers_retire_after_a_share_of_the_steps_equal_to_their_trust(
     ]
     assert [row["merged_loss"] > 0 for row in rows] == [step < taught for step in range(12)]
     assert len({row["lambda_external_1_1"] for row in rows[3:]}) > 1  # the other meta-networks still run
-    assert manifest(tmp_path / "b/student")["sources"]["merged"]["trust"] == trust[0]
+    sources = manifest(tmp_path / "b/student")["sources"]
+    assert sources["merged"]["trust"] == trust[0]
+    assert {name: 12 * own["share_of_steps"] for name, own in sources.items()} == {
+        name: len(own) for name, own in steps.items()
+    }
     report = (tmp_path / "b/report.html").read_text()
     assert re.findall("retired after (.*) of the steps", report) == ["25.0%"] * (taught < 12)
 
