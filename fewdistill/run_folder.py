@@ -53,13 +53,18 @@ class Run:
         return cls(folder, stored_settings(folder))
 
     @cached_property
-    def base(self) -> Path | None:
-        """The run that `reuse` names."""
-        return (self.folder.resolve() / self.settings["reuse"]).resolve() if self.settings["reuse"] else None
+    def bases(self) -> list[Path]:
+        """The run that `reuse` names, the one that it reused, and so on."""
+        found: list[Path] = []
+        folder, settings = self.folder.resolve(), self.settings
+        while settings.get("reuse") and (folder := (folder / settings["reuse"]).resolve()) not in found:
+            found.append(folder)
+            settings = stored_settings(folder)
+        return found
 
     @property
     def caches(self) -> list[Path]:
-        return [folder / "cache" for folder in (self.base, self.folder) if folder]
+        return [folder / "cache" for folder in (*self.bases, self.folder)]
 
     @cached_property
     def uses_teachers(self) -> bool:
@@ -93,13 +98,15 @@ class Run:
         return data
 
     def home(self, job: Job) -> Path:
-        """Its own folder, unless the reused run has that teacher or merger with the same settings."""
+        """Its own folder, unless a reused run has that teacher or merger with the same settings."""
         own = self.folder / job.name
-        if self.base and job != STUDENT and not is_finished(own) and is_finished(self.base / job.name):
-            theirs = Artifact.open(self.base / job.name, job.kind).manifest["settings"]
+        if job == STUDENT or is_finished(own):
+            return own
+        for folder in filter(is_finished, (base / job.name for base in self.bases)):
+            theirs = Artifact.open(folder, job.kind).manifest["settings"]
             # The images are compared by fingerprint; a trial may change batches and augmentation.
             if all(key.startswith(("data.", "trainer.")) for key in self._changed(job, theirs)):
-                return self.base / job.name
+                return folder
         return own
 
     def is_done(self, job: Job) -> bool:

@@ -107,7 +107,7 @@ def _identity(run: Run, job: Job) -> dict[str, Any]:
     return {
         "project": options["project"],
         "entity": options["entity"],
-        "name": f"{options['group']}/{run.folder.name + '/' if run.base else ''}{job.name}",
+        "name": f"{options['group']}/{run.folder.name + '/' if run.bases else ''}{job.name}",
         "job_type": job.kind,
         "id": id_file.read_text(),
         "resume": "allow",

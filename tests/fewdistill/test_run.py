@@ -180,6 +180,20 @@ def test_a_reusing_run_reads_its_base_and_changes_nothing_there(cli, run_copy, t
     assert weights(tmp_path / "b") == weights(run_copy)
 
 
+def test_reuse_reaches_what_the_reused_run_borrowed(cli, finished, tmp_path):
+    cli("run", "--reuse", finished, "--out", tmp_path / "b", "--merger.steps", 1)
+    cli("run", "--reuse", tmp_path / "b", "--out", tmp_path / "c")
+    assert (tmp_path / "b" / "merger").is_dir()
+    assert not any((tmp_path / "c" / name).exists() for name in ("teachers", "merger", "cache"))
+    assert weights(tmp_path / "c") == weights(tmp_path / "b") != weights(finished)
+
+
+def test_a_run_may_name_itself_as_reused(cli, run_copy):
+    before = weights(run_copy)
+    cli("run", "--reuse", run_copy, "--out", run_copy)
+    assert weights(run_copy) == before
+
+
 @pytest.mark.parametrize("precision", ["bf16-mixed", "32-true", "64-true"])
 def test_a_whole_run_works_in_each_precision(cli, colours, tmp_path, precision):
     external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
