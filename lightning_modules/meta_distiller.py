@@ -241,7 +241,7 @@ class MetaDistiller(Classifier):
                 self._once_retired = self._guidance_by(weigh({"external": found["external"]}, labels))
 
     def share_of_steps(self, source: str) -> float:
-        """On which the source is run, counted from the first."""
+        """The source is run on this share of the steps, from the first."""
         trust = self.guidance.weighing.trust[source]
         return trust if source == "merged" and self._once_retired else float(trust > 0)
 
