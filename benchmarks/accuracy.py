@@ -104,7 +104,8 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--datasets", type=Path, required=True, help="holds cifar10, eurosat and CUB_200_2011")
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="finished work is reused")
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    for_cpu = [row.name for row in ROWS.values() if not row.needs_gpu]
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=for_cpu)
     parser.add_argument("--ablate", nargs="*", choices=ROWS, default=["eurosat_unlabelled", "cub"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tuning", action="store_true", help="score on validation images instead")

@@ -21,6 +21,7 @@ class Row:
     classes: int | None = None
     unlabelled: bool = False  # the images set aside or, with none, the dataset's own folder
     set_aside: int = 0  # training images per class that never get a label
+    needs_gpu: bool = False
 
     def settings(self, root: Path, out: Path, tuning: bool) -> Settings:
         folder = out / self.name / ("tuning_images" if tuning else "images")
@@ -62,5 +63,6 @@ ROWS = {
         Row("eurosat_unlabelled", "eurosat", 10, 64, 85, validation=30, unlabelled=True),
         Row("eurosat", "eurosat", 20, 64, None, validation=30),
         Row("cub", "CUB_200_2011", None, 112, 84, validation=10, classes=20),
+        Row("cub_60", "CUB_200_2011", None, 128, None, validation=10, classes=60, needs_gpu=True),
     ]
 }
