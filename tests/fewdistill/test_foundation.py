@@ -78,7 +78,7 @@ def test_once_shows_the_external_network_detail_that_the_student_lacks(cli, run_
     flags = (*EXTERNAL, *OUTPUTS, *ONCE, "--meta_distiller.external_size", 24)
     cli("run", "--reuse", run_copy, "--out", tmp_path / "b", *flags)
     originals = {picture(label, number).tobytes() for label in COLOURS for number in range(10)}
-    shown = {(255 * image).round().byte().permute(1, 2, 0).numpy().tobytes() for image in seen}
+    shown = {(255 * image).round().byte().permute(1, 2, 0).cpu().numpy().tobytes() for image in seen}
     assert len(shown & originals) == 24
 
 

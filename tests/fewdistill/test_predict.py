@@ -30,7 +30,8 @@ def test_a_tree_is_listed_with_the_top_classes(cli, finished, colours):
 def test_prediction_repeats_the_runs_own_logits_at_the_fitted_temperature(cli, tmp_path):
     class_folders(tmp_path / "data" / "train")
     validation = class_folders(tmp_path / "data" / "val", first=20)
-    cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *TINY, "--data.centre_crop", 0.75)
+    flags = ("--data.centre_crop", 0.75, "--trainer.accelerator", "cpu")  # a GPU rounds differently
+    cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *TINY, *flags)
     saved = Artifact.open(tmp_path / "run" / "student", "student").tensors(PREDICTIONS)
     temperature = fit_temperature(saved["val_logits"], saved["val_labels"])
     assert temperature != 1
