@@ -23,6 +23,8 @@ _LR = {"transformer": 6e-4, "random": 3e-3}
 # AdamW's steps ignore the weights' size, which differs tenfold between two published ResNet-18s.
 _LR_PER_WEIGHT = 0.03
 _BY_LAYER: Settings = {"lr_by_depth": [0, 0.2, 0.4, 1], "lr_for_norms": 6}
+# The meta-networks then get a few dozen updates, too few to leave their start at the usual rate.
+_RETIRING_TEACHERS: Settings = {"retire_teachers": True, "meta_lr": 3e-3}
 
 
 def with_automatic(recipe: Settings, chosen: Settings) -> Settings:
@@ -50,7 +52,7 @@ def student_settings(settings: Settings) -> Settings:
         "pretrained": pretrained,
     }
     # From random weights, a student needs the merged maps to the end.
-    return {"teacher": network, "meta_distiller": network | {"retire_teachers": pretrained}}
+    return {"teacher": network, "meta_distiller": network | (_RETIRING_TEACHERS if pretrained else {})}
 
 
 def source_settings(settings: Settings) -> Settings:

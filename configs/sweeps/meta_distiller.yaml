@@ -13,7 +13,7 @@ parameters:
   meta_distiller.tc1: {values: [1, 2]}
   # Wide enough for AdamW and SGD; narrow it to your optimiser.
   meta_distiller.lr: {distribution: log_uniform_values, min: 0.0005, max: 0.1}
-  meta_distiller.meta_lr: {distribution: log_uniform_values, min: 0.00001, max: 0.001}
+  meta_distiller.meta_lr: {distribution: log_uniform_values, min: 0.00001, max: 0.01}
 command:
   - fewdistill
   - fit

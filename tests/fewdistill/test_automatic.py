@@ -92,6 +92,11 @@ def test_rates_follow_the_size_of_each_networks_published_weights(colours, tmp_p
     assert found["teacher"]["lr_by_depth"] is None  # random layers must not freeze
 
 
+def test_only_a_pretrained_student_gets_the_quicker_meta_networks(colours, tmp_path):
+    pretrained, random = (resolved(tmp_path, "--data", colours, *flags) for flags in ((), OFFLINE))
+    assert pretrained["meta_distiller"]["meta_lr"] > 10 * random["meta_distiller"]["meta_lr"]
+
+
 def test_what_the_user_gives_wins_and_the_rest_adapts(colours, tmp_path):
     flags = ("--data", colours, *OFFLINE)
     found = resolved(tmp_path, *flags, "--meta_distiller.epochs", 2, "--image_size", 20, "--teacher.lr", 0.5)
