@@ -10,7 +10,7 @@ from fewdistill.comparison_plan import Plan
 from fewdistill.overrides import Settings, merged, normalise, read_config
 from fewdistill.scoreboard import trial_folder
 from fewdistill_core.files import read_json
-from fewdistill_core.images import visible_entries
+from fewdistill_core.images.finding import visible_entries
 
 VALIDATION_PER_CLASS = 100
 SETTINGS = normalise(read_config(str(Path(__file__).with_name("two_cores.yaml"))))

@@ -27,6 +27,7 @@ from fewdistill.overrides import merged, normalise
 from fewdistill.pipeline import check, train, train_jobs
 from fewdistill.run_folder import Run
 from fewdistill.stage_cli import StageCLI
+from fewdistill_core.images.near_copies import near_copies
 from timing import CLASSES, CUDA, DEVICE, DTYPE, IMAGE_SIZE, InTurnWithYardstick, seconds
 
 TARGETS = {
@@ -37,6 +38,7 @@ TARGETS = {
     "parallel_speedup": "1.7 or more",
     "tenfold_time": "11 or less",
     "peak_gb": "4 or less",
+    "tenfold_copies": "13 or less",
 }
 SETTINGS = {
     "recipe": "quick",
@@ -106,6 +108,17 @@ class Benchmark:
             for turn, per_class in enumerate((16, 160, 16))
         )
         return large / mean([before, after])
+
+    def tenfold_copies(self) -> float:
+        """Finding near-copies among 100,000 pictures, over 10,000. A tenth of them are mirrored copies."""
+
+        def time_for(count: int) -> float:
+            patches = np.random.default_rng(0).integers(0, 256, (count, 5, 5, 3), np.uint8)
+            thumbnails = np.stack([np.asarray(Image.fromarray(own).resize((32, 32))) for own in patches])
+            thumbnails[::10] = thumbnails[1::10, :, ::-1]
+            return seconds(partial(near_copies, thumbnails, np.arange(count) // 10 % CLASSES))
+
+        return time_for(100_000) / time_for(10_000)
 
     def peak_gb(self) -> float:
         """The largest resident memory of a whole `fewdistill run`; on a GPU, that leaves out the card's."""

@@ -4,7 +4,9 @@ per_class: 100
 image_size: 64
 teachers: 5
 data:
+  framing: centre
   min_crop: 0.5
+  warp: 0
 teacher:
   backbone: resnet18
   pretrained: true

@@ -12,7 +12,6 @@ from torch import Tensor
 from callbacks.analysis import ANALYSIS, record_analysis
 from datamodules import ImageDataModule
 from fewdistill_core.artifacts import PREDICTIONS, WEIGHTS, write_artifact
-from fewdistill_core.bags import out_of_bag
 from fewdistill_core.errors import require
 from fewdistill_core.scores import accuracies, fit_temperature
 from lightning_modules import Merger, MetaDistiller
@@ -50,9 +49,8 @@ class SaveArtifact(Callback):
     def _preprocessing(self) -> dict[str, Any]:
         return {
             "image_size": self.data.image_size,
-            "resize": "central square, bicubic",
             "centre_crop": self.data.centre_crop,
-            "bit_depth": self.data.bit_depth,
+            **asdict(self.data.reader),
         }
 
 
@@ -104,7 +102,7 @@ class SaveTeacher(SaveClassifier):
         assert bag is not None, "Call the DataModule's use_bag first"
         predictions = self._predict(trainer, teacher, "train", "val", "test") | {"bag": torch.from_numpy(bag)}
         entries, files = self._describe(teacher, predictions)
-        unseen = out_of_bag(bag, len(self.data.splits["train"]))
+        unseen = self.data.out_of_bag()
         entries["metrics"] |= accuracies(
             predictions["train_logits"][unseen], predictions["train_labels"][unseen], "oob"
         )

@@ -44,7 +44,9 @@ class WeighSources(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         distiller = cast(MetaDistiller, pl_module)
         embeddings = self._embeddings(trainer, distiller) if distiller.needs_probe else None
-        distiller.weigh(torch.from_numpy(self.data.splits["train"].labels), embeddings, self.out_of_bag)
+        train = self.data.splits["train"]
+        labels, groups, counted = map(torch.tensor, (train.labels, train.groups, train.counted))
+        distiller.weigh(labels, embeddings, self.out_of_bag, groups, counted)
         if not trainer.is_global_zero:
             return
         if distiller.probe and (depths := distiller.probe.depths) > 1:
@@ -53,7 +55,12 @@ class WeighSources(Callback):
         for name, accuracy in weighing.accuracy.items():
             trust = weighing.trust[name]
             outcome = f"trust {trust:.2f}" if trust else "left out, as the other source does as well alone"
-            log.info("Held out, %s: %.1f%% right; %s.", _NAMES[name], 100 * accuracy, outcome)
+            log.info(
+                "Held out, %s: %.1f%% right, as a mean over the classes; %s.",
+                _NAMES[name],
+                100 * accuracy,
+                outcome,
+            )
 
     def _embeddings(self, trainer: Trainer, distiller: MetaDistiller) -> Tensor:
         data, once, dtype = self.data, distiller.external_once, distiller.compute_dtype
@@ -64,7 +71,9 @@ class WeighSources(Callback):
         unlabelled = data.unlabelled_fingerprint if once else None
         oriented = (data.augmentation.flip, data.augmentation.rotate)
         remixes = (distiller.remixes, *oriented) if once and distiller.remixes else None
-        key = digest_of(self.external_key, data.fingerprint, unlabelled, remixes, size, data.seed, str(dtype))
+        key = digest_of(
+            self.external_key, data.fingerprint, unlabelled, remixes, size, data.seed, str(dtype), data.look
+        )
         cache = ViewCache.among(self.folders, f"embeddings-{key}", source, count, dtype, views=1)
         cache.open(0, _with_progress(trainer, data.whole_images(size, once), count))
         return cache.read(0, np.arange(count), torch.device("cpu")).logits.float()

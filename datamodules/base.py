@@ -1,33 +1,36 @@
 """What every DataModule shares: subsampling, splits, bags and batches."""
 
 import itertools
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
-from datamodules.entries import Entry
+from datamodules.arrangement import Arrangement
+from datamodules.entries import SPLITS, UNLABELLED, Entry
 from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches
+from datamodules.masks import without_masks
 from datamodules.selection import Selection, candidates, choose_classes
-from datamodules.splits import Split, make_splits
+from datamodules.splits import Split
 from datamodules.store import ImageStore
-from datamodules.unlabelled import UNLABELLED, list_unlabelled, unlabelled_split, without_its_class
+from datamodules.unlabelled import list_unlabelled, without_its_class
 from fewdistill_core.augment import Augmentation
-from fewdistill_core.bags import draw_bag, out_of_bag
+from fewdistill_core.bags import draw_bag, out_of_bag, repeats
 from fewdistill_core.batches import to_images
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
-from fewdistill_core.images import MAX_IMAGE_SIZE
+from fewdistill_core.images.deep import ValueRange
+from fewdistill_core.images.reading import MAX_IMAGE_SIZE, Framing, Reader
 from fewdistill_core.remix import Remixes
 from fewdistill_core.seeding import generator
 
-_STORE_VERSION = 2
+_STORE_VERSION = 3
 _SAMPLE_IMAGES = 256
 _KEPT_DECODED_BYTES = 2**29
 
@@ -57,14 +60,20 @@ class ImageDataModule(LightningDataModule):
         batch_size: int = 32,
         val_share: float = 0.0,
         test_share: float = 0.2,
-        min_crop: float = 0.5,
+        min_crop: float = 1.0,
         centre_crop: float = 1.0,
-        flip: bool = True,
+        flip: bool = False,
         rotate: bool = False,
         colour_jitter: float = 0.1,
         bit_depth: int | None = None,
         skip_unreadable: bool = False,
         seed: int = 0,
+        framing: Framing = "whole",
+        warp: float = 0.3,
+        balance: bool = True,
+        near_copies: bool = True,
+        train_on_all: bool = False,
+        rules_version: Literal[1, 2] = 2,
     ) -> None:
         """
         Args:
@@ -72,18 +81,24 @@ class ImageDataModule(LightningDataModule):
             unlabelled: A folder tree of further images, for the merger and the distiller.
             per_class: Use this many labelled images per class, drawn by the seed.
             classes: Use the first so many classes, by name.
-            image_size: The side, in pixels, that each image's central square is shrunk to.
+            image_size: The side, in pixels, of the square that each image is shrunk to.
             batch_size: Images per step and device.
             val_share: Without a validation split, the share of the labelled images kept for validation.
             test_share: Without a test split, the share of each class held out for testing.
             min_crop: The smallest share of an image's area that a random crop keeps; 1 turns crops off.
             centre_crop: The share of each side that evaluation and prediction look at.
-            flip: Mirror images left to right at random.
+            flip: Mirror images left to right at random. A pretrained run sets it where that changes no label.
             rotate: Turn images by right angles at random, for pictures with no way up.
             colour_jitter: The largest relative change of brightness, contrast and saturation.
-            bit_depth: The bits that 16-bit greyscale files really use. Unset, each is read as 8, 12 or 16.
+            bit_depth: Scale deep images as if they had so many bits. Unset, the training images give the range.
             skip_unreadable: Leave out images that cannot be read, instead of stopping.
             seed: Fixes subsampling, splits, bags and augmentation.
+            framing: whole stretches each picture to the square; centre cuts out its central square.
+            warp: How much training may enlarge or shrink parts of a picture. Its edges stay, so nothing is cut.
+            balance: Repeat the images of small classes, so that training shows each class about as often.
+            near_copies: Find altered copies of one picture, and treat them as exact copies.
+            train_on_all: Train on the validation and test splits too. No accuracy can then be given.
+            rules_version: The format version whose rules list and split the images. A stored run keeps its own.
         """
         super().__init__()
         require_at_least(1, "data", per_class=per_class)
@@ -98,6 +113,7 @@ class ImageDataModule(LightningDataModule):
             "colour_jitter": colour_jitter,
         }.items():
             require(0 <= share < 1, f"data.{name} is {share}; it must be from 0 to below 1.")
+        require(0 <= warp < 0.5, f"data.warp is {warp}; it must be from 0 to below 0.5.")
         require(0 < min_crop <= 1, f"data.min_crop is {min_crop}; it must be above 0 and at most 1.")
         require(0.5 <= centre_crop <= 1, f"data.centre_crop is {centre_crop}; it must be from 0.5 to 1.")
         require(
@@ -107,11 +123,17 @@ class ImageDataModule(LightningDataModule):
         require(unlabelled != "", "--unlabelled is empty. Give a folder of images.")
         self.source = source
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
-        self.selection = Selection(seed, classes, per_class, val_share, test_share)
-        self.augmentation = Augmentation(min_crop, flip, colour_jitter, rotate)
+        is_version_one = rules_version == 1
+        shares = (0.0, 0.0) if train_on_all else (val_share, test_share)
+        self.selection = Selection(
+            seed, classes, per_class, *shares, near_copies and not is_version_one, is_version_one
+        )
+        self.augmentation = Augmentation(min_crop, flip, colour_jitter, rotate, warp)
+        stated = ValueRange(0, 2**bit_depth - 1) if bit_depth else None
+        self.reader = Reader(framing, stated, is_version_one, bit_depth)
         self.centre_crop = centre_crop
         self.image_size, self.batch_size, self.seed = image_size, batch_size, seed
-        self.bit_depth, self.skip_unreadable = bit_depth, skip_unreadable
+        self.balance, self.train_on_all, self.skip_unreadable = balance, train_on_all, skip_unreadable
         self.feed = Feed()
         self.notes: list[str] = []  # what the user should know about the data
         self.splits: dict[str, Split] = {}
@@ -127,49 +149,86 @@ class ImageDataModule(LightningDataModule):
         """List, decode and split the images, taking them from one of `caches` where `keep` left them."""
         if self.splits:
             return
-        labelled, unlabelled = self.list_images(), []
-        if self.unlabelled_folder:
-            unlabelled = list_unlabelled(self.unlabelled_folder, self.notes)
-            labelled = without_its_class(labelled, self.unlabelled_folder)
-        self.class_names, labelled = choose_classes(labelled, self.selection.classes, self.notes)
-        self._entries = labelled + unlabelled
-        listing = [(entry.name, entry.label, entry.split, entry.stamp()) for entry in self._entries]
+        self._entries, size = self._listed(), self.image_size
+        listing = [
+            (entry.name, entry.label, entry.split, entry.group, entry.stamp()) for entry in self._entries
+        ]
         self._store_name = "images-" + digest_of(
-            _STORE_VERSION, listing, asdict(self.selection), self.image_size, self.bit_depth
+            _STORE_VERSION, listing, asdict(self.selection), size, asdict(self.reader)
         )
-        found = (ImageStore.load(cache / self._store_name, self._entries, self.image_size) for cache in caches)
+        found = (
+            ImageStore.load(cache / self._store_name, self._entries, size, self.reader) for cache in caches
+        )
         kept = next(filter(None, found), None)
         self._is_kept = kept is not None
-        self.store = kept or ImageStore.decode(
-            candidates(self._entries, self.selection), self.image_size, self.bit_depth
+        self.store = (
+            kept[0] if kept else ImageStore.decode(candidates(self._entries, self.selection), size, self.reader)
         )
         self._check_store()
-        self._split()
-
-    def _split(self) -> None:
-        labelled = [image for image in self.store.images if image.entry.split != UNLABELLED]
-        others = [image for image in self.store.images if image.entry.split == UNLABELLED]
-        self.splits = make_splits(labelled, self.class_names, self.selection, self.notes)
-        self.unlabelled = unlabelled_split(others, self.splits, self.notes)
+        self._arrangement = arrangement = (
+            Arrangement(**kept[1])
+            if kept
+            else Arrangement.of(self.store, self.class_names, self.selection, self.reader)
+        )
+        self.notes += arrangement.notes
+        self.reader = arrangement.reader(self.reader)
+        self.splits = {name: arrangement.split(name, self.store, self.class_names) for name in SPLITS}
+        self.unlabelled = arrangement.split(UNLABELLED, self.store, [])
         digests = [image.digest for image in self.unlabelled.images]
         self.unlabelled_fingerprint = digest_of(digests) if digests else None
         self.fingerprint = digest_of(
             {
                 name: [(image.digest, image.entry.label) for image in split.images]
                 for name, split in self.splits.items()
-            }
+            },
+            *filter(None, [[image.entry.group for image in self.splits["train"].images if image.entry.group]]),
         )
+
+    def _listed(self) -> list[Entry]:
+        entries = self.list_images()
+        if self.unlabelled_folder:
+            entries = without_its_class(entries, self.unlabelled_folder)
+            entries += list_unlabelled(self.unlabelled_folder, self.notes)
+        if self.selection.is_version_one:
+            self.notes.append(
+                "This run keeps the splits of format version 1, which knew no near-copies, groups or masks. "
+                "A new run may report a lower, truer accuracy."
+            )
+        else:
+            entries = without_masks(entries, self.notes)
+        labelled = [entry for entry in entries if entry.split != UNLABELLED]
+        if self.train_on_all:
+            labelled = [replace(entry, split="train") for entry in labelled]
+        elif not self.selection.test_share and (given := sum(entry.split == "test" for entry in labelled)):
+            self.notes.append(
+                f"data.test_share is 0, but the data has {given} test images of its own, which stay held out. "
+                "--data.train_on_all trains on every split."
+            )
+        self.class_names, labelled = choose_classes(labelled, self.selection.classes, self.notes)
+        return labelled + [entry for entry in entries if entry.split == UNLABELLED]
+
+    @property
+    def look(self) -> str:
+        """A hash of how the images are read and drawn, which their fingerprint leaves out."""
+        return digest_of(asdict(self.reader), self.image_size, self.balance)
 
     def keep(self, cache: Path) -> None:
         """Save the decoded images for later stages."""
         if not self._is_kept:
-            self.store.save(cache / self._store_name, self._entries)
+            self.store.save(cache / self._store_name, self._entries, asdict(self._arrangement))
             self._is_kept = True
 
     def use_bag(self, bag: int, size: float = 1.0, weights: np.ndarray | None = None) -> None:
         """Train on one bootstrap bag, and validate on the images that it leaves out."""
         self.load()
-        self.feed = Feed(f"teacher {bag}", draw_bag(self.splits["train"].labels, self.seed, bag, size, weights))
+        train = self.splits["train"]
+        self.feed = Feed(f"teacher {bag}", draw_bag(train.labels, self.seed, bag, size, weights, train.groups))
+
+    def out_of_bag(self) -> np.ndarray:
+        """The training images by which the bag's teacher can be judged."""
+        assert self.feed.bag is not None, "Call use_bag first"
+        train = self.splits["train"]
+        return np.intersect1d(out_of_bag(self.feed.bag, train.groups), train.counted)
 
     def sample(self) -> Tensor:
         """Some training images as they are, for measuring the statistics of feature maps."""
@@ -186,7 +245,7 @@ class ImageDataModule(LightningDataModule):
 
         @lru_cache(_KEPT_DECODED_BYTES // (3 * size**2))  # remixes return to the same files
         def decoded(position: int) -> np.ndarray:
-            return stored[position].entry.decode(size, self.bit_depth).pixels
+            return self.reader.pixels(stored[position].entry.source, size)
 
         def originals(positions: np.ndarray) -> Tensor:
             return to_images(torch.tensor(np.stack([decoded(position) for position in positions.tolist()])))
@@ -206,14 +265,13 @@ class ImageDataModule(LightningDataModule):
             examples = examples.extended(self.unlabelled.rows, self._remixes())
         next_step = (lambda: trainer.global_step) if trainer else counter.__next__
         return TrainingBatches(
-            examples, self.augmentation, self.seed, self.feed.stream, self.feed.views, next_step
+            examples, self.augmentation, self.seed, self.feed.stream, self.feed.views, next_step, self.balance
         )
 
     def val_dataloader(self) -> EvaluationBatches:
         if self.feed.bag is None:
             return self.evaluation_batches("val")
-        unseen = out_of_bag(self.feed.bag, len(self.splits["train"]))
-        return EvaluationBatches(self._examples("train", unseen), self.centre_crop)
+        return EvaluationBatches(self._examples("train", self.out_of_bag()), self.centre_crop)
 
     def test_dataloader(self) -> EvaluationBatches:
         return self.evaluation_batches("test")
@@ -239,27 +297,16 @@ class ImageDataModule(LightningDataModule):
         )
 
     def _remixes(self) -> Remixes:
-        originals, usual = len(self.splits["train"]) + len(self.unlabelled), self.augmentation
-        return Remixes.draw(self.feed.remixes, originals, self.seed, usual.flip, usual.rotate)
+        labels, usual = self.splits["train"].labels, self.augmentation
+        shares = repeats(labels) if self.balance else np.ones(len(labels))
+        chances = np.concatenate([shares / shares.mean(), np.ones(len(self.unlabelled))])
+        names = [image.digest for image in self.splits["train"].images + self.unlabelled.images]
+        return Remixes.draw(self.feed.remixes, names, chances, self.seed, usual.flip, usual.rotate)
 
     def _check_store(self) -> None:
-        if unreadable := self.store.unreadable:
+        if unreadable := [cause for _, cause in self.store.unreadable]:
             problem = (
                 f"{len(unreadable)} image{'s' * (len(unreadable) > 1)} cannot be read:{bullets(unreadable)}"
             )
             require(self.skip_unreadable, f"{problem}\nMend or remove them, or pass --skip_unreadable.")
             self.notes.append(f"{problem}\nThey are left out.")
-        by_depth = defaultdict(list)
-        for image in self.store.images:
-            if image.bit_depth:
-                by_depth[image.bit_depth].append(image.entry.name)
-        if len(by_depth) > 1:
-            lines = (
-                f"{depth} bits: {len(names)}, such as {names[0]}" for depth, names in sorted(by_depth.items())
-            )
-            self.notes.append(
-                "The deep greyscale files seem to use different ranges, and each is scaled by its own:"
-                f"{bullets(lines)}\nIf they share one, and some are merely dark, set --data.bit_depth."
-            )
-        elif by_depth:
-            (self.bit_depth,) = by_depth  # so that prediction does not brighten a dark frame

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fewdistill_core.images import Decoded, prepare_image, read_image
+from fewdistill_core.images.reading import Source, short_side
 
 SPLITS = ("train", "val", "test")
+UNLABELLED = "unlabelled"
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",
@@ -28,21 +29,17 @@ SPLIT_NAMES = {
 class Entry:
     name: str  # what messages and reports call it; relative to the data's folder
     label: str
-    split: str  # one of SPLITS
+    split: str  # one of SPLITS, or UNLABELLED
     image: Path | np.ndarray  # a file, or 8-bit pixels
     columns: Mapping[str, str] = field(default_factory=dict)  # further labels, for teachers with several tasks
+    group: str = ""  # images of one group, such as a patient's, stay on one side of every split
 
-    def decode(self, size: int, bit_depth: int | None) -> Decoded:
-        if isinstance(self.image, Path):
-            return read_image(self.image, size, bit_depth)
-        return prepare_image(Image.fromarray(self.image), size)
+    @property
+    def source(self) -> Source:
+        return self.image if isinstance(self.image, Path) else Image.fromarray(self.image)
 
     def short_side(self) -> int:
-        """In pixels, of an image that is known to be readable."""
-        if not isinstance(self.image, Path):
-            return min(self.image.shape[:2])
-        with Image.open(self.image) as image:
-            return min(image.size)
+        return short_side(self.image) if isinstance(self.image, Path) else min(self.image.shape[:2])
 
     def stamp(self) -> str:
         """Changes when the image does, and costs no decoding."""

@@ -1,14 +1,19 @@
-"""A folder of class folders, with or without split folders above them."""
+"""A folder of class folders or of label files, with or without split folders above them."""
 
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from datamodules.base import ImageDataModule
 from datamodules.entries import Entry, clean_label, split_named
+from datamodules.manifest import read_manifest, tidied
 from fewdistill_core.errors import bullets, require
-from fewdistill_core.images import is_image_name, walk_files
+from fewdistill_core.images.finding import is_image_name, walk_files
 
 _UNLABELLED = ("unlabelled", "unlabeled")
+_LABEL_FILES = ("_classes.csv", "metadata.csv", "labels.csv")
+
+File = tuple[Path, tuple[str, ...]]  # with the folders that say what it is, and its name
 
 
 class FolderDataModule(ImageDataModule):
@@ -22,15 +27,19 @@ class FolderDataModule(ImageDataModule):
         images = [(path, parts) for path, parts in files if is_image_name(path)]
         images = [(path, parts) for path, parts in images if parts[0].casefold() not in _UNLABELLED]
         require(images, f"{root} holds no images. Give a folder that holds one folder of images per class.")
+        if not self.selection.is_version_one:
+            images = _unwrapped(images)
+        if label_files := _label_files(files, images):
+            return self._from_label_files(root, label_files, images)
         has_splits = _has_splits([parts for _, parts in images], root)
         self._check_top_level([parts for _, parts in images], has_splits, root)
         entries, unplaced = [], []
         for path, parts in images:
-            split = split_named(parts[0]) if has_splits else "train"
+            name, split = "/".join(path.parts[depth:]), split_named(parts[0]) if has_splits else "train"
             if split and len(parts) > 1 + has_splits:
-                entries.append(Entry("/".join(parts), clean_label(parts[has_splits]), split, path))
+                entries.append(Entry(name, clean_label(parts[has_splits]), split, path))
             else:
-                unplaced.append("/".join(parts))
+                unplaced.append(name)
         if unplaced:
             self.notes.append(f"These images are in no class folder and are left out:{bullets(unplaced, 3)}")
         if others := ["/".join(parts) for path, parts in files if len(parts) > 1 and not is_image_name(path)]:
@@ -38,6 +47,19 @@ class FolderDataModule(ImageDataModule):
                 f"These files are not in a known image format and are left out:{bullets(others, 3)}"
             )
         return entries
+
+    def _from_label_files(self, root: Path, label_files: list[Path], images: list[File]) -> list[Entry]:
+        entries = []
+        for file in label_files:
+            folder = file.parent.relative_to(root)
+            for entry in read_manifest(file, self.notes, _split_in(folder)):
+                # One file for all splits may leave it to the folders to hold images out.
+                own = entry.split if entry.split != "train" else _split_in(Path(entry.source).parent, root)  # type: ignore[arg-type]
+                entries.append(replace(entry, name=(folder / entry.name).as_posix(), split=own))
+        listed = {entry.image for entry in entries}
+        if unlisted := [path.relative_to(root).as_posix() for path, _ in images if path not in listed]:
+            self.notes.append(f"These images are in no label file and are left out:{bullets(unlisted, 3)}")
+        return tidied(entries, self.notes)
 
     def _check_top_level(self, images: list[tuple[str, ...]], has_splits: bool, root: Path) -> None:
         """Top folders with the same sub-folders may be splits, or classes; the names do not always tell."""
@@ -57,6 +79,38 @@ class FolderDataModule(ImageDataModule):
             f"{likeness}, so they could be splits or classes. In {root}, call splits train, val and test, "
             "or give the class called train another name.",
         )
+
+
+def _unwrapped(images: list[File]) -> list[File]:
+    """Without a folder that holds everything, or everything of a split, as unpacking an archive leaves them."""
+    while len({parts[0] for _, parts in images}) == 1 and all(len(parts) > 2 for _, parts in images):
+        if split_named(images[0][1][0]):
+            break
+        images = [(path, parts[1:]) for path, parts in images]
+    inside = defaultdict(set)
+    for _, parts in images:
+        inside[parts[0]].add(parts[1] if len(parts) > 3 else "")
+    wrapped = {
+        top
+        for top, (own, *others) in inside.items()
+        if split_named(top) and not others and (split_named(own) == split_named(top) or own == "images")
+    }
+    return [(path, (parts[0], *parts[2:]) if parts[0] in wrapped else parts) for path, parts in images]
+
+
+def _label_files(files: list[File], images: list[File]) -> list[Path]:
+    """They give the labels where the training images are not sorted into class folders."""
+    training = [parts[1:] for _, parts in images if split_named(parts[0]) == "train"]
+    folders = {parts[0] for parts in training or (parts for _, parts in images) if len(parts) > 1}
+    is_class = training and any(len(parts) > 1 and not split_named(parts[0]) for _, parts in images)
+    if len(folders) > 1 or is_class:
+        return []
+    return [path for path, _ in files if path.name.casefold() in _LABEL_FILES]
+
+
+def _split_in(folder: Path, root: Path = Path()) -> str:
+    parts = folder.parts[len(root.parts) :]
+    return next(filter(None, map(split_named, parts)), "train")
 
 
 def _some(names: set[str]) -> str:

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation, centre_of, with_larger_crops
+from fewdistill_core.bags import repeats
 from fewdistill_core.batches import NO_LABEL, Batch, to_images
 from fewdistill_core.remix import Remixes
 from fewdistill_core.seeding import generator
@@ -106,6 +108,7 @@ class TrainingBatches:
     stream: str
     views: int  # epochs cycle through this many fixed views of each image; 0 makes every view new
     next_step: Callable[[], int]
+    balance: bool = False  # an epoch draws the labelled images so that classes are about equally common
     _tables: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
 
     @property
@@ -125,6 +128,9 @@ class TrainingBatches:
         epoch, position = divmod(step, len(self))
         slots = self._table("order", epoch, self._order)[position * examples.ranks + examples.rank]
         view = epoch % self.views if self.views else epoch
+        if self._repeats is not None and not self.views:  # or an epoch would show one view many times
+            draws = generator(self.seed, self.stream, "step", step, examples.rank).random
+            return self._augmented(slots, draws((len(slots), DRAWS_PER_IMAGE), np.float32))
         return self._view(slots, view)._replace(view=view if self.views else None)
 
     def images_of_view(self, view: int) -> Iterator[Tensor]:
@@ -145,15 +151,28 @@ class TrainingBatches:
     def _order(self, random: np.random.Generator) -> np.ndarray:
         """An epoch's batches, a row each."""
         batches = len(self) * self.examples.ranks
-        parts = [
-            np.resize(slots.start + random.permutation(len(slots)), (batches, quota))
-            for slots, quota in self._quotas()
-        ]
+        parts = []
+        for slots, quota in self._quotas():
+            pool = np.arange(slots.start, slots.stop)
+            if self._repeats is not None and not slots.start:
+                pool = pool.repeat(self._repeats)
+            parts.append(np.resize(random.permutation(pool), (batches, quota)))
         return np.concatenate(parts, 1)
+
+    @cached_property
+    def _repeats(self) -> np.ndarray | None:
+        """Of the labelled members; None where the classes are even as they are."""
+        examples = self.examples
+        labelled = examples.members[: len(examples.members) - examples.unlabelled]
+        found = repeats(examples.labels[labelled].reshape(len(labelled), -1)[:, 0])
+        return found if self.balance and found.max() > 1 else None
 
     def _view(self, slots: np.ndarray, view: int) -> Batch:
         shape = (len(self.examples.members), DRAWS_PER_IMAGE)
         draws = self._table("view", view, lambda random: random.random(shape, np.float32))[slots]
+        return self._augmented(slots, draws)
+
+    def _augmented(self, slots: np.ndarray, draws: np.ndarray) -> Batch:
         batch = self.examples.batch(self.examples.members[slots])
         # A remix is a crop already, and its targets hold for the whole of it.
         is_remix = batch.indices >= len(self.examples.rows)

@@ -18,6 +18,8 @@ class Selection:
     per_class: int | None
     val_share: float
     test_share: float
+    near_copies: bool
+    is_version_one: bool
 
 
 def choose_classes(

@@ -1,14 +1,15 @@
 """Training, validation and test splits, fixed by the images' content and the seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from datamodules import kinship
 from datamodules.entries import SPLITS
 from datamodules.selection import Selection
-from datamodules.store import Stored
+from datamodules.store import ImageStore, Stored
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.seeding import derive_seed
 
@@ -18,81 +19,155 @@ class Split:
     images: list[Stored]
     rows: np.ndarray  # in the store
     labels: np.ndarray
+    groups: np.ndarray  # images with one number are held out together
+    counted: np.ndarray  # positions of one image of each set of copies
 
     def __len__(self) -> int:
         return len(self.images)
 
 
-def make_splits(
-    images: Sequence[Stored], classes: Sequence[str], selection: Selection, notes: list[str]
-) -> dict[str, Split]:
-    """Images are ordered by content, so renaming or converting files changes nothing."""
+@dataclass(frozen=True)
+class Kin:
+    """Numbers by store row."""
+
+    copies: Mapping[int, int]
+    groups: Mapping[int, int]
+
+
+def choose_splits(
+    store: ImageStore, images: Sequence[Stored], classes: Sequence[str], selection: Selection, notes: list[str]
+) -> dict[str, list[tuple[int, int, bool]]]:
+    """For each split its images' rows, each with its group and whether it counts in an estimate.
+
+    Images are ordered by content, so renaming or converting files changes nothing.
+    """
     numbers = {name: number for number, name in enumerate(classes)}
     ordered = sorted(images, key=lambda i: (numbers[i.entry.label], derive_seed(selection.seed, i.digest)))
-    notes += _report_copies(ordered)
-    given = {split: [image for image in ordered if image.entry.split == split] for split in SPLITS}
-    chosen = {"train": [], "val": list(given["val"]), "test": list(given["test"])}
-    copies = Counter(image.digest for image in given["train"])
-    by_class = defaultdict(list)
-    # Who is held out must not depend on image_size, as a digest does.
-    for image in sorted(given["train"], key=lambda image: derive_seed(selection.seed, image.checksum)):
-        by_class[image.entry.label].append(image)
-    short = []
-    for name in classes:
-        members = by_class[name]
-        require(members, f"Class {name!r} has no readable training image. Mend its files or remove the class.")
-        if not given["test"] and selection.test_share:
-            surplus = len(members) - (selection.per_class or len(members))
-            wanted = max(surplus, round(selection.test_share * len(members)))
-            chosen["test"] += _hold_out(members, wanted, copies)
-        members = members[: selection.per_class]
-        if len(members) < (selection.per_class or 0):
-            short.append(f"{name}: {len(members)}")
-        if not given["val"] and selection.val_share:
-            chosen["val"] += _hold_out(members, round(selection.val_share * len(members)), copies)
-        chosen["train"] += members
-    if short:
-        notes.append(f"per_class is {selection.per_class}, but these classes have fewer:{bullets(short, 10)}")
-    seen: set[str] = set()
+    copies, rows = kinship.copy_sets(store, ordered, selection.near_copies), [image.row for image in ordered]
+    kin = Kin(
+        *(dict(zip(rows, own.tolist(), strict=True)) for own in (copies, kinship.groups(ordered, copies)))
+    )
+    notes += _report_kin(ordered, kin)
+    chosen = _divide(ordered, classes, kin, selection, notes)
+    found: dict[str, list[tuple[int, int, bool]]] = {}
+    taken: set[int] = set()
     for split in SPLITS:
-        rows = {image.row for image in chosen[split] if image.digest not in seen}
-        chosen[split] = [image for image in ordered if image.row in rows]
-        seen |= {image.digest for image in chosen[split]}
-    if not given["test"] and chosen["test"]:
+        wanted = {image.row for image in chosen[split] if kin.groups[image.row] not in taken}
+        members = [image for image in ordered if image.row in wanted]
+        taken |= {kin.groups[image.row] for image in members}
+        counted = {(kin.copies[image.row], image.entry.label): image.row for image in reversed(members)}
+        firsts = set(counted.values())
+        if selection.is_version_one:
+            found[split] = [(image.row, image.row, True) for image in members]
+        else:
+            kept = [image.row for image in members if split == "train" or image.row in firsts]
+            found[split] = [(row, kin.groups[row], row in firsts) for row in kept]
+    if found["test"] and not any(image.entry.split == "test" for image in images):
         notes.append(
-            f"The data has no test split, so {len(chosen['test'])} images are held out for testing. "
+            f"The data has no test split, so {len(found['test'])} images are held out for testing. "
             "--data.test_share 0 trains on them too."
         )
-    return {
-        split: Split(
-            members,
-            np.array([image.row for image in members], np.int64),
-            np.array([numbers[image.entry.label] for image in members], np.int64),
-        )
-        for split, members in chosen.items()
-    }
+    return found
 
 
-def _hold_out(members: list[Stored], wanted: int, copies: Counter[str]) -> list[Stored]:
-    """Take images that have no copy out of `members`: at least one, and never the last."""
-    taken = [image for image in members if copies[image.digest] == 1][: min(max(wanted, 1), len(members) - 1)]
-    rows = {image.row for image in taken}
-    members[:] = [image for image in members if image.row not in rows]
-    return taken
+def _divide(
+    ordered: Sequence[Stored], classes: Sequence[str], kin: Kin, selection: Selection, notes: list[str]
+) -> dict[str, list[Stored]]:
+    chosen = {split: [image for image in ordered if image.entry.split == split] for split in SPLITS}
+    by_class: dict[str, list[Stored]] = {name: [] for name in classes}
+    for image in sorted(chosen["train"], key=lambda image: derive_seed(selection.seed, image.checksum)):
+        by_class[image.entry.label].append(image)
+    for name, members in by_class.items():
+        require(members, f"Class {name!r} has no readable training image. Mend its files or remove the class.")
+    sizes = Counter(kin.groups[image.row] for image in chosen["train"])
+    # Format version 1 holds out no image that has a copy.
+    movable = {group for group, size in sizes.items() if size == 1 or not selection.is_version_one}
+    if not chosen["test"] and selection.test_share:
+        wanted = {
+            name: max(len(own) - (selection.per_class or len(own)), round(selection.test_share * len(own)))
+            for name, own in by_class.items()
+        }
+        chosen["test"] = _hold_out(by_class, wanted, kin.groups, movable)
+        tested = {image.entry.label for image in chosen["test"]}
+        if lacking := [name for name, own in by_class.items() if len(own) > 1 and name not in tested]:
+            notes.append(
+                f"These classes are copies or one group, and so have no test image:{bullets(lacking, 10)}"
+            )
+    by_class = {name: own[: selection.per_class] for name, own in by_class.items()}
+    if short := [
+        f"{name}: {len(own)}" for name, own in by_class.items() if len(own) < (selection.per_class or 0)
+    ]:
+        notes.append(f"per_class is {selection.per_class}, but these classes have fewer:{bullets(short, 10)}")
+    if not chosen["val"] and selection.val_share:
+        wanted = {name: round(selection.val_share * len(own)) for name, own in by_class.items()}
+        chosen["val"] = _hold_out(by_class, wanted, kin.groups, movable)
+    return chosen | {"train": [image for own in by_class.values() for image in own]}
 
 
-def _report_copies(images: Sequence[Stored]) -> list[str]:
-    groups = defaultdict(list)
+def _hold_out(
+    by_class: Mapping[str, list[Stored]],
+    wanted: Mapping[str, int],
+    groups: Mapping[int, int],
+    movable: set[int],
+) -> list[Stored]:
+    """Take whole groups out of `by_class`: some of each class if possible, and never its last image."""
+    sizes: dict[int, Counter[str]] = defaultdict(Counter)
+    for name, own in by_class.items():
+        for image in own:
+            sizes[groups[image.row]][name] += 1
+    held: Counter[str] = Counter()
+    taken: set[int] = set()
+
+    def take_if_within(group: int, slack: float) -> None:
+        def fits(name: str, size: int) -> bool:
+            return held[name] + size <= min(slack * max(wanted[name], 1), len(by_class[name]) - 1)
+
+        if group in movable and group not in taken and all(fits(*each) for each in sizes[group].items()):
+            taken.add(group)
+            held.update(sizes[group])
+
+    for name, own in by_class.items():
+        for image in own:
+            if held[name] < max(wanted[name], 1):
+                take_if_within(groups[image.row], 1.5)
+    for name, own in by_class.items():
+        for group in sorted((groups[image.row] for image in own), key=lambda group: sizes[group].total()):
+            if not held[name]:
+                take_if_within(group, np.inf)
+    found = [image for own in by_class.values() for image in own if groups[image.row] in taken]
+    for own in by_class.values():
+        own[:] = [image for image in own if groups[image.row] not in taken]
+    return found
+
+
+def _report_kin(images: Sequence[Stored], kin: Kin) -> list[str]:
+    copies, named = defaultdict(list), defaultdict(set)
     for image in images:
-        groups[image.digest].append(image.entry)
+        copies[kin.copies[image.row]].append(image.entry)
+        named[image.entry.group].add(image.entry.split)
+    sets = [entries for entries in copies.values() if len(entries) > 1]
     findings = {
-        "split": "The same image is in two splits; it is used only in the first of train, val and test:",
-        "label": "The same image is under two labels; both are kept, so remove the wrong one:",
+        "split": "The same picture is in two splits; it is used only in the first of train, val and test:",
+        "label": "The same picture is under two labels; both are kept, so remove the wrong one:",
     }
     notes = []
     for field, heading in findings.items():
-        clashes = [g for g in groups.values() if len(g) > 1 and len({getattr(entry, field) for entry in g}) > 1]
-        if clashes:
-            lines = (" = ".join(f"{entry.name} ({getattr(entry, field)})" for entry in g[:5]) for g in clashes)
-            notes.append(heading + bullets(lines, 50))
+        lines = []
+        for entries in sets:
+            examples = {getattr(entry, field): entry.name for entry in entries}
+            if len(examples) > 1:
+                lines.append(" = ".join(f"{name} ({value})" for value, name in examples.items()))
+        if lines:
+            notes.append(heading + bullets(lines, 20))
+    if within := [entries for entries in sets if len({(e.split, e.label) for e in entries}) < len(entries)]:
+        lines = [" = ".join(entry.name for entry in entries[:3]) for entries in within]
+        notes.append(
+            f"{sum(map(len, within))} images are copies or near-copies of {len(within)}. Each set stays on one "
+            f"side of every split, and counts once in an accuracy:{bullets(lines, 3)}"
+        )
+    if straddling := sorted(group for group, splits in named.items() if group and len(splits) > 1):
+        notes.append(
+            "These groups are in two splits; each is used only in the first of train, val and test:"
+            + bullets(straddling, 10)
+        )
     return notes

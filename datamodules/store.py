@@ -4,86 +4,82 @@ import hashlib
 import logging
 import os
 import tempfile
+import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from PIL import Image
 from tqdm import tqdm
 
 from datamodules.entries import Entry
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import atomic_write, claim, read_json, remove_partial_files, write_json
-from fewdistill_core.images import Decoded, UnreadableImage
+from fewdistill_core.images.deep import DeepImage
+from fewdistill_core.images.reading import Reader, UnreadableImage, as_rgb, naming_failures
 
 log = logging.getLogger("fewdistill")
 _CHUNK = 256
-_DECODERS = 8
+_DECODERS = min(8, os.cpu_count() or 1)
+_THUMBNAIL = 32
 
 
 @dataclass(slots=True)
 class Stored:
     entry: Entry
     row: int
-    digest: str  # of the shrunk pixels, so it recognises a copy in another format
-    bit_depth: int | None
-    checksum: int
+    digest: str  # of the picture's own pixels, so the same in another lossless format and at every input size
+    checksum: int  # of a grid of them
+    extremes: Sequence[float] | None  # of a deep image
+    bit_depth: int | None  # that format version 1 reads it at
 
 
 @dataclass
 class ImageStore:
     pixels: np.ndarray  # (rows, size, size, 3) uint8
     images: list[Stored]
-    unreadable: list[str]
+    unreadable: list[tuple[Entry, str]]  # with the cause
+    thumbnails: np.ndarray = field(default_factory=lambda: np.empty(0))  # until it is saved
 
     @classmethod
-    def decode(
-        cls, queues: Sequence[tuple[list[Entry], int]], size: int, bit_depth: int | None
-    ) -> "ImageStore":
-        """Decode into a nameless temporary file, so that bad input leaves nothing behind."""
-
-        def attempt(entry: Entry) -> Decoded | UnreadableImage:
-            try:
-                return entry.decode(size, bit_depth)
-            except UnreadableImage as error:
-                return error
-
+    def decode(cls, queues: Sequence[tuple[list[Entry], int]], size: int, reader: Reader) -> "ImageStore":
+        """Decode into nameless temporary files, so that bad input leaves nothing behind."""
+        total = sum(wanted for _, wanted in queues)
         images: list[Stored] = []
         unreadable = []
-        progress = tqdm(
-            desc="reading images", total=sum(n for _, n in queues), delay=2, leave=False, disable=None
-        )
-        workers = min(_DECODERS, os.cpu_count() or 1)
-        try:
-            with tempfile.TemporaryFile() as scratch, ThreadPoolExecutor(workers) as pool, progress:
-                for queue, wanted in queues:
-                    goal, start = len(images) + wanted, 0
-                    while chunk := queue[start : start + min(_CHUNK, goal - len(images))]:
-                        start += len(chunk)
-                        for entry, decoded in zip(chunk, pool.map(attempt, chunk), strict=True):
-                            if isinstance(decoded, UnreadableImage):
-                                unreadable.append(str(decoded))
-                                continue
-                            scratch.write(decoded.pixels.data)
-                            digest = hashlib.sha256(decoded.pixels.data).hexdigest()[:24]
-                            images.append(
-                                Stored(entry, len(images), digest, decoded.bit_depth, decoded.checksum)
-                            )
-                        progress.update(len(chunk))
-                scratch.flush()
-                shape = (len(images), size, size, 3)
-                pixels = np.memmap(scratch, np.uint8, "r", shape=shape) if images else np.empty(shape, np.uint8)
-        except OSError as error:
-            raise FewdistillError(
-                f"Cannot keep the decoded images in {tempfile.gettempdir()}: {error.strerror}. "
-                "Set TMPDIR to a folder with more room."
-            ) from error
-        return cls(pixels, images, unreadable)
+        progress = tqdm(desc="reading images", total=total, delay=2, leave=False, disable=None)
+        pixels, thumbnails = _scratch(total, size), _scratch(total, _THUMBNAIL)
+        with ThreadPoolExecutor(_DECODERS) as pool, progress:
+            for queue, wanted in queues:
+                goal, start = len(images) + wanted, 0
+                while chunk := queue[start : start + min(_CHUNK, goal - len(images))]:
+                    start += len(chunk)
+                    for entry, found in zip(
+                        chunk, pool.map(lambda e: _read(e, size, reader), chunk), strict=True
+                    ):
+                        if isinstance(found, str):
+                            unreadable.append((entry, found))
+                        else:
+                            pixels[len(images)], thumbnails[len(images)], *facts = found
+                            images.append(Stored(entry, len(images), *facts))
+                    progress.update(len(chunk))
+        return cls(pixels[: len(images)], images, unreadable, thumbnails)
+
+    def read_again(self, images: Sequence[Stored], reader: Reader) -> None:
+        def read(image: Stored) -> None:
+            self.pixels[image.row] = reader.pixels(image.entry.source, self.pixels.shape[1])
+
+        with ThreadPoolExecutor(_DECODERS) as pool:
+            list(pool.map(read, images))
 
     @classmethod
-    def load(cls, folder: Path, entries: Sequence[Entry], size: int) -> "ImageStore | None":
-        """What `save` left, or None where that is absent or damaged."""
+    def load(
+        cls, folder: Path, entries: Sequence[Entry], size: int, reader: Reader
+    ) -> "tuple[ImageStore, Any] | None":
+        """What `save` left, or None where that is absent, damaged, or lacks an image that can now be read."""
         pixel_file, index_file = folder / "pixels.bin", folder / "index.json"
         if not index_file.is_file():
             return None
@@ -96,16 +92,69 @@ class ImageStore:
         if not pixel_file.is_file() or pixel_file.stat().st_size != np.prod(shape):
             log.warning("%s is truncated; reading the images again.", pixel_file)
             return None
+        unreadable = []
+        for entry in (entries[at] for at in index["unreadable"]):
+            if not isinstance(cause := _read(entry, size, reader), str):
+                return None
+            unreadable.append((entry, cause))
         images = [Stored(entries[at], row, *rest) for row, (at, *rest) in enumerate(index["images"])]
-        return cls(np.memmap(pixel_file, np.uint8, "r", shape=shape), images, index["unreadable"])
+        return cls(np.memmap(pixel_file, np.uint8, "r", shape=shape), images, unreadable), index["findings"]
 
-    def save(self, folder: Path, entries: Sequence[Entry]) -> None:
+    def save(self, folder: Path, entries: Sequence[Entry], findings: Any) -> None:
+        """`findings` is what was worked out from these images, as JSON."""
         positions = {id(entry): position for position, entry in enumerate(entries)}
-        listed = [(positions[id(i.entry)], i.digest, i.bit_depth, i.checksum) for i in self.images]
+        index = {
+            "images": [
+                (positions[id(i.entry)], i.digest, i.checksum, i.extremes, i.bit_depth) for i in self.images
+            ],
+            "unreadable": [positions[id(entry)] for entry, _ in self.unreadable],
+            "findings": findings,
+        }
         folder.mkdir(parents=True, exist_ok=True)
         with claim(folder / ".lock"):
             remove_partial_files(folder)
             with atomic_write(folder / "pixels.bin") as stream:
                 for start in range(0, len(self.pixels), _CHUNK):
                     stream.write(self.pixels[start : start + _CHUNK].data)
-            write_json(folder / "index.json", {"images": listed, "unreadable": self.unreadable})
+            write_json(folder / "index.json", index)
+
+
+def _read(entry: Entry, size: int, reader: Reader) -> tuple[Any, ...] | str:
+    """The pixels, the thumbnail and the rest of a `Stored`; or why the image cannot be read."""
+    try:
+        with naming_failures(entry.source):
+            picture = reader.picture(entry.source)
+            if isinstance(picture, DeepImage):  # by its own range, until the training images' is known
+                image, extremes = as_rgb(picture, picture.extremes), picture.extremes
+                content = picture.values.astype(np.float32).tobytes()
+            else:
+                image, extremes, content = picture, None, picture.tobytes()
+            pixels, small = reader.square(image, size), (_THUMBNAIL, _THUMBNAIL)
+            # Format version 1 knows an image by its shrunk pixels.
+            digest = hashlib.sha256(pixels.data if reader.by_file else content).hexdigest()[:24]
+            checksum = zlib.crc32(image.resize(small, Image.Resampling.NEAREST).tobytes())
+            thumbnail = np.asarray(image.resize(small, Image.Resampling.BICUBIC))
+            return (
+                pixels,
+                thumbnail,
+                digest,
+                checksum,
+                extremes,
+                image.info.get("bit_depth") if reader.by_file else None,
+            )
+    except UnreadableImage as error:
+        return str(error)
+
+
+def _scratch(images: int, size: int) -> np.ndarray:
+    """Its room is taken at once: a memory map that outgrows the disk would kill the process."""
+    try:
+        with tempfile.TemporaryFile() as file:
+            file.writelines([bytes(3 * size**2)] * max(1, images))
+            file.flush()
+            return np.memmap(file, np.uint8, "r+", shape=(max(1, images), size, size, 3))
+    except OSError as error:
+        raise FewdistillError(
+            f"Cannot keep the decoded images in {tempfile.gettempdir()}: {error.strerror}. "
+            "Set TMPDIR to a folder with more room."
+        ) from error

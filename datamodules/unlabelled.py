@@ -5,14 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from datamodules.entries import Entry, clean_label
-from datamodules.splits import Split
-from datamodules.store import Stored
-from fewdistill_core.batches import NO_LABEL
+from datamodules import kinship
+from datamodules.entries import UNLABELLED, Entry, clean_label
+from datamodules.selection import Selection
+from datamodules.store import ImageStore, Stored
 from fewdistill_core.errors import bullets, require
-from fewdistill_core.images import is_image_name, walk_files
-
-UNLABELLED = "unlabelled"
+from fewdistill_core.images.finding import is_image_name, walk_files
 
 
 def list_unlabelled(folder: Path, notes: list[str]) -> list[Entry]:
@@ -35,18 +33,28 @@ def without_its_class(labelled: Sequence[Entry], folder: Path) -> list[Entry]:
     return [entry for entry in labelled if not (entry.label == name and is_inside(entry))]
 
 
-def unlabelled_split(images: Sequence[Stored], splits: Mapping[str, Split], notes: list[str]) -> Split:
-    """One copy of each image that no labelled split has, in an order that its content fixes."""
-    found = {image.digest: image for image in images}
-    held_out = {image.digest for name in ("val", "test") for image in splits[name].images}
-    if leaks := [image.entry.name for digest, image in found.items() if digest in held_out]:
-        notes.append(
-            f"These unlabelled images are validation or test images, and are left out:{bullets(leaks, 3)}"
-        )
-    taken = held_out | {image.digest for image in splits["train"].images}
-    kept = [found[digest] for digest in sorted(found.keys() - taken)]
-    if found and not kept:
-        notes.append("Every unlabelled image is a copy of a labelled one, so none is used.")
-    return Split(
-        kept, np.array([image.row for image in kept], np.int64), np.full(len(kept), NO_LABEL, np.int64)
+def choose_unlabelled(
+    store: ImageStore, splits: Mapping[str, Sequence[Stored]], selection: Selection, notes: list[str]
+) -> list[int]:
+    """The rows of those that are new and no kin of a held-out image, in an order that content fixes."""
+    found = {image.digest: image for image in store.images if image.entry.split == UNLABELLED}
+    if not found:
+        return []
+    held_out = [*splits["val"], *splits["test"]]
+    compared = [*held_out, *found.values()]
+    groups = kinship.groups(
+        compared, kinship.copy_sets(store, compared, selection.near_copies and bool(held_out))
     )
+    is_kin = np.isin(groups[len(held_out) :], groups[: len(held_out)])
+    leaks = {
+        digest: image.entry.name for (digest, image), kin in zip(found.items(), is_kin, strict=True) if kin
+    }
+    if leaks:
+        notes.append(
+            "These unlabelled images are validation or test images, or their copies or of their group, "
+            f"and are left out:{bullets(leaks.values(), 3)}"
+        )
+    kept = sorted(found.keys() - leaks.keys() - {image.digest for image in splits["train"]})
+    if not kept:
+        notes.append("Every unlabelled image is a copy of a labelled one, so none is used.")
+    return [found[digest].row for digest in kept]

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fewdistill.api import run
     from fewdistill.results import Result
+    from fewdistill_core.deploy.student import Prediction, Student, load_student
     from fewdistill_core.errors import FewdistillError
-    from fewdistill_core.student import Prediction, Student, load_student
 
 __all__ = ["FewdistillError", "Prediction", "Result", "Student", "load_student", "run"]
 
@@ -16,9 +16,9 @@ _HOMES = {
     "run": "fewdistill.api",
     "Result": "fewdistill.results",
     "FewdistillError": "fewdistill_core.errors",
-    "Prediction": "fewdistill_core.student",
-    "Student": "fewdistill_core.student",
-    "load_student": "fewdistill_core.student",
+    "Prediction": "fewdistill_core.deploy.student",
+    "Student": "fewdistill_core.deploy.student",
+    "load_student": "fewdistill_core.deploy.student",
 }
 
 

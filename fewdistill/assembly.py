@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
+import torch
 from pytorch_lightning import Callback
 from torch import Tensor
 
@@ -52,8 +53,8 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
         data.feed = feed_of(stage)
         keys = {name: _source_key(name, stage, provenance) for name in stage.sources}
         return [
-            WeighSources(run.caches, data, keys.get("external"), _out_of_bag(teachers)),
-            RecordViews(run.caches, digest_of(data.fingerprint, data.unlabelled_fingerprint), keys),
+            WeighSources(run.caches, data, keys.get("external"), out_of_bag_logits(teachers, data)),
+            RecordViews(run.caches, digest_of(data.fingerprint, data.unlabelled_fingerprint, data.look), keys),
             SaveStudent(folder, data, provenance),
         ]
     earlier = [run.artifact(teacher) for teacher in run.inputs(job)]
@@ -135,9 +136,16 @@ def _require_like_teachers(distiller: MetaDistiller, teachers: Sequence[Architec
     )
 
 
-def _out_of_bag(teachers: Sequence[Artifact]) -> Tensor | None:
-    saved = [teacher.tensors(PREDICTIONS) for teacher in teachers]
-    return out_of_bag_vote([t["train_logits"] for t in saved], [t["bag"] for t in saved]) if saved else None
+def out_of_bag_logits(teachers: Sequence[Artifact], data: ImageDataModule) -> Tensor | None:
+    saved, groups = (
+        [teacher.tensors(PREDICTIONS) for teacher in teachers],
+        torch.tensor(data.splits["train"].groups),
+    )
+    return (
+        out_of_bag_vote([t["train_logits"] for t in saved], [t["bag"] for t in saved], groups)
+        if saved
+        else None
+    )
 
 
 def _source_key(name: str, distiller: MetaDistiller, provenance: dict[str, Any]) -> str:

@@ -3,10 +3,11 @@
 import timm
 import torch
 
+from datamodules import ImageDataModule
 from fewdistill.hardware import uses_cuda
 from fewdistill.overrides import Settings, merged
 from fewdistill.schema import complete
-from fewdistill.survey import Survey, survey
+from fewdistill.survey import Orientation, Survey, survey, surveyed_data
 from fewdistill_core.layer_rates import parameters_by_depth
 from fewdistill_core.networks import BUILT_IN, Architecture, build_network
 from lightning_modules.teacher import backbone_names
@@ -35,7 +36,8 @@ def with_automatic(recipe: Settings, chosen: Settings) -> Settings:
 
     for rule in (student_settings, source_settings):
         recipe = merged(recipe, rule(current()))
-    found = survey(current())
+    data = surveyed_data(current())
+    recipe, found = merged(recipe, orientation(current(), chosen, data)), survey(data)
     for data_rule in (data_settings, lengths, remixes):
         recipe = merged(recipe, data_rule(found, current()))
     recipe = merged(recipe, rates(current()))
@@ -66,10 +68,21 @@ def source_settings(settings: Settings) -> Settings:
 def data_settings(found: Survey, settings: Settings) -> Settings:
     largest = _LARGEST_SIDE["cuda" if uses_cuda(settings["trainer"]) else "cpu"]
     side = min(max(found.side // _SIDE_STEP * _SIDE_STEP, _SMALLEST_SIDE), largest)
-    orientation = {"flip": not found.has_sides, "rotate": not found.has_way_up}
     centre = max(_CENTRE_CROP, round(settings["data"]["min_crop"] ** 0.5, 3))  # never tighter than training's
-    framing = {"image_size": side, "centre_crop": centre}
-    return {"data": framing | ({} if found.has_sides is None else orientation)}
+    return {
+        "data": {"image_size": side, "centre_crop": centre if settings["data"]["framing"] == "centre" else 1.0}
+    }
+
+
+def orientation(settings: Settings, chosen: Settings, data: ImageDataModule | None = None) -> Settings:
+    """Mirror, and in the default recipe turn, where a pretrained network finds that it changes no label."""
+    rules = {"flip": Orientation.allows_mirroring}
+    rules |= {"rotate": Orientation.allows_turning} if settings["recipe"] == "default" else {}
+    left_open = [key for key in rules if key not in chosen["data"]]
+    if not left_open or not any(settings[section]["pretrained"] for section in ("teacher", "meta_distiller")):
+        return {}
+    judge = Orientation(data or surveyed_data(settings))
+    return {"data": {key: rules[key](judge) for key in left_open}}
 
 
 def rates(settings: Settings) -> Settings:

@@ -142,6 +142,7 @@ def build_parser() -> ArgumentParser:
     )
     export.add_argument("--format", choices=["onnx", "timm"], default="onnx")
     export.add_argument("--out", type=Path, required=True, metavar="PATH", help="the file or folder to write")
+    export.add_argument("--force", action="store_true", help="replace files that fewdistill did not write")
 
     add("compare", _compare, "run several methods on identical splits", _COMPARE_FLAGS)
     add("report", _report, "rebuild report.html").add_argument("run", type=Path, metavar="RUN")
@@ -225,13 +226,9 @@ def _predict(options: Namespace, _: list[str]) -> None:
 
 
 def _export(options: Namespace, _: list[str]) -> None:
-    from fewdistill_core.export import export_onnx, export_timm
-    from fewdistill_core.student import load_student
+    from fewdistill.export import export
 
-    difference = (export_onnx if options.format == "onnx" else export_timm)(
-        load_student(options.model), options.out
-    )
-    print(f"Wrote {options.out}. Its probabilities are within {difference:.1e} of PyTorch's.")
+    print(export(options.model, options.format, options.out, options.force))
 
 
 def _submit(options: Namespace, flags: list[str]) -> None:

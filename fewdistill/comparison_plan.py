@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
+from fewdistill.foreign_files import refuse_foreign_files
 from fewdistill.methods import SHIPPED, load_method
-from fewdistill.overrides import CONFIG, Settings, merged, normalise, parse_yaml, read_config
+from fewdistill.overrides import CONFIG, Settings, merged, normalise, parse_yaml, read_stored
 from fewdistill.run_folder import WITHOUT_EFFECT
 from fewdistill.schema import STAGES
 from fewdistill.scoreboard import COMPARISON
@@ -19,7 +20,18 @@ from fewdistill_core.files import write_bytes
 
 SHARED = "shared"  # the folder of the teachers, the merger and the cache that a trial's methods have in common
 _MAX_SEEDS = 1000
-_FIXED_FOR_ALL = ("source", "classes", "per_class", "val_share", "test_share", "image_size", "bit_depth")
+_FIXED_FOR_ALL = (
+    "source",
+    "classes",
+    "per_class",
+    "val_share",
+    "test_share",
+    "image_size",
+    "bit_depth",
+    "near_copies",
+    "train_on_all",
+    "rules_version",
+)
 
 
 @dataclass(frozen=True)
@@ -47,7 +59,8 @@ class Plan:
         out = out.expanduser()
         require(not (out / CONFIG).exists(), f"{out} holds a single run. Give the comparison another --out.")
         require(not overrides.get("reuse"), "compare does not take --reuse; it shares its own stages.")
-        stored = normalise(read_config(str(out / COMPARISON))) if (out / COMPARISON).is_file() else {}
+        refuse_foreign_files(out, "compare.csv", "report.html")
+        stored = read_stored(out / COMPARISON) if (out / COMPARISON).is_file() else {}
         asked = merged(stored, overrides)
         names = [str(name).strip() for name in _listed(asked.pop("methods", None) or SHIPPED)]
         seeds, variants = asked.pop("seeds", 1), asked.pop("variants", None) or {}

@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.migration import DATA_OF_VERSION_ONE, FRAMING_OF_VERSION_ONE, is_version_one
 
 Settings = dict[str, Any]
 
@@ -81,8 +82,16 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise FewdistillError(f"{origin} is nested too deeply to be a config.") from error
 
 
-def read_config(name: str) -> Settings:
-    """A YAML or JSON file; a name such as `configs/teacher.yaml` also finds the installed copy."""
+def read_stored(path: Path) -> Settings:
+    """The settings that a run or a comparison saved in its folder."""
+    return normalise(read_config(str(path), DATA_OF_VERSION_ONE))
+
+
+def read_config(name: str, of_version_one: Mapping[str, Any] = FRAMING_OF_VERSION_ONE) -> Settings:
+    """A YAML or JSON file; a name such as `configs/teacher.yaml` also finds the installed copy.
+
+    One that a run of format version 1 saved gains the `data` settings `of_version_one`.
+    """
     places = [Path(name).expanduser(), CONFIGS / name.removeprefix("configs/")]
     path = next((place for place in places if place.exists() and not place.is_dir()), None)
     if path is None:
@@ -95,6 +104,8 @@ def read_config(name: str) -> Settings:
     )
     settings = parse_yaml(content, str(path)) or {}
     require(isinstance(settings, dict), f"{path} must hold `key: value` lines, with a space after each colon.")
+    if isinstance(data := settings.get("data"), dict) and is_version_one(set(data)):
+        settings["data"] = {**of_version_one, **data}
     # A run's own config names the run that it reuses relative to its folder.
     if path.name == CONFIG and isinstance(base := settings.get("reuse"), str):
         beside = path.resolve().parent / base

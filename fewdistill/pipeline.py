@@ -14,12 +14,14 @@ from fewdistill.assembly import Rehearsal, rehearse
 from fewdistill.automatic import in_brief
 from fewdistill.baseline import baseline_of
 from fewdistill.estimate import estimate, in_words
+from fewdistill.foreign_files import refuse_foreign_files
 from fewdistill.hardware import default_workers, is_distributed, release_memory
 from fewdistill.jobs import STUDENT, Job
 from fewdistill.reporting import write_report
 from fewdistill.results import Result, conclude
 from fewdistill.run_folder import Run
 from fewdistill.schema import parser_for
+from fewdistill.settings import stored_settings
 from fewdistill.stage_cli import StageCLI, quiet_lightning
 from fewdistill.trainer_settings import as_trainer_error, refuse_cutting_short
 from fewdistill.workers import child_environment, train_side_by_side
@@ -34,23 +36,30 @@ def train(run: Run) -> Result:
     _check_hardware(run)
     has_baseline = run.settings["baseline"] and not tracking.in_sweep()
     if has_baseline:
+        refuse_foreign_files(baseline_of(run).folder)
+        stored_settings(baseline_of(run).folder)  # refuses a config that is not a run's
         baseline_of(run).check(STUDENT, data)
-    run.save(data)
+    seconds = estimate(run, data, rehearsal, has_baseline) if rehearsal else None
+    del rehearsal  # its networks would stay in memory throughout
+    with run.claimed(data):
+        _announce(run, data, seconds)
+        train_jobs(run, run.jobs)
+        if has_baseline:
+            log.info("The baseline: the same student on the labels alone.")
+            (baseline := baseline_of(run)).save(data)
+            train_jobs(baseline, [STUDENT])
+        return finish(run)
+
+
+def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float] | None) -> None:
     sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
     sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
     names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
     log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
     if run.settings["recipe"] == "default":
         log.info(in_brief(run.settings))
-    if rehearsal:
-        log.info(in_words(estimate(run, data, rehearsal, has_baseline)))
-    del rehearsal  # its networks would stay in memory throughout
-    train_jobs(run, run.jobs)
-    if has_baseline:
-        log.info("The baseline: the same student on the labels alone.")
-        (baseline := baseline_of(run)).save(data)
-        train_jobs(baseline, [STUDENT])
-    return finish(run)
+    if seconds:
+        log.info(in_words(seconds))
 
 
 def finish(run: Run) -> Result:

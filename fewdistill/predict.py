@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fewdistill.spreadsheet import as_text
+from fewdistill_core.deploy.student import load_student
 from fewdistill_core.errors import require
-from fewdistill_core.images import UnreadableImage, is_image_name, walk_files
-from fewdistill_core.student import load_student
+from fewdistill_core.images.finding import is_image_name, walk_files
+from fewdistill_core.images.reading import UnreadableImage
 
 
 def predict(model: Path, images: list[Path], top_k: int, skip_unreadable: bool) -> None:

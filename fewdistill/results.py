@@ -11,6 +11,7 @@ from torch import Tensor
 from callbacks.history import HISTORY
 from fewdistill.assembly import boosting
 from fewdistill.baseline import BASELINE, baseline_name, baseline_of
+from fewdistill.foreign_files import refuse_foreign_files
 from fewdistill.jobs import STUDENT, Job
 from fewdistill.run_folder import Run
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
@@ -95,6 +96,7 @@ def conclude(run: Run) -> Result:
         "baseline": baseline_metrics(run),
         "seconds": seconds_of(run, run.jobs),
     }
+    refuse_foreign_files(run.folder, METRICS)
     write_json(run.folder / METRICS, metrics)
     return Result(run.folder, metrics)
 

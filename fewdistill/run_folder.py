@@ -1,6 +1,8 @@
 """A run's folder: where each job's files are, and whether those already there fit today's settings and data."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +12,8 @@ import yaml
 
 from datamodules import ImageDataModule
 from datamodules.tasks import task_labels
-from fewdistill.jobs import CHECKPOINT, MERGER, STARTED, STUDENT, Job, teacher_jobs
+from fewdistill.foreign_files import refuse_foreign_files
+from fewdistill.jobs import CHECKPOINT, LOCK, MERGER, STARTED, STUDENT, Job, teacher_jobs
 from fewdistill.overrides import CONFIG, Settings
 from fewdistill.schema import instantiate
 from fewdistill.scoreboard import COMPARISON
@@ -18,7 +21,8 @@ from fewdistill.settings import resolve, stored_settings
 from fewdistill.trainer_settings import SHAPING
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
-from fewdistill_core.files import digest_of, read_json, write_bytes
+from fewdistill_core.files import claim, digest_of, is_claimed, read_json, write_bytes
+from fewdistill_core.migration import migrated_provenance
 
 # These change where things are found or kept, and no result. The images themselves have fingerprints.
 WITHOUT_EFFECT = {
@@ -142,8 +146,8 @@ class Run:
             artifact = self.artifact(job)
             artifact.check_sizes()
             made = artifact.manifest
-        elif (folder / CHECKPOINT).is_file():
-            made = read_json(folder / STARTED)
+        elif started := _under_way(folder):
+            made = started
         else:
             return
         is_own = folder == self.folder / job.name
@@ -172,16 +176,34 @@ class Run:
         )
 
     def check_all(self, data: ImageDataModule) -> None:
+        refuse_foreign_files(self.folder)
         for job in [*self.teachers, MERGER, STUDENT]:
             self.check(job, data)
 
+    @contextmanager
+    def claimed(self, data: ImageDataModule) -> Iterator[None]:
+        """Save the settings, and keep other commands from changing them until the block ends."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with claim(self.folder / LOCK, str(self.folder)):
+            self.check_all(data)  # another command may have been here while we waited
+            self._write_config()
+            self.save(data)
+            yield
+
     def save(self, data: ImageDataModule) -> None:
-        content = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True).encode(
-            errors="backslashreplace"
-        )
-        if not (self.folder / CONFIG).is_file() or (self.folder / CONFIG).read_bytes() != content:
-            write_bytes(self.folder / CONFIG, content)
+        if stored_settings(self.folder) != self.settings:
+            require(
+                not is_claimed(self.folder / LOCK),
+                f"`fewdistill run` is at work in {self.folder}, under other settings. "
+                "Nothing was changed. Wait for it, or choose another --out.",
+            )
+            self._write_config()
         data.keep(self.folder / "cache")
+
+    def _write_config(self) -> None:
+        if stored_settings(self.folder) != self.settings:
+            content = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True)
+            write_bytes(self.folder / CONFIG, content.encode(errors="backslashreplace"))
 
     def _fingerprint(self, data: ImageDataModule) -> str:
         """A manifest's further columns count only where the teachers learn them."""
@@ -214,3 +236,11 @@ class Run:
             for key, value in self._settings_of(job).items()
             if earlier.get(key, value) != value
         }
+
+
+def _under_way(folder: Path) -> dict[str, Any] | None:
+    """What a job that is running, or that left a checkpoint, was started from."""
+    if (folder / CHECKPOINT).is_file() or is_claimed(folder / LOCK):
+        with suppress(FileNotFoundError):  # it is just starting, or has just finished
+            return migrated_provenance(read_json(folder / STARTED))
+    return None

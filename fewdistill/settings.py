@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from datamodules.detect import NAMED
-from fewdistill.automatic import with_automatic
-from fewdistill.overrides import CONFIG, CONFIGS, Settings, merged, normalise, read_config
+from fewdistill.automatic import orientation, with_automatic
+from fewdistill.overrides import CONFIG, CONFIGS, Settings, merged, normalise, read_config, read_stored
 from fewdistill.schema import STAGES, complete, import_class
 from fewdistill_core.errors import FewdistillError, require, suggestion
 from fewdistill_core.files import digest_of
@@ -33,13 +33,14 @@ def resolve(out: Path, overrides: Settings) -> Settings:
         stored = {"seed": stored.get("seed", 0), "data": {"source": stored["data"]["source"]}}
     own_class = data.get("class_path") or stored.get("data", {}).get("class_path")
     source = source or stored.get("data", {}).get("source") or (None if own_class else "digits")
-    # A mirrored digit is not that digit.
-    data_defaults = {"data": {"source": source, **({"flip": False} if source == "digits" else {})}}
-    defaults = merged(normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml"))), data_defaults)
+    defaults = normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml")))
     chosen = merged(stored, overrides, {"recipe": recipe, "data": {"source": source}})
     settings = complete(merged(defaults, chosen))
-    if recipe == "default" and "teacher" not in stored and not _is_resolved(overrides, settings):
-        settings = with_automatic(defaults, chosen)
+    if "teacher" not in stored and not _is_resolved(overrides, settings):
+        is_default = recipe == "default"
+        settings = (
+            with_automatic(defaults, chosen) if is_default else merged(settings, orientation(settings, chosen))
+        )
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:
         settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
     return settings
@@ -47,7 +48,9 @@ def resolve(out: Path, overrides: Settings) -> Settings:
 
 def _is_resolved(overrides: Settings, settings: Settings) -> bool:
     """As a run's config.yaml is, and what a comparison hands to its runs."""
-    return all(settings[key].keys() <= (overrides.get(key) or {}).keys() for key in ("data", "teacher"))
+    return settings["teacher"].keys() <= (overrides.get("teacher") or {}).keys() and "flip" in overrides.get(
+        "data", {}
+    )
 
 
 def place_model(overrides: Settings) -> tuple[str | None, Settings]:
@@ -105,7 +108,7 @@ def _trainer_lengths_as_stage_settings(overrides: Settings, sections: list[str])
 def stored_settings(folder: Path) -> Settings:
     if not (folder / CONFIG).is_file():
         return {}
-    stored = normalise(read_config(str(folder / CONFIG)))
+    stored = read_stored(folder / CONFIG)
     require(
         {"recipe", "data", *STAGES} <= stored.keys(),
         f"{folder / CONFIG} is not a run's resolved config, and a run would replace it. Choose another --out.",

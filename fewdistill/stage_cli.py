@@ -149,7 +149,9 @@ class StageCLI(LightningCLI):
             log.warning(note)
         self.folder.mkdir(parents=True, exist_ok=True)
         with claim(self.folder / LOCK, str(self.folder)):
-            self.run.check(self.job, self.datamodule)  # another job may have been here while we waited
+            if not (self.folder / CHECKPOINT).is_file():
+                (self.folder / STARTED).unlink(missing_ok=True)  # of a job that left nothing to resume
+            self.run.check_all(self.datamodule)  # another job may have been here while we waited
             if is_finished(self.folder):
                 log.info("%s is already finished.", self.folder)
             else:

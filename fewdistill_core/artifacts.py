@@ -11,9 +11,10 @@ from torch import Tensor
 
 from fewdistill_core.errors import require
 from fewdistill_core.files import damaged, read_json, write_bytes, write_json
+from fewdistill_core.migration import migrated_manifest
 from fewdistill_core.networks import Architecture, Network, build_network
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 PREDICTIONS = "predictions.safetensors"
@@ -59,7 +60,7 @@ class Artifact:
         if missing := _REQUIRED_KEYS - manifest.keys():
             raise damaged(folder / MANIFEST, f"it lacks {', '.join(sorted(missing))}")
         require(manifest["kind"] == kind, f"{folder} holds a {manifest['kind']}, not a {kind}.")
-        return cls(folder, manifest)
+        return cls(folder, migrated_manifest(manifest))
 
     @property
     def digest(self) -> str:

@@ -32,12 +32,15 @@ class Augmentation:
     flip: bool
     colour_jitter: float
     rotate: bool = False  # by right angles
+    warp: float = 0.0  # about how much a part of the picture may grow or shrink
 
     def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Crop, flip, turn and recolour square images; `draws` is (B, DRAWS_PER_IMAGE), uniform on [0, 1)."""
+        """Crop, warp, flip, turn and recolour squares; `draws` is (B, DRAWS_PER_IMAGE), uniform on [0, 1)."""
         area, aspect, x, y, mirror, *colour = draws.unbind(1)
         if self.min_crop < 1:
             images = self._crop(images, area, aspect, x, y)
+        if self.warp:
+            images = self._warp(images, torch.stack([area, aspect], 1), torch.stack([x, y], 1))
         if self.flip:
             images = torch.where(mirror.view(-1, 1, 1, 1) < 0.5, images.flip(3), images)
         if self.rotate:
@@ -57,6 +60,17 @@ class Augmentation:
             [width, zero, (2 * x - 1) * (1 - width), zero, height, (2 * y - 1) * (1 - height)], 1
         )
         grid = F.affine_grid(affine.view(-1, 2, 3), list(images.shape), align_corners=False)
+        return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+    def _warp(self, images: Tensor, zooms: Tensor, shifts: Tensor) -> Tensor:
+        """Shift and zoom the middle while the edges stay, so that a mark at the border keeps its label true."""
+        size = images.shape[-1]
+        places = (torch.arange(size, device=images.device) + 0.5) * 2 / size - 1
+        zooms, shifts = (self.warp / math.pi * (2 * draws[..., None] - 1) for draws in (zooms, shifts))
+        moved = (
+            places + zooms * (math.pi * places).sin() + 2 * shifts * (math.pi / 2 * places).cos()
+        )  # (B, 2, size)
+        grid = torch.stack(torch.broadcast_tensors(moved[:, 0, None, :], moved[:, 1, :, None]), 3)
         return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
     @staticmethod

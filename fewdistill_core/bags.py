@@ -1,5 +1,6 @@
 """Which images each teacher trains on: bootstrap bags, and their reweighting by boosting."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,20 +9,40 @@ from fewdistill_core.seeding import generator
 
 
 def draw_bag(
-    labels: np.ndarray, seed: int, bag: int, size: float = 1.0, weights: np.ndarray | None = None
+    labels: np.ndarray,
+    seed: int,
+    bag: int,
+    size: float = 1.0,
+    weights: np.ndarray | None = None,
+    groups: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Indices drawn with replacement, class by class so that none is missing: `size` draws per image."""
-    random = generator(seed, "bag", bag)
-    draws = []
+    """Indices drawn with replacement, class by class so that none is missing: `size` draws per image.
+
+    A group's images of one class are drawn together, or few groups would be left out of the bag.
+    """
+    random, groups = generator(seed, "bag", bag), np.arange(len(labels)) if groups is None else groups
+    draws: list[int] = []
     for label in np.unique(labels):
-        members = np.flatnonzero(labels == label)
-        chances = None if weights is None else weights[members] / weights[members].sum()
-        draws.append(random.choice(members, max(1, round(size * len(members))), p=chances))
-    return np.concatenate(draws)
+        by_group = defaultdict(list)
+        for member in np.flatnonzero(labels == label):
+            by_group[groups[member]].append(member)
+        units = list(by_group.values())
+        shares = None if weights is None else np.array([weights[unit].mean() for unit in units])
+        chances = None if shares is None else shares / shares.sum()
+        for drawn in random.choice(len(units), max(1, round(size * len(units))), p=chances):
+            draws += units[drawn]
+    return np.array(draws)
 
 
-def out_of_bag(bag: np.ndarray, images: int) -> np.ndarray:
-    return np.setdiff1d(np.arange(images), bag)
+def out_of_bag(bag: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The images of which the bag holds neither themselves nor any of their group."""
+    return np.flatnonzero(~np.isin(groups, groups[bag]))
+
+
+def repeats(labels: np.ndarray) -> np.ndarray:
+    """How often to show each image, for every class to come at least half as often as the largest."""
+    sizes = np.bincount(labels)
+    return sizes.max() // sizes[labels]
 
 
 def samme(

@@ -1,6 +1,6 @@
 """New images made from pairs of real ones, for the sources to label."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -28,8 +28,18 @@ class Remixes:
     augmentation: Augmentation
 
     @classmethod
-    def draw(cls, count: int, originals: int, seed: int, flip: bool, rotate: bool) -> Self:
-        pairs = generator(seed, "remix pairs").integers(originals, size=(count, 2))
+    def draw(
+        cls, count: int, names: Sequence[str], chances: np.ndarray, seed: int, flip: bool, rotate: bool
+    ) -> Self:
+        """`names` identify the originals, and `chances` say how often each is used, against the others.
+
+        Each place goes to the original that draws the shortest wait for it, so new ones change few remixes.
+        """
+        pairs, shortest = np.zeros((count, 2), np.int64), np.full((count, 2), np.inf)
+        for position, name in enumerate(names if count else ()):
+            waits = generator(seed, "remix pairs", name).exponential(1 / chances[position], (count, 2))
+            pairs[waits < shortest] = position
+            shortest = np.minimum(shortest, waits)
         draws = generator(seed, "remix draws").random((count, 3, DRAWS_PER_IMAGE), np.float32)
         return cls(pairs, torch.from_numpy(draws), Augmentation(_MIN_CROP, flip, _COLOUR_JITTER, rotate))
 

@@ -31,9 +31,9 @@ def vote(logits: Sequence[Tensor], says: Sequence[float] | None = None) -> Tenso
     return torch.einsum("j,jnc->nc", weights / weights.sum(), probabilities).log()
 
 
-def out_of_bag_vote(logits: Sequence[Tensor], bags: Sequence[Tensor]) -> Tensor:
-    """Each training image's log probabilities from the teachers that never saw it; NaN where all did."""
-    unseen = torch.stack([torch.ones(len(logits[0])).index_fill(0, bag, 0) for bag in bags])  # (J, N)
+def out_of_bag_vote(logits: Sequence[Tensor], bags: Sequence[Tensor], groups: Tensor) -> Tensor:
+    """Each training image's log probabilities from the teachers that never saw its group; NaN where all did."""
+    unseen = torch.stack([~torch.isin(groups, groups[bag]) for bag in bags]).float()  # (J, N)
     log_probabilities = torch.stack([teacher.float().log_softmax(1) for teacher in logits])
     return (log_probabilities + unseen.log()[..., None]).logsumexp(0).log_softmax(1)
 
@@ -61,14 +61,9 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     """The temperature with the least cross-entropy; 1 without images."""
     if not len(labels):
         return 1.0
-    return min(torch.logspace(-1, 1, 401).tolist(), key=lambda t: smoothed_cross_entropy(logits / t, labels))
-
-
-def calibrating_scale(scores: Tensor, labels: Tensor) -> float:
-    """The factor that best turns scores of any usual size into logits."""
-    return min(torch.logspace(-2, 2, 81).tolist(), key=lambda s: smoothed_cross_entropy(s * scores, labels))
-
-
-def smoothed_cross_entropy(logits: Tensor, labels: Tensor) -> float:
-    """Labels are smoothed by one image's worth, or a few faultless images would reward unbounded confidence."""
-    return F.cross_entropy(logits, labels, label_smoothing=1 / (len(labels) + 1)).item()
+    # Without smoothing, a few faultless images would reward unbounded confidence.
+    smoothing = 1 / (len(labels) + 1)
+    return min(
+        torch.logspace(-1, 1, 401).tolist(),
+        key=lambda t: F.cross_entropy(logits / t, labels, label_smoothing=smoothing).item(),
+    )

@@ -1,15 +1,48 @@
-"""Whether the pictures of a class have a usual side or a usual way up, judged from labelled examples."""
+"""Whether mirroring or turning a picture could change its label, judged from labelled examples' features."""
 
-import torch
+from collections.abc import Sequence
+
 import torch.nn.functional as F
 from torch import Tensor
 
+LEAST_PER_CLASS = 5
+# All are mean cosines between the moves that the change makes in a pretrained ResNet-18's features, at 64 px.
+_USUAL_WAY = 0.05
+_USUAL_WAY_OF_A_CLASS = 0.2
+_OPPOSITE = 0.04
+_OF_THE_DISTANCE = 0.3  # between two classes, that the change must account for
+_TOLD_APART = 0.01  # that distance, over the variance of the features
 
-def asymmetry(plain: Tensor, changed: Tensor, labels: Tensor) -> float:
-    """How alike a change, such as mirroring, moves the embeddings of a class: a mean cosine over its pairs.
 
-    Where a changed picture is as likely as the original, the moves cancel and this is about 0.
+def is_harmless(plain: Sequence[Tensor], changed: Sequence[Tensor], labels: Tensor) -> bool:
+    """False in doubt. `plain` and `changed` hold several features of the same images, the deepest last.
+
+    Where a changed picture is as likely as the original, the moves within a class cancel. Where the change
+    turns one class into another, theirs are opposite, and little else tells the two apart.
     """
-    fellows = (labels[:, None] == labels) & ~torch.eye(len(labels), dtype=torch.bool)
-    moves = F.normalize(changed - plain)
-    return (moves @ moves.T)[fellows].mean().item()
+    if labels.bincount().min() < LEAST_PER_CLASS:
+        return False
+    within = class_products(F.normalize(changed[-1] - plain[-1]), labels).diag()
+    if within.mean() > _USUAL_WAY or within.max() > _USUAL_WAY_OF_A_CLASS:
+        return False
+    distances = []
+    for before, after in zip(plain, changed, strict=True):
+        moves = after - before
+        lengths = moves.norm(dim=1, keepdim=True).clamp(min=1e-9)
+        opposition = -class_products(moves / lengths, labels).fill_diagonal_(0)
+        unchanged = (before + after) / lengths.mean()
+        products = class_products(unchanged - unchanged.mean(0), labels)
+        distance = (products.diag()[:, None] + products.diag() - 2 * products) / 4
+        if ((opposition > _OPPOSITE) & (opposition > _OF_THE_DISTANCE * distance)).any():
+            return False
+        distances.append(distance.mean() / unchanged.var(0).sum())
+    # If nothing that the change leaves alone tells the classes apart, it may be the very thing that does.
+    return bool(max(distances) > _TOLD_APART)
+
+
+def class_products(features: Tensor, labels: Tensor) -> Tensor:
+    """(classes, classes): the mean dot product of two different images, one from each."""
+    members = F.one_hot(labels).to(features.dtype)
+    sums, sizes = members.T @ features, members.sum(0)
+    own = members.T @ features.square().sum(1)
+    return (sums @ sums.T - own.diag()) / (sizes[:, None] * sizes - sizes.diag())

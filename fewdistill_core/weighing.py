@@ -7,17 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fewdistill_core.scores import calibrating_scale, smoothed_cross_entropy
+from fewdistill_core.calibration import calibrating_factors, class_balance, spread
 
-_SHARES = torch.linspace(0, 1, 21).tolist()
-_LEAST_GAIN = 0.05  # of the better source's loss, that the other must save to be worth running
+_LEAST_GAIN = 0.05  # of the others' loss, that a source must save to be worth running
 
 
 @dataclass(frozen=True)
 class Weighing:
     weights: dict[str, float]  # of each source's logits, in the soft labels
     trust: dict[str, float]  # from 0 to 1; multiplies a source's other losses
-    accuracy: dict[str, float] = field(default_factory=dict)  # held out
+    accuracy: dict[str, float] = field(default_factory=dict)  # held out, and balanced
 
     @classmethod
     def equal(cls, sources: list[str]) -> "Weighing":
@@ -25,30 +24,30 @@ class Weighing:
 
 
 def weigh(held_out: Mapping[str, Tensor], labels: Tensor) -> Weighing:
-    """Pool one or two sources' logits to predict `labels` best. A row of NaN means no prediction."""
+    """Pool the sources' logits to predict every class best. A row of NaN means no prediction."""
     usable = torch.stack([logits.isfinite().all(1) for logits in held_out.values()]).all(0)
     if not usable.any():
         return Weighing.equal(list(held_out))
     labels, held_out = labels[usable], {name: logits[usable] for name, logits in held_out.items()}
-    spreads = {name: logits.var(1).mean().sqrt().item() + 1e-12 for name, logits in held_out.items()}
-    first, *others = held_out
 
-    def weights_at(shares: dict[str, float]) -> dict[str, float]:
-        # At one spread, a share says how much of the pooled answer is that source's.
-        unscaled = {name: share / spreads[name] for name, share in shares.items()}
-        scale = calibrating_scale(pooled(held_out, unscaled), labels)
-        return {name: scale * weight for name, weight in unscaled.items()}
+    def fitted(names: list[str]) -> tuple[dict[str, float], float]:
+        factors, loss = calibrating_factors([held_out[name] for name in names], labels)
+        return dict(zip(names, factors, strict=True)), loss
 
-    def cost(shares: dict[str, float]) -> float:
-        loss = smoothed_cross_entropy(pooled(held_out, weights_at(shares)), labels)
-        return loss / (1 - _LEAST_GAIN) if all(shares.values()) else loss
-
-    options = [{first: 1 - share, others[0]: share} for share in _SHARES] if others else [{first: 1.0}]
-    shares = min(options, key=cost)
+    weights, loss = fitted(list(held_out))
+    while len(weights) > 1:
+        fewer = min((fitted([n for n in weights if n != name]) for name in weights), key=lambda found: found[1])
+        if loss < (1 - _LEAST_GAIN) * fewer[1]:
+            break
+        weights, loss = fewer
+    weights = dict.fromkeys(held_out, 0.0) | weights
+    # At one spread, a share says how much of the pooled answer is that source's.
+    shares = {name: weight * spread(held_out[name]) for name, weight in weights.items()}
+    hits = {name: class_balance(labels) * (logits.argmax(1) == labels) for name, logits in held_out.items()}
     return Weighing(
-        weights_at(shares),
+        weights,
         {name: share / max(shares.values()) for name, share in shares.items()},
-        {name: (logits.argmax(1) == labels).float().mean().item() for name, logits in held_out.items()},
+        {name: own.mean().item() for name, own in hits.items()},
     )
 
 

@@ -12,7 +12,7 @@ from fewdistill_core.batches import NO_LABEL, Batch
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.guidance import Guidance
 from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
-from fewdistill_core.images import MAX_IMAGE_SIZE
+from fewdistill_core.images.reading import MAX_IMAGE_SIZE
 from fewdistill_core.learner import BySource, ExternalMap, Learner, build_learner
 from fewdistill_core.lookahead import inner_optimizer
 from fewdistill_core.matching import PairChoice, transfer_loss
@@ -219,7 +219,14 @@ class MetaDistiller(Classifier):
         self._add_metrics(classes)
         return self
 
-    def weigh(self, labels: Tensor, embeddings: Tensor | None = None, out_of_bag: Tensor | None = None) -> None:
+    def weigh(
+        self,
+        labels: Tensor,
+        embeddings: Tensor | None = None,
+        out_of_bag: Tensor | None = None,
+        groups: Tensor | None = None,
+        counted: Tensor | None = None,
+    ) -> None:
         """Fit the external network's classifier, and weigh the sources if the settings say so.
 
         Args:
@@ -227,11 +234,15 @@ class MetaDistiller(Classifier):
             embeddings: The external network's, of those images and, for `external_once`, the unlabelled
                 and the remixes.
             out_of_bag: The teachers' out-of-bag log probabilities for them, NaN where there are none.
+            groups: Images with one number are held out together.
+            counted: The positions of the images that count, one of each set of copies.
         """
-        held_out = {"merged": out_of_bag}
+        counted = torch.arange(len(labels)) if counted is None else counted
+        labels, groups = labels[counted], None if groups is None else groups[counted]
+        held_out = {"merged": None if out_of_bag is None else out_of_bag[counted]}
         if embeddings is not None:
-            labelled, widths = embeddings[: len(labels)], cast(External, self.sources["external"]).widths
-            self.probe, held_out["external"] = fit_probe(labelled, labels, self.classes, widths)
+            labelled, widths = embeddings[counted], cast(External, self.sources["external"]).widths
+            self.probe, held_out["external"] = fit_probe(labelled, labels, self.classes, widths, groups)
             self._embeddings = embeddings
         if self.weigh_sources and self.sources:
             found = {name: logits for name in self.sources if (logits := held_out.get(name)) is not None}

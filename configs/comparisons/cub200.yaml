@@ -1,7 +1,7 @@
 # The paper's CUB-200 table at full scale; it needs a GPU.
 #   fewdistill compare --config configs/comparisons/cub200.yaml --out runs/cub200
 recipe: paper
-data: cub200
+data: {source: cub200, flip: true}
 methods: [kd, l2tww, ensemble, ensemble_boosting, ensemble_external, forest, vote]
 variants:
   ensemble:

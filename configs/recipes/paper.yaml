@@ -3,6 +3,9 @@
 teachers: 20
 data:
   image_size: 224
+  framing: centre
+  min_crop: 0.5
+  warp: 0
 teacher:
   backbone: resnet18
   pretrained: true

@@ -3,7 +3,6 @@ teachers: 3
 workers: 1
 data:
   image_size: 32
-  min_crop: 0.7
 teacher:
   lr: 0.005
   steps: 300

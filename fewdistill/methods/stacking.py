@@ -16,7 +16,9 @@ NEEDS_TEACHERS = True
 def logits(run: Run, data: ImageDataModule) -> Tensor:
     saved = [run.artifact(job).tensors(PREDICTIONS) for job in run.teachers]
     test = torch.stack([teacher["test_logits"].softmax(1) for teacher in saved])
-    held_out = out_of_bag_vote([t["train_logits"] for t in saved], [t["bag"] for t in saved])
+    held_out = out_of_bag_vote(
+        [t["train_logits"] for t in saved], [t["bag"] for t in saved], torch.tensor(data.splits["train"].groups)
+    )
     usable = held_out.isfinite().all(1)
     features, labels = held_out[usable].exp(), saved[0]["train_labels"][usable]
     require(

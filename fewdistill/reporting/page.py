@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from callbacks.gradient_flow import has_vanished
+from fewdistill.foreign_files import refuse_foreign_files
 from fewdistill.jobs import MERGER, STUDENT
 from fewdistill.overrides import CONFIG
 from fewdistill.reporting import figures, pictures, tables
@@ -41,6 +42,7 @@ class Report:
 
 
 def write_report(folder: Path) -> Path:
+    refuse_foreign_files(folder, REPORT)
     write_bytes(folder / REPORT, build_report(folder).html().encode(errors="replace"))
     return folder / REPORT
 

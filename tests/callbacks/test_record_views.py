@@ -51,7 +51,7 @@ def test_a_second_run_shares_the_record_and_trains_without_running_a_teacher(dis
 def test_other_augmentation_gets_its_own_record_within_the_one_budget(distil, run_copy):
     distil("first")
     three_views = 3.1 * views(run_copy)[0].stat().st_size / 1e9
-    _, note = distil("second", "--data.flip", "false", "--meta_distiller.cache_gb", three_views)
+    _, note = distil("second", "--data.flip", "true", "--meta_distiller.cache_gb", three_views)
     assert "1 of 2 views fit" in note
     assert len(views(run_copy)) == 3 and len({view.parent for view in views(run_copy)}) == 2
 

@@ -2,10 +2,11 @@ import shutil
 import unicodedata
 
 import pytest
+from PIL import Image, ImageDraw
 
 from datamodules import FolderDataModule
 from fewdistill_core.errors import FewdistillError
-from support.pictures import class_folders, picture, save
+from support.pictures import class_folders, picture, save, scene
 
 
 def load(root, **settings):
@@ -97,7 +98,7 @@ def test_copies_across_splits_and_labels_are_reported(tmp_path):
     save(picture("blue", 0), tmp_path / "train" / "green" / "twice.png")
     data = load(tmp_path)
     assert "two splits" in data.notes[0] and "leak.bmp" in data.notes[0]
-    assert "two labels" in data.notes[1] and "twice.png" in data.notes[1]
+    assert "two labels" in data.notes[1] and "twice.png (green)" in data.notes[1] and "(blue)" in data.notes[1]
     assert len(data.splits["test"]) == 30
 
 
@@ -107,7 +108,7 @@ def test_a_held_out_split_never_takes_a_copy_of_a_training_image(tmp_path, seed)
     for number in range(6):
         save(picture("red", number), tmp_path / "red" / f"copy{number}.png")
     data = load(tmp_path, val_share=0.2, seed=seed)
-    assert sum(sizes(data)) == 36
+    assert len(set.union(*(digests(data, split) for split in data.splits))) == 30
     assert not digests(data, "train") & (digests(data, "val") | digests(data, "test"))
 
 
@@ -123,7 +124,7 @@ def test_kept_images_are_reused_until_a_file_changes(colours, tmp_path, monkeypa
     first = load(root)
     first.keep(cache)
     with monkeypatch.context() as patch:
-        patch.delattr("datamodules.entries.Entry.decode")
+        patch.delattr("datamodules.entries.Entry.source")
         (again := FolderDataModule(str(root), image_size=16)).load([cache])
     save(picture("red", 77), root / "red" / "red0.png")
     (changed := FolderDataModule(str(root), image_size=16)).load([cache])
@@ -158,3 +159,64 @@ def test_the_same_images_are_held_out_at_every_size(colours):
         return {name: {image.entry.name for image in split.images} for name, split in data.splits.items()}
 
     assert held_out(16) == held_out(20)
+
+
+def test_a_test_folder_stays_held_out_until_every_split_is_asked_for(tmp_path):
+    for first, split in zip((0, 20, 40), ("train", "val", "test"), strict=True):
+        class_folders(tmp_path / split, first=first)
+    data = load(tmp_path, test_share=0)
+    assert sizes(data) == [30, 30, 30] and "stay held out. --data.train_on_all" in data.notes[0]
+    assert sizes(load(tmp_path, train_on_all=True)) == [90, 0, 0]
+
+
+@pytest.mark.parametrize("pattern", ["seg_{0}/seg_{0}", "archive/{0}", "archive/data/{0}/images"])
+def test_folders_that_only_wrap_others_are_passed_over(tmp_path, pattern):
+    for first, split in [(0, "train"), (20, "test")]:
+        class_folders(tmp_path / pattern.format(split), first=first)
+    data = load(tmp_path)
+    assert (data.class_names, sizes(data)) == (["blue", "green", "red"], [30, 0, 30])
+
+
+@pytest.mark.parametrize(
+    ("file", "header", "rows"),
+    [
+        ("_classes.csv", "filename, Blue, dark red", ("1, 0", "0, 1")),
+        ("metadata.csv", "file_name,label", ("Blue", "dark red")),
+    ],
+)
+def test_a_label_file_in_each_split_gives_the_classes(tmp_path, file, header, rows):
+    for first, split, count in [(0, "train", 6), (10, "valid", 2), (20, "test", 4)]:
+        for number in range(count):
+            save(picture(("blue", "red")[number % 2], first + number), tmp_path / split / f"{number}.png")
+        (tmp_path / split / file).write_text(
+            "\n".join([header, *(f"{n}.png,{rows[n % 2]}" for n in range(count))])
+        )
+    data = load(tmp_path)
+    assert (data.class_names, sizes(data), data.notes) == (["Blue", "dark red"], [6, 2, 4], [])
+    test = data.splits["test"]
+    assert (data.store.pixels[test.rows].mean((1, 2)).argmax(1) == 2 - 2 * test.labels).all()
+
+
+@pytest.mark.parametrize("name", ["{}_mask.png", "{}-GT_1.bmp", "mask_{}.jpg", "masks/{}.png", "{}.gif"])
+def test_masks_are_left_out_and_photos_with_such_names_are_not(colours, tmp_path, name):
+    root = shutil.copytree(colours, tmp_path / "data")
+    for number in range(10):
+        ImageDraw.Draw(mask := Image.new("L", (96, 96))).ellipse([number, 9, 40, 50], 255)
+        save(mask, root / "red" / name.format(f"red{number}"))
+    data = load(root)
+    assert data.fingerprint == load(colours).fingerprint and "10 files are masks" in data.notes[0]
+    save(scene(0), root / "blue" / name.format("blue0"))
+    assert sum(sizes(load(root))) == 31
+
+
+def test_an_image_that_could_not_be_read_is_tried_again(colours, tmp_path, monkeypatch):
+    opened = Image.open
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Image,
+            "open",
+            lambda path, **options: opened(path.with_name("gone") if path.stem == "red3" else path, **options),
+        )
+        (first := load(colours, skip_unreadable=True)).keep(tmp_path)
+    (again := FolderDataModule(str(colours), image_size=16)).load([tmp_path])
+    assert (sum(sizes(first)), sum(sizes(again))) == (29, 30)

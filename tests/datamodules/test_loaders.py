@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import torch
 from hypothesis import given
@@ -44,3 +46,11 @@ def test_a_batch_shows_the_view_that_was_recorded():
     assert [batch.view for batch in batches[::3]] == [0, 1, 0, 1]
     for batch in batches:
         torch.testing.assert_close(batch.images, recorded[batch.view][batch.indices])
+
+
+def test_at_thirty_to_one_the_rare_class_fills_half_of_the_batches_with_views_that_differ():
+    lopsided = examples(62, 16)
+    lopsided.labels = (np.arange(62) < 2).astype(int)
+    batches = [replace(training(lopsided), balance=True).at(step) for step in range(40)]
+    rare = torch.cat([batch.images[batch.labels == 1] for batch in batches])
+    assert 0.45 < len(rare) / (40 * 16) < 0.55 and len(rare.unique(dim=0)) == len(rare)

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from datamodules import FolderDataModule, ManifestDataModule
-from datamodules.manifest import MAX_MANIFEST_BYTES
+from datamodules.manifests.table import MAX_MANIFEST_BYTES
 from datamodules.tasks import task_labels
 from fewdistill_core.errors import FewdistillError
 from support.pictures import COLOURS
@@ -26,8 +26,15 @@ SPELLINGS = {
     "backslashes": CLEAN.replace("/", "\\"),
     "spaces": CLEAN.replace(",", " , "),
     "quotes": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+    "repeated rows": CLEAN + "\n".join(ROWS[::2]),
+    "ids": "\n".join(["id,label", *(row.partition("/")[2].replace(".png", "") for row in ROWS)]),
+    "a column that marks no split": CLEAN.replace("\n", ",train\n", 5).replace("label,train", "label,vehicle"),
     "other order": "\n".join(["path,label", *reversed(ROWS)]),
 }
+
+
+def with_column(heading, even, odd):
+    return "\n".join([f"path,label,{heading}", *(f"{row},{(even, odd)[n % 2]}" for n, row in enumerate(ROWS))])
 
 
 @pytest.fixture
@@ -54,7 +61,11 @@ def test_a_manifest_as_saved_gives_the_folders_result(load, colours, spelling):
         ("\n".join(ROWS), "no header"),
         ("path,label\n", "lists no images"),
         ("path,label,label\n", "two columns called label"),
-        (CLEAN + "red/red0.png,\n", "line 32: no label"),
+        (CLEAN + ",red\n", "line 32: no path"),
+        (with_column("fold", "0", "1"), "column 'fold'.*seems to mark splits"),
+        (with_column("Usage", "Training", "PublicTest"), "column 'Usage'.*seems to mark splits"),
+        (with_column("phase", "train", "dev"), "column 'phase'.*seems to mark splits"),
+        (with_column("a,b", "train,test", "test,train"), "'a' and 'b'.*different splits"),
         (CLEAN + "a, b.png,red\n", "line 32, has more cells"),
         (CLEAN + "red/gone.png,red\n", "gone.png: no such file"),
         ('path,label\n"' + "\n".join(ROWS), "unclosed quote"),
@@ -85,3 +96,68 @@ def test_columns_and_class_subsets_become_tasks(load):
     labels, classes = task_labels(data.splits["train"], data.class_names, ["hue family", ["red", "green"]])
     assert (labels.tolist(), classes) == ([[0, 0, -1], [1, -1, 0], [2, 1, 1]], [2, 2])
     assert len(data.splits["test"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("column", "split"),
+    [
+        (("is_valid", "False", "True"), "test"),
+        (("Is Training Image", "1", "0"), "test"),
+        (("holdout", "", "x"), "test"),
+        (("partition", "Train", "TEST"), "test"),
+        (("whatever", "", "validation"), "val"),
+    ],
+)
+def test_rows_that_any_column_holds_out_are_not_trained_on(load, column, split):
+    data = load(with_column(*column))
+    assert {image.entry.name for image in data.splits[split].images} == {
+        row.split(",")[0] for row in ROWS[1::2]
+    }
+    assert repr(column[0]) in data.notes[0]
+
+
+def test_flags_for_validation_and_test_give_both_splits(load):
+    rows = (f"{row},{n % 5 == 0},{n % 5 == 1}" for n, row in enumerate(ROWS))
+    data = load("\n".join(["path,label,is_val,is_test", *rows]))
+    assert [len(split) for split in data.splits.values()] == [18, 6, 6]
+
+
+def test_numbers_that_a_spreadsheet_respelt_are_one_class_and_gaps_are_unlabelled(load):
+    cells = ("1", "2.0", "1.0", "2", "#N/A", "", "NA", "1.5", "2,00", "nan")
+    data = load(
+        "\n".join(["path;label", *(f"{row.split(',')[0]};{cells[n % 10]}" for n, row in enumerate(ROWS))])
+    )
+    assert (data.class_names, len(data.unlabelled)) == (["1", "1.5", "2"], 12)
+    assert "12 rows have no label" in data.notes[0]
+
+
+def test_among_words_none_is_a_class_and_joined_labels_are_pointed_out(load):
+    data = load(CLEAN.replace(",green", ",None").replace("red9.png,red", "red9.png,red|blue"))
+    assert data.class_names == ["None", "blue", "red", "red|blue"] and "two labels or more" in data.notes[0]
+
+
+def test_an_id_that_two_files_have_is_refused(load, tmp_path):
+    shutil.copy(tmp_path / "data/red/red0.png", tmp_path / "data/red/red0.jpg")
+    with pytest.raises(FewdistillError, match=r"'red0' could be .*red0\.jpg or .*red0\.png"):
+        load("id,label\nred0,red\nblue0,blue")
+
+
+def test_a_group_stays_on_one_side_of_the_split_and_of_every_bag(load):
+    data = load(
+        "\n".join(["path,label,Group", *(f"{row},patient {n % 10 // 2}" for n, row in enumerate(ROWS))])
+    )
+    train, test = ([image.entry.group for image in data.splits[name].images] for name in ("train", "test"))
+    assert (len(train), len(test), len(set(test))) == (24, 6, 1) and not set(train) & set(test)
+    judged = []
+    for bag in range(30):
+        data.use_bag(bag)
+        judged += [train[position] for position in data.out_of_bag()]
+        assert not {train[at] for at in data.out_of_bag()} & {train[at] for at in data.feed.bag}
+    assert judged
+
+
+def test_a_group_in_the_users_training_split_leaves_their_test_split(load):
+    data = load(
+        with_column("split,group", "train,a", "test,b").replace("red1.png,red,test,b", "red1.png,red,test,a")
+    )
+    assert len(data.splits["test"]) == 14 and "groups are in two splits" in data.notes[0]

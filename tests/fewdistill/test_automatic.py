@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import timm
 import yaml
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import fewdistill
 from datamodules.detect import datamodule_for
@@ -15,8 +15,9 @@ from fewdistill.comparison_plan import Plan
 from fewdistill.overrides import parse_flags
 from fewdistill.run_folder import Run
 from fewdistill.survey import Survey
+from fewdistill_core.images.reading import Reader
 from support.commands import manifest
-from support.pictures import class_folders, picture, save
+from support.pictures import class_folders, picture, save, scene
 
 SHORT = (
     *("--teachers", 2, "--workers", 1, "--image_size", 32, "--data.batch_size", 8, "--report", "false"),
@@ -37,11 +38,40 @@ def resolved(out, *flags):
 def test_augmentation_follows_the_pictures(real_data, tmp_path, source, flip, rotate):
     path = source if source == "digits" else str(real_data / source)
     entries = [entry for entry in datamodule_for(path)(path).list_images() if entry.split == "train"]
-    for number in np.random.default_rng(0).permutation(len(entries))[:100]:
-        pixels = entries[number].decode(64, None).pixels
+    for number in np.random.default_rng(0).permutation(len(entries))[:250]:
+        pixels = Reader().pixels(entries[number].source, 64)
         save(Image.fromarray(pixels), tmp_path / "data" / entries[number].label / f"{number}.png")
     data = resolved(tmp_path / "run", "--data", tmp_path / "data")["data"]
     assert (data["flip"], data["rotate"]) == (flip, rotate)
+
+
+def _arrow(pen, x, y, way):
+    pen.polygon([(x - 12 * way, y - 9), (x - 12 * way, y + 9), (x + 12 * way, y)], "white", "black")
+
+
+def _mark_on_one_side(pen, x, y, way):
+    pen.ellipse([28 + 22 * way, 2 * y - 36, 36 + 22 * way, 2 * y - 28], "red")
+
+
+@pytest.mark.parametrize(
+    ("draw", "others", "recipe"),
+    [(_arrow, 0, "paper"), (_arrow, 30, "default"), (_mark_on_one_side, 0, "default")],
+)
+def test_five_images_each_of_a_left_and_a_right_class_stop_mirroring(tmp_path, draw, others, recipe):
+    places = np.random.default_rng(0).uniform(22, 42, (10, 2))
+    for number, place in enumerate(places):
+        draw(ImageDraw.Draw(image := scene(number, (64, 64))), *place, (-1) ** number)
+        save(image, tmp_path / "data" / ("right", "left")[number % 2] / f"{number}.png")
+    for number in range(8 * others):
+        image = Image.blend(scene(100 + number, (64, 64)), scene(number // 8, (1, 1)).resize((64, 64)), 0.7)
+        save(image, tmp_path / "data" / f"another {number // 8}" / f"{number}.png")
+    found = resolved(tmp_path / "run", "--data", tmp_path / "data", "--recipe", recipe, "--data.test_share", 0)
+    assert not found["data"]["flip"] and not found["data"]["rotate"]
+
+
+@pytest.mark.parametrize("flags", [("--recipe", "quick"), OFFLINE, ("--per_class", 4)])
+def test_what_cannot_be_judged_is_not_mirrored(colours, tmp_path, flags):
+    assert not resolved(tmp_path, "--data", colours, *flags)["data"]["flip"]
 
 
 @pytest.mark.parametrize(("side", "size"), [(24, 64), (100, 96), (300, 112)])
@@ -110,6 +140,10 @@ def test_what_the_user_gives_wins_and_the_rest_adapts(colours, tmp_path):
 @pytest.mark.parametrize(("min_crop", "centre_crop"), [(0.5, 0.875), (0.81, 0.9), (1, 1)])
 def test_evaluation_crops_no_tighter_than_training(colours, tmp_path, min_crop, centre_crop):
     found = resolved(tmp_path, "--data", colours, *OFFLINE, "--data.min_crop", min_crop)
+    assert (found["data"]["framing"], found["data"]["centre_crop"]) == ("whole", 1)
+    found = resolved(
+        tmp_path, "--data", colours, *OFFLINE, "--data.min_crop", min_crop, "--data.framing", "centre"
+    )
     assert found["data"]["centre_crop"] == centre_crop
 
 

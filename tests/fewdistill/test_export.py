@@ -1,15 +1,18 @@
 import json
+import shutil
+from pathlib import Path
 
+import onnx
 import onnxruntime
 import pytest
 import timm
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
 import fewdistill
-from fewdistill_core import export
-from support.commands import REPOSITORY, TINY
+from fewdistill_core.deploy.agreement import TOLERANCE
+from support.commands import REPOSITORY, TINY, VERSION_ONE, snapshot
 
 
 @pytest.fixture
@@ -65,29 +68,41 @@ def test_timm_loads_the_exported_folder_with_its_transform(cli, finished, photo,
     assert found == pytest.approx(confidences(run, photo), abs=1e-4)
 
 
-def test_both_exports_look_at_the_centre_alone(cli, colours, tmp_path):
-    run = tmp_path / "run"
-    cli("run", "--data", colours, "--out", run, *TINY, "--teachers", 1, "--data.centre_crop", 0.5)
-    plain = Image.new("RGB", (16, 16), "red")
-    framed = ImageOps.expand(plain.crop((0, 0, 12, 12)), 2, "blue")
-    expected = confidences(run, plain)
-    expected = pytest.approx([expected[name] for name in sorted(expected)], abs=1e-4)
+def test_only_what_fewdistill_wrote_is_replaced(cli, finished, tmp_path):
+    timm.models._hub.save_for_hf(
+        timm.create_model("test_resnet"), str(tmp_path / "timm"), safe_serialization=True
+    )
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph([], "theirs", [], [])), tmp_path / "onnx")
+    (tmp_path / "notes").write_text("no model at all")
+    before = snapshot(tmp_path)
+    for kind, name in [("timm", "timm"), ("onnx", "onnx"), ("onnx", "notes")]:
+        assert (
+            "--force"
+            in cli("export", "--model", finished, "--format", kind, "--out", tmp_path / name, status=1).err
+        )
+    assert snapshot(tmp_path) == before
+    for kind in ("timm", "onnx"):
+        for flags in (["--force"], []):
+            printed = cli("export", "--model", finished, "--format", kind, "--out", tmp_path / kind, *flags).out
+            assert "On 30 of the run's images" in printed
+    (tmp_path / "timm" / "model.safetensors").write_bytes(before[Path("timm/model.safetensors")])
+    cli("export", "--model", finished, "--format", "timm", "--out", tmp_path / "timm", status=1)
 
-    cli("export", "--model", run, "--out", tmp_path / "model.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    assert session.run(None, {"images": to_tensor(framed)[None].numpy()})[0][0].tolist() == expected
 
-    cli("export", "--model", run, "--format", "timm", "--out", tmp_path / "timm")
-    model = timm.create_model(f"local-dir:{tmp_path / 'timm'}", pretrained=True).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    assert model(transform(framed)[None]).softmax(1)[0].tolist() == expected
+def test_a_student_without_its_run_is_checked_on_made_up_pictures(cli, finished, tmp_path):
+    model = shutil.copytree(finished / "student", tmp_path / "model")
+    assert "made-up" in cli("export", "--model", model, "--format", "timm", "--out", tmp_path / "timm").out
+
+
+def test_the_check_notices_preprocessing_that_differs(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("fewdistill_core.deploy.timm_folder.suits_timms_transform", lambda _: True)
+    flags = ("--model", VERSION_ONE / "finished", "--format", "timm", "--out", tmp_path / "timm")
+    assert "nothing was written" in cli("export", *flags, status=1).err
 
 
 def test_an_export_that_differs_from_pytorch_is_not_written(cli, finished, tmp_path, monkeypatch):
     run = onnxruntime.InferenceSession.run
-    monkeypatch.setattr(
-        onnxruntime.InferenceSession, "run", lambda *args: [run(*args)[0] + 2 * export.TOLERANCE]
-    )
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *args: [run(*args)[0] + 2 * TOLERANCE])
     assert (
         "nothing was written" in cli("export", "--model", finished, "--out", tmp_path / "m.onnx", status=1).err
     )

@@ -139,3 +139,38 @@ def test_the_garbage_collector_skips_the_imports_and_then_works_again():
     script = "import gc; from fewdistill.cli import main; main(['fit']); "
     script += "print(gc.isenabled(), gc.get_freeze_count() > len(gc.get_objects()))"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=REPOSITORY, text=True) == "True True\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["report.html", "metrics.json", "student/weights.safetensors", "baseline/config.yaml"]
+)
+def test_a_file_of_the_users_is_never_replaced(cli, colours, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"mine": 1}')
+    before = snapshot(tmp_path)
+    error = cli("run", "--data", colours, "--out", tmp_path, *TINY, "--baseline", status=1).err
+    assert name.partition("/")[0] in error and snapshot(tmp_path) == before
+
+
+def test_a_page_that_the_user_put_in_a_runs_folder_is_kept(cli, run_copy):
+    for _ in range(2):
+        cli("report", run_copy)
+    (run_copy / "report.html").write_text("<h1>Mine</h1>")
+    assert "did not write" in cli("report", run_copy, status=1).err
+    assert (run_copy / "report.html").read_text() == "<h1>Mine</h1>"
+
+
+def test_commands_that_a_busy_folder_refuses_change_nothing(cli, colours, tmp_path):
+    job = start("run", "--data", colours, "--out", tmp_path, *TINY, "--teacher.steps", 10**6)
+    try:
+        wait_until((tmp_path / "teachers" / "00" / "started.json").exists)
+        before = (tmp_path / "config.yaml").read_text()
+        for command in (
+            ("run", "--teacher.lr", 0.5),
+            ("fit", "--config", "configs/teacher.yaml", "--bag", 1, "--meta_distiller.lr", 0.5),
+        ):
+            assert "Nothing was changed" in cli(*command, "--out", tmp_path, status=1).err
+            assert (tmp_path / "config.yaml").read_text() == before
+    finally:
+        job.kill()
+        job.wait()

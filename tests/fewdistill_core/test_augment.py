@@ -44,3 +44,12 @@ def test_rotation_gives_the_symmetries_of_a_square_equally_often(flip, forms):
     )
     assert counts.tolist() == [64 // forms] * forms
     assert (found[:, :, 0, 0] + found[:, :, 1, 1] == 3).all()  # opposite corners stay opposite
+
+
+def test_a_warp_moves_the_middle_and_keeps_a_small_mark_in_any_corner():
+    warp = Augmentation(1, False, 0, warp=0.3)
+    marked = torch.zeros(64, 3, 32, 32)
+    marked[..., [0, 1, -2, -1], :2] = marked[..., [0, 1, -2, -1], -2:] = 1
+    assert warp(marked, DRAWS)[..., ::31, ::31].min() > 0.99
+    middles = warp(RAMPS, DRAWS)[:, 0, 16, 16]
+    assert middles.max() - middles.min() > 0.15 and (warp(RAMPS, DRAWS).diff() > 0).all()

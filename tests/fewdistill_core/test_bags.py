@@ -13,14 +13,14 @@ def test_a_bag_keeps_each_class_its_size_and_repeats_from_its_seed(sizes, seed, 
     drawn = draw_bag(labels, seed, bag)
     assert np.bincount(labels[drawn]).tolist() == sizes
     assert np.array_equal(drawn, draw_bag(labels, seed, bag))
-    assert sorted([*set(drawn), *out_of_bag(drawn, len(labels))]) == list(range(len(labels)))
+    assert sorted([*set(drawn), *out_of_bag(drawn, np.arange(len(labels)))]) == list(range(len(labels)))
 
 
 def test_bags_differ_and_leave_out_about_one_in_e():
     labels = np.repeat(np.arange(10), 100)
     bags = [draw_bag(labels, seed, bag) for seed in range(2) for bag in range(10)]
     assert len({bag.tobytes() for bag in bags}) == 20
-    assert np.mean([len(out_of_bag(bag, 1000)) for bag in bags]) == pytest.approx(366, abs=10)
+    assert np.mean([len(out_of_bag(bag, np.arange(1000))) for bag in bags]) == pytest.approx(366, abs=10)
 
 
 def test_samme_gives_the_says_that_scikit_learn_does():

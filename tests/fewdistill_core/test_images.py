@@ -5,15 +5,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from fewdistill_core.images import UnreadableImage, is_image_name, read_image, walk_files
+from fewdistill_core.errors import FewdistillError
+from fewdistill_core.images.finding import is_image_name, walk_files
+from fewdistill_core.images.reading import Reader, UnreadableImage
 from support.pictures import save
 
 RAMP = np.add.outer(np.arange(32) * 5, np.arange(32) * 3).astype(np.uint8)
 CLEAN = Image.fromarray(np.stack([RAMP, RAMP.T, 255 - RAMP], 2))
 
 
+read_image = Reader().pixels
+
+
 def distance(path, expected, size=32):
-    return np.abs(read_image(path, size).pixels.astype(int) - np.asarray(expected)).mean()
+    return np.abs(read_image(path, size).astype(int) - np.asarray(expected)).mean()
 
 
 @pytest.mark.parametrize(
@@ -47,9 +52,30 @@ def test_deep_greyscale_gives_its_eight_bit_twin(tmp_path, bits, suffix):
     assert distance(save(Image.fromarray(deep), tmp_path / f"a.{suffix}"), RAMP[..., None]) == 0
 
 
-def test_a_stated_bit_depth_keeps_a_dark_frame_dark(tmp_path):
+def test_version_one_reads_each_deep_file_by_its_own_depth_or_a_stated_one(tmp_path):
     path = save(Image.fromarray(np.full((8, 8), 4000, np.uint16)), tmp_path / "a.png")
-    assert (read_image(path, 8).pixels.max(), read_image(path, 8, 16).pixels.max()) == (249, 16)
+    assert [Reader(by_file=True, bit_depth=depth).pixels(path, 8).max() for depth in (None, 16)] == [249, 16]
+
+
+@pytest.mark.parametrize("size", [(160, 20), (20, 160)])
+def test_every_corner_is_seen_unless_the_central_square_is_asked_for(size):
+    image = Image.new("L", size)
+    for corner in [(0, 0), (size[0] - 10, 0), (0, size[1] - 10), (size[0] - 10, size[1] - 10)]:
+        image.paste(255, (*corner, corner[0] + 10, corner[1] + 10))
+    assert read_image(image, 32)[::31, ::31].min() > 200
+    assert Reader("centre").pixels(image, 32).max() == 0
+
+
+@pytest.mark.parametrize("error", [MemoryError(), OSError("out of memory error")])
+def test_a_lack_of_memory_is_not_blamed_on_the_file(tmp_path, monkeypatch, error):
+    def exhausted(*_, **__):
+        raise error
+
+    path = save(CLEAN, tmp_path / "a.png")
+    monkeypatch.setattr(Image, "open", exhausted)
+    with pytest.raises(FewdistillError, match=r"memory ran out.*a\.png") as caught:
+        read_image(path, 8)
+    assert not isinstance(caught.value, UnreadableImage)
 
 
 def test_hidden_colour_behind_transparency_does_not_show(tmp_path):
@@ -91,7 +117,7 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
 def test_real_odd_files_are_all_read(real_data):
     files = list(filter(is_image_name, walk_files(real_data / "odd_images")))
     assert len(files) == 84
-    assert {read_image(path, 32).pixels.shape for path in files} == {(32, 32, 3)}
+    assert {read_image(path, 32).shape for path in files} == {(32, 32, 3)}
 
 
 def test_real_exif_rotations_agree(real_data):
@@ -99,11 +125,11 @@ def test_real_exif_rotations_agree(real_data):
     assert upright
     for first in upright:
         for turned in first.parent.glob(first.name.replace("_1", "_*")):
-            assert distance(turned, read_image(first, 32).pixels) < 4, turned
+            assert distance(turned, read_image(first, 32)) < 4, turned
 
 
 @pytest.mark.parametrize(("colour_type", "channels", "has_alpha"), [(2, 3, False), (4, 2, True), (6, 4, True)])
-def test_twelve_bits_that_pillow_would_read_as_black_are_refused(tmp_path, colour_type, channels, has_alpha):
+def test_twelve_bits_that_pillow_would_read_as_black_are_read(tmp_path, colour_type, channels, has_alpha):
     values = np.repeat(RAMP[..., None].astype(int) * 16, channels, 2).astype(">u2")
     if has_alpha:
         values[..., -1] = 65535
@@ -114,5 +140,6 @@ def test_twelve_bits_that_pillow_would_read_as_black_are_refused(tmp_path, colou
     ]
     framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
-    with pytest.raises(UnreadableImage, match="would be read as black"):
-        read_image(tmp_path / "a.png", 32)
+    assert distance(tmp_path / "a.png", RAMP[..., None]) < 1
+    with Image.open(tmp_path / "a.png") as opened:
+        assert distance(opened, RAMP[..., None]) < 1

@@ -13,19 +13,51 @@ def clusters(per_class, spread, seed=0, width=20):
     return spread * F.one_hot(labels, width) + noise, labels
 
 
-def test_ridge_and_its_left_out_predictions_match_refitting_with_scikit_learn():
+@pytest.mark.parametrize("groups", [range(12), [0, 0, 1, 2, 2, 2, 3, 4, 4, 5, 0, 6]])
+def test_ridge_and_its_left_out_predictions_match_refitting_with_scikit_learn(groups):
     features, labels = clusters(4, 3)
-    features, targets = features.double() - features.double().mean(0), F.one_hot(labels).double()
-    x, y, rows = features.numpy(), targets.numpy(), np.arange(len(labels))
+    x, y, groups = features.double().numpy() + 5, F.one_hot(labels).double().numpy(), np.array(groups)
+    weights = np.linspace(0.2, 3, len(x))
 
     def refitted(penalty):
-        return np.concatenate([Ridge(penalty).fit(x[rows != r], y[rows != r]).predict(x[[r]]) for r in rows])
+        fits = (Ridge(penalty).fit(x[groups != g], y[groups != g], weights[groups != g]) for g in groups)
+        return np.concatenate([fit.predict(x[[row]]) for row, fit in enumerate(fits)])
 
     penalties = [0.01, 5.0, 1e4]
-    best = min(penalties, key=lambda penalty: ((refitted(penalty) - y) ** 2).sum())
-    weight, left_out = ridge(features, targets, penalties)
-    np.testing.assert_allclose(weight.T, Ridge(best).fit(x, y).coef_, atol=1e-9)
-    np.testing.assert_allclose(left_out + targets.mean(0), refitted(best), atol=1e-9)
+    best = min(penalties, key=lambda penalty: (weights @ (refitted(penalty) - y) ** 2).sum())
+    slopes, intercept, left_out = ridge(
+        *map(torch.tensor, (x, y)), penalties, *map(torch.tensor, (weights, groups))
+    )
+    whole = Ridge(best).fit(x, y, weights)
+    np.testing.assert_allclose(slopes.T, whole.coef_, atol=1e-9)
+    np.testing.assert_allclose(intercept, whole.intercept_, atol=1e-9)
+    np.testing.assert_allclose(left_out, refitted(best), atol=1e-9)
+
+
+@pytest.mark.parametrize("width", [20, 700])
+def test_at_thirty_to_one_both_classes_are_recognised(width):
+    def drawn(sizes, seed):
+        labels = torch.arange(2).repeat_interleave(torch.tensor(sizes))
+        noise = torch.randn(len(labels), width, generator=torch.Generator().manual_seed(seed))
+        return noise + labels[:, None] * (4.5 if width == 20 else 7) / width**0.5, labels
+
+    (embeddings, labels), (new, truth) = drawn([240, 8], 0), drawn([500, 500], 1)
+    probe, held_out = fit_probe(embeddings, labels, 2)
+    assert min((probe(new).argmax(1) == truth).float().view(2, -1).mean(1)) > 0.9
+    assert (held_out.argmax(1) == labels).float().mean() > 0.95
+
+
+def test_copies_do_not_vouch_for_each_other():
+    random = torch.Generator().manual_seed(0)
+    groups = torch.arange(100).repeat(3)
+    embeddings = torch.randn(100, 200, generator=random)[groups] + 0.05 * torch.randn(
+        300, 200, generator=random
+    )
+    labels = groups % 2
+    flattered, honest = (
+        fit_probe(embeddings, labels, 2, groups=own)[1].argmax(1) == labels for own in (None, groups)
+    )
+    assert flattered.all() and honest.float().mean() < 0.65
 
 
 def test_the_probes_confidence_matches_its_accuracy_on_new_images():

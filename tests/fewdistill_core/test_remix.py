@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from fewdistill_core.remix import Remixes
 
-REMIXES = Remixes.draw(300, originals=2, seed=0, flip=True, rotate=True)
+REMIXES = Remixes.draw(300, names=["a", "b"], chances=np.ones(2), seed=0, flip=True, rotate=True)
 ALL = np.arange(300)
 
 
@@ -29,3 +29,11 @@ def test_crops_pastes_and_blends_are_equally_common_and_the_first_image_leads():
     crops, blends = found.amax(1) == 0, found.amin(1) > 0
     assert all(75 < kind.sum() < 125 for kind in (crops, blends, ~crops & ~blends))
     assert found.mean(1).max() < 0.5 * 0.5 * 1.35  # half of the grey, brightened
+
+
+def test_originals_are_used_by_their_chances_and_a_new_one_leaves_the_other_remixes_alone():
+    before = Remixes.draw(3000, ["a", "b"], np.array([1, 3]), 0, True, True)
+    after = Remixes.draw(2900, ["a", "b", "c"], np.array([1, 3, 1]), 0, True, True)
+    assert abs(before.pairs.mean() - 0.75) < 0.02 and abs((after.pairs == 2).mean() - 0.2) < 0.02
+    assert ((after.pairs == before.pairs[:2900]) | (after.pairs == 2)).all()
+    assert torch.equal(after.draws, before.draws[:2900])

@@ -48,7 +48,7 @@ def test_an_image_is_voted_on_only_by_teachers_that_never_saw_it():
         [p.log().expand(4, 2) for p in (first, second)],
         [torch.tensor([0, 1, 1]), torch.tensor([0, 2])],
     )
-    found = out_of_bag_vote(logits, bags).exp()
+    found = out_of_bag_vote(logits, bags, torch.arange(len(logits[0]))).exp()
     assert found[0].isnan().all()
     torch.testing.assert_close(found[1:], torch.stack([second, first, (first + second) / 2]))
 

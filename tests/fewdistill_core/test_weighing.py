@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import entropy
 
+from fewdistill_core.calibration import balanced_loss, calibrating_factors
 from fewdistill_core.weighing import Weighing, soft_label_loss, weigh
 
 LABELS = torch.arange(4).repeat(500)
@@ -34,6 +36,27 @@ def test_a_source_that_knows_nothing_is_not_trusted_however_loud(good, poor, siz
 def test_a_source_that_adds_little_is_dropped():
     assert weigh({"merged": scores(0.3, 0), "external": scores(2, 1)}, LABELS).trust["merged"] == 0
     assert weigh({"merged": scores(0.7, 0), "external": scores(2, 1)}, LABELS).trust["merged"] > 0
+
+
+def test_a_source_that_only_knows_the_commonest_class_is_not_trusted():
+    labels = (torch.arange(620) < 20).long()
+    noise = torch.randn(2, 620, 2, generator=torch.Generator().manual_seed(0))
+    found = weigh(
+        {"merged": 0.1 * noise[0] + torch.tensor([3.4, 0]), "external": noise[1] + 2 * F.one_hot(labels)},
+        labels,
+    )
+    assert found.trust == {"merged": 0, "external": 1} and found.accuracy["merged"] == pytest.approx(0.5)
+
+
+def test_the_factors_are_those_that_scipy_finds():
+    terms = [scores(1, 0), 10 * scores(2, 1), scores(0.5, 2) / 7]
+    factors, loss = calibrating_factors(terms, LABELS)
+
+    def objective(own):
+        return balanced_loss(sum(f * term.double() for f, term in zip(own, terms, strict=True)), LABELS).item()
+
+    expected = minimize(objective, np.ones(3) / 10)
+    assert factors == pytest.approx(expected.x, rel=0.01) and loss == pytest.approx(expected.fun, abs=1e-5)
 
 
 def test_images_without_a_prediction_are_no_evidence():

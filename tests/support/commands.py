@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 REPOSITORY = Path(__file__).parents[2]
+VERSION_ONE = REPOSITORY / "tests" / "stored" / "version_1"
 TINY_NETWORK = "{width: 4}"
 TINY = [
     *("--recipe", "quick", "--teachers", "2", "--image_size", "16", "--data.batch_size", "8"),

@@ -11,6 +11,11 @@ def picture(label, number, size=24):
     return Image.fromarray((noise + COLOURS[label]).astype(np.uint8))
 
 
+def scene(number, size=(48, 48)):
+    """Soft patches of colour, unlike every other number's."""
+    return Image.fromarray(np.random.default_rng(number).integers(30, 226, (6, 6, 3), np.uint8)).resize(size)
+
+
 def save(image, path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path, **options)

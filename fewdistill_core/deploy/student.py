@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import islice
 from pathlib import Path
 
@@ -16,7 +16,8 @@ from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.augment import centre_of
 from fewdistill_core.batches import to_images
 from fewdistill_core.errors import require
-from fewdistill_core.images import UnreadableImage, is_image_name, prepare_image, read_image, walk_files
+from fewdistill_core.images.finding import is_image_name, walk_files
+from fewdistill_core.images.reading import Reader, UnreadableImage
 
 ImageInput = str | os.PathLike[str] | Image.Image
 _BATCH = 32
@@ -48,7 +49,8 @@ class Student(nn.Module):
         self.network = artifact.network()
         self.classes: list[str] = self.manifest["classes"]
         self.image_size: int = self.manifest["preprocessing"]["image_size"]
-        self.centre_crop: float = self.manifest["preprocessing"].get("centre_crop", 1.0)
+        self.centre_crop: float = self.manifest["preprocessing"]["centre_crop"]
+        self.reader = Reader(**{key.name: self.manifest["preprocessing"][key.name] for key in fields(Reader)})
         self.temperature: float = self.manifest["temperature"]
         self.eval()
 
@@ -70,7 +72,7 @@ class Student(nn.Module):
         with ThreadPoolExecutor(_DECODERS) as pool:
             while chunk := list(islice(inputs, _BATCH)):
                 paths, pixels = [], []
-                for image, decoding in [(image, pool.submit(self._pixels, image)) for image in chunk]:
+                for image, decoding in [(image, pool.submit(self.pixels, image)) for image in chunk]:
                     try:
                         pixels.append(decoding.result())
                         paths.append(image if isinstance(image, Path) else None)
@@ -81,11 +83,9 @@ class Student(nn.Module):
                 if pixels:
                     yield from map(Prediction, paths, self._rank(np.stack(pixels), top_k))
 
-    def _pixels(self, image: Path | Image.Image) -> np.ndarray:
-        bit_depth = self.manifest["preprocessing"]["bit_depth"]
-        if isinstance(image, Path):
-            return read_image(image, self.image_size, bit_depth).pixels
-        return prepare_image(image, self.image_size, bit_depth).pixels
+    def pixels(self, image: str | os.PathLike[str] | Image.Image) -> np.ndarray:
+        """(size, size, 3) bytes: the image as the student and its exports take it, before dividing by 255."""
+        return self.reader.pixels(image if isinstance(image, Image.Image) else Path(image), self.image_size)
 
     @torch.inference_mode()
     def _rank(self, pixels: np.ndarray, top_k: int) -> list[tuple[tuple[str, float], ...]]:

@@ -1,0 +1,90 @@
+"""All that is worked out from the decoded images before training, in a form that the cache can keep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from datamodules.entries import UNLABELLED
+from datamodules.selection import Selection
+from datamodules.splits import Split, choose_splits
+from datamodules.store import ImageStore, Stored
+from datamodules.unlabelled import choose_unlabelled
+from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.errors import bullets, require
+from fewdistill_core.images.deep import ValueRange, full_scale, shared_range
+from fewdistill_core.images.reading import Reader
+
+_FLAT = 2 / 255  # of the range
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    members: dict[str, list[tuple[int, int, bool]]]  # of each split and the unlabelled: row, group, counted
+    value_range: Sequence[float] | None
+    bit_depth: int | None
+    notes: list[str]
+
+    @classmethod
+    def of(
+        cls, store: ImageStore, classes: Sequence[str], selection: Selection, reader: Reader
+    ) -> "Arrangement":
+        """It also brings the store's deep images to one scale."""
+        notes: list[str] = []
+        labelled = [image for image in store.images if image.entry.split != UNLABELLED]
+        members = choose_splits(store, labelled, classes, selection, notes)
+        splits = {name: [store.images[row] for row, *_ in own] for name, own in members.items()}
+        members[UNLABELLED] = [(row, row, True) for row in choose_unlabelled(store, splits, selection, notes)]
+        if reader.by_file:
+            return cls(members, None, _only_depth(store.images) or reader.bit_depth, notes)
+        deep = [image for image in store.images if image.extremes]
+        value_range = reader.value_range or _range_of([image for image in splits["train"] if image.extremes])
+        store.read_again(deep, replace(reader, value_range=value_range))
+        if value_range and deep:
+            notes.append(_note_on(deep, value_range))
+        return cls(members, value_range, reader.bit_depth, notes)
+
+    def split(self, name: str, store: ImageStore, classes: Sequence[str]) -> Split:
+        rows, groups, counted = np.array(self.members[name], np.int64).reshape(-1, 3).T
+        images, numbers = [store.images[row] for row in rows], {label: n for n, label in enumerate(classes)}
+        labels = np.array([numbers.get(image.entry.label, NO_LABEL) for image in images], np.int64)
+        return Split(images, rows, labels, groups, np.flatnonzero(counted))
+
+    def reader(self, given: Reader) -> Reader:
+        """One that reads further images as these were read."""
+        value_range = ValueRange(*self.value_range) if self.value_range else None
+        return replace(given, value_range=value_range, bit_depth=self.bit_depth)
+
+
+def _range_of(images: Sequence[Stored]) -> ValueRange | None:
+    extremes = [ValueRange(*image.extremes or ()) for image in images]
+    if not extremes:
+        return None
+    found = shared_range(extremes)
+    fractions = [
+        image.entry.name
+        for image, own in zip(images, extremes, strict=True)
+        if full_scale(own).high == 1 and own.high % 1
+    ]
+    require(
+        not fractions or found.high < 100,
+        f"The deep images' values reach {found.high:g}, but these run from 0 to 1 and would be black:"
+        f"{bullets(fractions, 3)}\nSave all of them on one scale.",
+    )
+    return found
+
+
+def _note_on(deep: Sequence[Stored], value_range: ValueRange) -> str:
+    low, high = value_range
+    note = f"Images of more than 8 bits are scaled so that {low:g} is black and {high:g} is white."
+    flat = [
+        image.entry.name
+        for image in deep
+        if np.ptp(np.clip(image.extremes or (), low, high)) < _FLAT * (high - low)
+    ]
+    return note + (f" These then show next to nothing:{bullets(flat, 3)}" if flat else "")
+
+
+def _only_depth(images: Sequence[Stored]) -> int | None:
+    depths = {image.bit_depth for image in images} - {None}
+    return depths.pop() if len(depths) == 1 else None

@@ -1,0 +1,1 @@
+"""Label files: their text, their columns of labels and splits, and the files that they name."""

@@ -1,0 +1,1 @@
+"""A finished student: predicting with it, and writing it for other runtimes."""

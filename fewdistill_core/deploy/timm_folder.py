@@ -1,0 +1,109 @@
+"""A student as a folder that timm loads."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import timm
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms.functional import normalize, to_tensor
+
+from fewdistill_core.artifacts import serialise
+from fewdistill_core.augment import centre_of
+from fewdistill_core.deploy.agreement import Agreement, checked_agreement, squared
+from fewdistill_core.deploy.student import Student
+from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.files import read_json, write_bytes
+from fewdistill_core.images.reading import Source
+from fewdistill_core.networks import BUILT_IN, Architecture
+from fewdistill_core.networks.small_resnet import SmallResNet
+
+_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+
+
+def export_timm(student: Student, folder: Path, samples: Sequence[Source], force: bool = False) -> Agreement:
+    """Write a folder for `timm.create_model("local-dir:FOLDER", pretrained=True)`, checked on `samples`."""
+    require(not folder.is_file(), f"{folder} is a file; give a folder's name.")
+    require(
+        force or _is_free_or_ours(folder),
+        f"{folder} holds a model that fewdistill did not write. Choose another --out, or pass --force.",
+    )
+    weights = serialise(student.network.body.state_dict())
+    config = _timm_config(student) | {"weights_sha256": hashlib.sha256(weights).hexdigest()}
+    files = {_CONFIG: json.dumps(config, indent=1).encode(), _WEIGHTS: weights}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, content in files.items():
+            (Path(scratch) / name).write_bytes(content)
+        model = timm.create_model(f"local-dir:{scratch}", pretrained=True).eval()
+    steps = student.manifest["preprocessing"]
+    timms_own = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+
+    def prepared(image: Image.Image) -> Tensor:
+        if suits_timms_transform(student):
+            return timms_own(image)
+        pixels = centre_of(to_tensor(squared(image, steps))[None], steps["centre_crop"])[0]
+        return normalize(pixels, steps["mean"], steps["std"])
+
+    def exported(images: list[Image.Image]) -> Tensor:
+        return (model(torch.stack([prepared(image) for image in images])) / student.temperature).softmax(1)
+
+    agreement = checked_agreement(student, exported, samples)
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+    return agreement
+
+
+def suits_timms_transform(student: Student) -> bool:
+    """It resamples a central crop in its own way, which changes the answers."""
+    return student.reader.framing == "whole" and student.centre_crop == 1
+
+
+def _is_free_or_ours(folder: Path) -> bool:
+    config_file, weights = folder / _CONFIG, folder / _WEIGHTS
+    if not config_file.exists():
+        return not weights.exists()
+    try:
+        config = read_json(config_file)
+    except FewdistillError:
+        return False
+    if not isinstance(config, dict) or not {"temperature", "label_names", "model_args"} <= config.keys():
+        return False
+    # Weights that were trained further are the user's. Format version 1 left no checksum to tell by.
+    written = config.get("weights_sha256")
+    return not (written and weights.exists()) or hashlib.sha256(weights.read_bytes()).hexdigest() == written
+
+
+def _timm_config(student: Student) -> dict[str, object]:
+    architecture = Architecture(**student.manifest["architecture"])
+    if architecture.name == BUILT_IN:
+        built_in = SmallResNet(**architecture.args)
+        require(
+            built_in.is_in_timm,
+            "timm's ResNets have BatchNorm, residual connections and no sigmoid or tanh; export as onnx.",
+        )
+        name, args = "resnet18", built_in.timm_args()
+    else:
+        name, args = architecture.name.split(".")[0], architecture.timm_args()
+    defaults = timm.models.get_pretrained_cfg(name)
+    layer_names = {key: getattr(defaults, key) for key in ("first_conv", "classifier")} if defaults else {}
+    return {
+        "architecture": name,
+        "num_classes": len(student.classes),
+        "label_names": student.classes,
+        "temperature": student.temperature,
+        "preprocessing": student.manifest["preprocessing"],
+        "model_args": args,
+        "pretrained_cfg": {
+            **layer_names,
+            **student.network.normalisation,
+            "input_size": [3, student.image_size, student.image_size],
+            "interpolation": "bicubic",
+            "crop_pct": student.centre_crop,
+            "crop_mode": "squash" if student.reader.framing == "whole" else "center",
+            "num_classes": len(student.classes),
+        },
+    }

@@ -1,0 +1,116 @@
+"""Which images are one picture, re-compressed, resized, mirrored, slightly turned or cropped, or shot again.
+
+A small difference alone proves nothing: two handwritten ones, or two parts under a fixed camera, differ less
+than a photo and its JPEG. A copy is also far closer than the other images of its class usually are.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from fewdistill_core.batches import NO_LABEL, to_images
+from fewdistill_core.images.alignment import Difference, difference
+from fewdistill_core.images.neighbours import NEIGHBOURS, VIEWS, nearest, outlines
+
+_LEAST_LIKENESS = 0.7  # of outlines, to be worth aligning
+_MOST_DIFFERENCE = 0.07
+_STRANGERS = 0.45  # photos of a class usually differ by more
+_ROUNDING = 1e-5
+_FELLOWS = 7  # by which the usual difference is measured
+_SMALLEST_CLASS = 12  # a smaller one may be the copies of one or two pictures
+_CROWD = 6
+_BATCH = 256
+
+
+def near_copies(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """A number for each image, which its copies share. `labels` has NO_LABEL where there is none."""
+    if len(thumbnails) < 2:
+        return np.arange(len(thumbnails))
+    pictures = _Pictures(thumbnails, outlines(thumbnails))
+    sizes = np.bincount(labels - NO_LABEL)[labels - NO_LABEL]
+    kinds = np.where(sizes >= _SMALLEST_CLASS, labels, NO_LABEL)
+    everything = np.arange(len(labels))
+    pairs = pictures.copies_among(everything, kinds)
+    sets = connected(len(labels), pairs)
+    if np.bincount(sets).max() > NEIGHBOURS:  # such copies took up each other's places as neighbours
+        further = pictures.copies_among(np.unique(sets, return_index=True)[1], kinds)
+        pairs = np.concatenate([pairs, further])
+        sets = connected(len(labels), pairs)
+    for crowd in _crowds(sets, labels):
+        pairs = pairs[sets[pairs[:, 0]] != sets[crowd[0]]]
+        alone = _Pictures(thumbnails[crowd], pictures.outlines[crowd])
+        closer = alone.copies_among(np.arange(len(crowd)), np.full(len(crowd), NO_LABEL))
+        pairs = np.concatenate([pairs, crowd[closer]])
+    return connected(len(labels), pairs)
+
+
+def connected(count: int, pairs: np.ndarray) -> np.ndarray:
+    """A number for each of `count` things, shared by those that (pairs, 2) join, directly or through others."""
+    return connected_components(coo_array((np.ones(len(pairs)), pairs.T), (count, count)), directed=False)[1]
+
+
+def _crowds(sets: np.ndarray, labels: np.ndarray) -> Iterable[np.ndarray]:
+    """Sets under several labels are one scene, whose small changes are the very thing to learn."""
+    for number in np.flatnonzero(np.bincount(sets) >= _CROWD):
+        members = np.flatnonzero(sets == number)
+        sizes = np.sort(np.bincount(labels[members][labels[members] != NO_LABEL]))
+        if sizes[:-1].sum() >= 2:
+            yield members
+
+
+@dataclass(frozen=True)
+class _Pictures:
+    thumbnails: np.ndarray
+    outlines: Tensor
+
+    def copies_among(self, members: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        """(pairs, 2). `kinds` says whose usual difference each image is judged by; NO_LABEL is everyone's."""
+        first, second, views, likeness = (column.numpy() for column in nearest(self.outlines[members]))
+        order = np.argsort(-likeness, kind="stable")[: (likeness > _LEAST_LIKENESS).sum()]
+        pairs = members[np.column_stack([first, second])[order]]
+        once = np.unique(np.sort(pairs), axis=0, return_index=True)[1]
+        if not len(once):
+            return pairs
+        found = self._differences(pairs[once], views[order][once]).strict.numpy()
+        pairs, found = pairs[once][found < _MOST_DIFFERENCE], found[found < _MOST_DIFFERENCE]
+        if not len(pairs):
+            return pairs
+        suspects, places = np.unique(pairs, return_inverse=True)
+        usual = self._usual_differences(suspects, kinds)[places.reshape(-1, 2)].min(1)
+        # The more alike a class's images are anyway, the closer a copy has to be.
+        return pairs[found + _ROUNDING < np.maximum(_MOST_DIFFERENCE * (usual / _STRANGERS) ** 4, usual / 100)]
+
+    def _usual_differences(self, images: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+        random, fellows = np.random.default_rng(0), np.empty((len(images), _FELLOWS), np.int64)
+        for kind in np.unique(kinds[images]):
+            pool, asking = np.flatnonzero((kinds == kind) | (kind == NO_LABEL)), kinds[images] == kind
+            # Evenly spaced round the pool, so that none is the image itself.
+            pool = random.permutation(pool)
+            place = np.argsort(pool)[np.searchsorted(np.sort(pool), images[asking])]
+            offsets = np.linspace(1, len(pool) - 1, _FELLOWS).round().astype(int)
+            fellows[asking] = pool[(place[:, None] + offsets) % len(pool)]
+        pairs = np.column_stack([images.repeat(_FELLOWS), fellows.ravel()])
+        views = [
+            (self.outlines[part[:, 0]].float() * self.outlines[part[:, 1], :1]).sum(2).argmax(1)
+            for part in torch.from_numpy(pairs).split(_BATCH)
+        ]
+        usual = np.median(self._differences(pairs, torch.cat(views).numpy()).shapes.view(-1, _FELLOWS), 1)
+        for kind in np.unique(kinds[images]):  # by chance, most of an image's fellows can be of its own burst
+            own = kinds[images] == kind
+            usual[own] = np.maximum(usual[own], np.median(usual[own]))
+        return usual
+
+    def _differences(self, pairs: np.ndarray, views: np.ndarray) -> Difference:
+        found = torch.empty(2, len(pairs))
+        for start in range(0, len(pairs), _BATCH):
+            part = slice(start, start + _BATCH)
+            moving, fixed = (
+                to_images(torch.tensor(self.thumbnails[rows])).contiguous() for rows in pairs[part].T
+            )
+            found[:, part] = torch.stack(difference(fixed, moving, VIEWS[views[part]]))
+        return Difference(*found)

@@ -1,0 +1,153 @@
+"""Turning image files into upright 8-bit RGB squares, for training and prediction alike."""
+
+import errno
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import imagecodecs
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+
+from fewdistill_core.errors import FewdistillError
+from fewdistill_core.images.deep import DeepImage, ValueRange, full_scale
+from fewdistill_core.images.tiff import SIGNATURES, read_tiff
+from fewdistill_core.images.version_one import scaled_by_file
+
+MAX_IMAGE_SIZE = 2048  # of a network's input
+MAX_PIXELS = 210_000_000  # above a 200-megapixel phone photo
+# Named so that a file with an image's suffix cannot reach a decoder that runs other programs (EPS).
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM")
+
+Framing = Literal["whole", "centre"]
+Source = Path | Image.Image
+Picture = Image.Image | DeepImage  # the former is upright RGB
+
+pillow_heif.register_heif_opener()
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it warns of every interlaced PNG
+
+
+class UnreadableImage(FewdistillError):
+    """A file that cannot be used as an image."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    """
+    Args:
+        framing: Stretch the whole picture to a square, or cut out its central square.
+        value_range: Scales deep images. Without one, each gets the smallest usual scale that holds it.
+        by_file: Read deep images as format version 1 does, from `bit_depth` upwards.
+    """
+
+    framing: Framing = "whole"
+    value_range: ValueRange | None = None
+    by_file: bool = False
+    bit_depth: int | None = None
+
+    def pixels(self, source: Source, size: int) -> np.ndarray:
+        """(size, size, 3) bytes, or `UnreadableImage` with the file's name and the cause."""
+        with naming_failures(source):
+            return self.square(self.rgb(self.picture(source)), size)
+
+    def picture(self, source: Source) -> Picture:
+        if self.by_file:
+            with _opened(source) as image:
+                picture, depth = scaled_by_file(image, self.bit_depth)
+                (picture := _on_white(picture)).info["bit_depth"] = depth
+                return picture
+        if isinstance(source, Path) and (deep := _deep_tiff(source)):
+            return _deep_unless_bytes(deep)
+        with _opened(source) as image:
+            return _deep(image) or _on_white(ImageOps.exif_transpose(image))
+
+    def rgb(self, picture: Picture) -> Image.Image:
+        if isinstance(picture, DeepImage):
+            return as_rgb(picture, self.value_range or full_scale(picture.extremes))
+        return picture
+
+    def square(self, image: Image.Image, size: int) -> np.ndarray:
+        if self.framing == "centre":
+            return np.array(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
+        return np.array(image.resize((size, size), Image.Resampling.BICUBIC))
+
+
+def as_rgb(picture: DeepImage, value_range: ValueRange) -> Image.Image:
+    return _on_white(ImageOps.exif_transpose(picture.in_eight_bits(value_range)))
+
+
+def short_side(path: Path) -> int:
+    """In pixels, of an image that is known to be readable."""
+    if deep := _deep_tiff(path):
+        return min(deep.values.shape[:2])
+    with _opened(path) as image:
+        return min(image.size)
+
+
+@contextmanager
+def naming_failures(source: Source) -> Iterator[None]:
+    """A lack of memory is no fault of the file's, so it is never a reason to leave that file out."""
+    name = source if isinstance(source, Path) else "an image in memory"
+    try:
+        yield
+    except UnidentifiedImageError as error:
+        raise UnreadableImage(f"{name}: not an image in a supported format") from error
+    except Image.DecompressionBombError as error:
+        raise UnreadableImage(f"{name}: over the limit of {MAX_PIXELS:,} pixels; shrink it") from error
+    except Exception as error:  # decoders raise many types on corrupt input
+        is_refused = getattr(error, "errno", None) == errno.ENOMEM or "out of memory" in str(error).lower()
+        if isinstance(error, MemoryError) or is_refused:
+            raise FewdistillError(
+                f"The memory ran out while reading {name}. Repeat the command with more, or shrink the image."
+            ) from error
+        raise UnreadableImage(f"{name}: {error}") from error
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Image.Image]:
+    if isinstance(source, Path):
+        if not source.is_file():
+            raise ValueError("no such file")
+        with Image.open(source, formats=_FORMATS) as image, _opened(image):
+            yield image
+    elif source.width * source.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    else:
+        yield source
+
+
+def _deep_tiff(path: Path) -> DeepImage | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as stream:
+        return read_tiff(path, MAX_PIXELS) if stream.read(4) in SIGNATURES else None
+
+
+def _deep_unless_bytes(picture: DeepImage) -> Picture:
+    return as_rgb(picture, ValueRange(0, 255)) if picture.values.dtype == np.uint8 else picture
+
+
+def _deep(image: Image.Image) -> Picture | None:
+    file = Path(name) if (name := getattr(image, "filename", None)) and not image.tell() else None
+    unread = getattr(image, "tile", ())
+    if file and unread and image.format == "TIFF" and (deep := _deep_tiff(file)):
+        return _deep_unless_bytes(deep)
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image)
+        alpha = (values != image.info["transparency"]).astype("f4") if "transparency" in image.info else None
+        return DeepImage(values[..., None], alpha, image.getexif().get(ExifTags.Base.Orientation, 1))
+    if file and image.format == "PNG" and any(";16" in str(tile.args) for tile in unread):
+        values = imagecodecs.png_decode(file.read_bytes())  # Pillow would keep the high bytes alone
+        return DeepImage.of_channels(values, image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

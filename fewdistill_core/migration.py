@@ -1,0 +1,38 @@
+"""What earlier format versions stored, in today's terms. The files themselves are never rewritten."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# The `data` settings that version 2 added, at the values under which version 1 worked.
+FRAMING_OF_VERSION_ONE = {"framing": "centre", "warp": 0.0}
+DATA_OF_VERSION_ONE = FRAMING_OF_VERSION_ONE | {
+    "balance": False,
+    "near_copies": False,
+    "train_on_all": False,
+    "rules_version": 1,
+}
+
+
+def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    if manifest["format_version"] > 1:
+        return dict(manifest)
+    kept = {key: value for key, value in manifest["preprocessing"].items() if key != "resize"}
+    preprocessing = {"centre_crop": 1.0, **kept, "framing": "centre", "value_range": None, "by_file": True}
+    return migrated_provenance(manifest) | {"preprocessing": preprocessing}
+
+
+def migrated_provenance(provenance: Mapping[str, Any]) -> dict[str, Any]:
+    """Of an artifact or a checkpoint."""
+    settings = provenance.get("settings", {})
+    if is_version_one({key.removeprefix("data.") for key in settings}):
+        settings = settings | {f"data.{key}": value for key, value in DATA_OF_VERSION_ONE.items()}
+    return {**provenance, "settings": settings}
+
+
+def is_version_one(data_settings: set[str]) -> bool:
+    """From the names in a resolved `data` section."""
+    return {
+        "centre_crop",
+        "bit_depth",
+        "colour_jitter",
+    } <= data_settings and "rules_version" not in data_settings

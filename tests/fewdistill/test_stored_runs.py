@@ -1,0 +1,82 @@
+"""What a release stored opens whole in every later one."""
+
+import csv
+import io
+import shutil
+
+import pytest
+import safetensors.torch
+import torch
+
+from support.commands import VERSION_ONE, manifest, snapshot, weights
+
+DATA = ("--data", "photos")
+
+
+@pytest.fixture(autouse=True)
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(here := shutil.copytree(VERSION_ONE, tmp_path / "stored"))
+    return here
+
+
+def assert_answers_as_released(cli, model, tolerance=2e-4):
+    found, expected = (
+        list(csv.DictReader(io.StringIO(text)))
+        for text in (
+            cli("predict", "--model", model, "--images", "photos").out,
+            (VERSION_ONE / "answers.csv").read_text(),
+        )
+    )
+    assert [(row["path"], row["label"]) for row in found] == [(row["path"], row["label"]) for row in expected]
+    confidences = [[float(row["confidence"]) for row in rows] for rows in (found, expected)]
+    assert confidences[0] == pytest.approx(confidences[1], abs=tolerance)
+
+
+def test_a_stored_student_gives_the_answers_that_it_gave(cli):
+    assert_answers_as_released(cli, "finished")
+
+
+def test_a_finished_run_reports_exports_and_is_not_trained_again(cli, stored):
+    before = snapshot(stored / "finished" / "student")
+    cli("report", "finished")
+    assert "of 4 test images right" in (stored / "finished" / "report.html").read_text()
+    for kind in ("onnx", "timm"):
+        assert (
+            "On 20 of the run's images"
+            in cli("export", "--model", "finished", "--format", kind, "--out", kind).out
+        )
+    assert "student      done" in cli("status", "finished").out
+    assert (
+        "Already finished: teachers/00, teachers/01, merger, student."
+        in cli("run", "--out", "finished", *DATA).err
+    )
+    assert snapshot(stored / "finished" / "student") == before
+
+
+def test_a_run_stopped_in_mid_stage_ends_as_it_would_have(cli, stored):
+    assert "Resuming" in cli("run", "--out", "stopped", *DATA).err
+    assert_answers_as_released(cli, "stopped", tolerance=0.02)  # another processor rounds differently
+    ours, theirs = (
+        safetensors.torch.load(weights(stored / run))["fc.weight"] for run in ("stopped", "finished")
+    )
+    torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
+
+
+def test_a_stored_run_serves_reuse(cli, stored):
+    before = snapshot(stored / "finished")
+    cli("run", "--reuse", "finished", "--out", "next", *DATA)
+    assert snapshot(stored / "finished") == before and not (stored / "next" / "teachers").exists()
+    assert_answers_as_released(cli, "next", tolerance=0.05)
+
+
+@pytest.mark.parametrize("run", ["finished", "stopped"])
+def test_a_setting_that_it_never_knew_counts_as_changed(cli, run):
+    assert (
+        "data.warp was 0.0 and is now 0.2" in cli("run", "--out", run, *DATA, "--data.warp", 0.2, status=1).err
+    )
+
+
+def test_its_config_starts_a_new_run_with_its_framing_and_todays_splits(cli, stored):
+    printed = cli("run", "--config", "finished/config.yaml", "--out", "new", "--meta_distiller.steps", 2)
+    assert "near-copies of 4" in printed.err
+    assert manifest(stored / "new" / "student")["preprocessing"]["framing"] == "centre"
