@@ -1,0 +1,57 @@
+"""The manual's Python examples, run as they are written."""
+
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import fewdistill
+from support.commands import REPOSITORY, TINY, VERSION_ONE
+from support.pictures import save, scene
+
+DEPLOYING = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/deploying.md").read_text(), re.DOTALL)
+PREPARE, ONNX, TIMM, API, OWN_TRAINER = DEPLOYING
+
+
+@pytest.fixture
+def photos(tmp_path, monkeypatch):
+    """Wide and grainy, so that framing and resampling show."""
+    monkeypatch.chdir(tmp_path)
+    for number in range(40):
+        grain = np.random.default_rng(number).integers(-30, 30, (45, 80, 3))
+        image = Image.fromarray((np.asarray(scene(number, (80, 45))) + grain).astype(np.uint8))
+        save(image, tmp_path / "photos" / ("dog", "cat")[number % 2] / f"{number:03}.jpg")
+    return tmp_path / "photos"
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_both_exports_answer_as_predict_does(cli, photos, stored):
+    files = sorted(photos.rglob("*.jpg"))[::4]
+    if stored:
+        shutil.copytree(VERSION_ONE / "finished" / "student", "run")
+    else:
+        (translucent := scene(50)).putalpha(scene(51).convert("L"))
+        deep = Image.fromarray(9000 + 3 * np.asarray(scene(52).convert("L"), np.uint16))
+        files += [save(translucent, photos / "cat/translucent.png"), save(deep, photos / "cat/deep.png")]
+        cli("run", "--data", photos, "--out", "run", *TINY, "--data.test_share", 0)
+    student = fewdistill.load_student("run")
+    for example, kind, out in [(ONNX, "onnx", "student.onnx"), (TIMM, "timm", "student-timm")]:
+        cli("export", "--model", "run", "--format", kind, "--out", out)
+        for found in student.predict(files, top_k=2):
+            exec(PREPARE + example.replace("photos/cat/001.jpg", str(found.path)), names := {})
+            expected = [dict(found.top)[name] for name in student.classes]
+            assert names["probabilities"][0].tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_python_api(photos, capsys):
+    exec(API, {})
+    accuracy, *rows = capsys.readouterr().out.splitlines()
+    assert 0 <= float(accuracy) <= 1 and len(rows) == 20 and Path("runs/api/report.html").is_file()
+
+
+def test_your_own_trainer(photos):
+    exec(OWN_TRAINER, names := {})
+    assert names["distiller"].global_step == 10 and names["distiller"](names["sample"]).shape == (16, 2)
