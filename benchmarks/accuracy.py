@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 
-from fewdistill.baseline import LABELS_ALONE
-from fewdistill.cli import exit_status
-from fewdistill.overrides import Settings, merged, parse_flags
-from fewdistill.pipeline import train
-from fewdistill.results import METRICS
-from fewdistill.run_folder import Run
+from fewdistill.exits import exit_status
+from fewdistill.runs.baseline import LABELS_ALONE
+from fewdistill.runs.folder import Run
+from fewdistill.runs.results import METRICS
+from fewdistill.settings.overrides import Settings, merged, parse_flags
+from fewdistill.training.pipeline import train
 from fewdistill_core.files import read_json, write_json
 from rows import ROWS, Row
 

@@ -7,11 +7,11 @@ from statistics import mean
 
 from torch import Tensor
 
-from fewdistill.jobs import STUDENT
 from fewdistill.reporting.evidence import Evidence
-from fewdistill.results import seconds_of
-from fewdistill.run_folder import Run
-from fewdistill.scoreboard import read_scores
+from fewdistill.runs.folder import Run
+from fewdistill.runs.jobs import STUDENT
+from fewdistill.runs.results import seconds_of
+from fewdistill.runs.scoreboard import read_scores
 from fewdistill_core.artifacts import PREDICTIONS
 from fewdistill_core.scores import paired_gain
 

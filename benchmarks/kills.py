@@ -18,7 +18,7 @@ from typing import Any
 import sklearn.datasets  # noqa: F401
 import torch
 
-import fewdistill.pipeline  # noqa: F401
+import fewdistill.training.pipeline  # noqa: F401
 from fewdistill.cli import main as fewdistill_main
 
 STAGES = ("teachers/00", "teachers/01", "merger", "student")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from claims import as_markdown, judge
 from fewdistill.methods import SHIPPED
-from fewdistill.scoreboard import as_table, read_scores
+from fewdistill.runs.scoreboard import as_table, read_scores
 from protocol import Comparison, parser
 
 WITH_THREE_SEEDS = ("scratch", "finetune", "kd", "l2tww", "ensemble", "ensemble_uniform")

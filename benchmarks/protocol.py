@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from fewdistill.comparison import compare
-from fewdistill.comparison_plan import Plan
-from fewdistill.overrides import Settings, merged, normalise, read_config
-from fewdistill.scoreboard import trial_folder
+from fewdistill.comparing.comparison import compare
+from fewdistill.comparing.plan import Plan
+from fewdistill.runs.scoreboard import trial_folder
+from fewdistill.settings.overrides import Settings, merged, normalise, read_config
 from fewdistill_core.files import read_json
 from fewdistill_core.images.finding import visible_entries
 

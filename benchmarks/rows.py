@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from datamodules.detect import datamodule_for
-from fewdistill.overrides import Settings
+from fewdistill.settings.overrides import Settings
 
 
 @dataclass(frozen=True)

@@ -20,13 +20,13 @@ import torch
 from PIL import Image
 
 import timing
-from fewdistill.assembly import load_merged
-from fewdistill.hardware import keep_freed_memory
-from fewdistill.jobs import STUDENT, Job
-from fewdistill.overrides import merged, normalise
-from fewdistill.pipeline import check, train, train_jobs
-from fewdistill.run_folder import Run
-from fewdistill.stage_cli import StageCLI
+from fewdistill.runs.folder import Run
+from fewdistill.runs.jobs import STUDENT, Job
+from fewdistill.settings.overrides import merged, normalise
+from fewdistill.training.assembly import load_merged
+from fewdistill.training.memory import keep_freed_memory
+from fewdistill.training.pipeline import check, train, train_jobs
+from fewdistill.training.stage_cli import StageCLI
 from fewdistill_core.images.near_copies import near_copies
 from timing import CLASSES, CUDA, DEVICE, DTYPE, IMAGE_SIZE, InTurnWithYardstick, seconds
 

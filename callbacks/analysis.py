@@ -13,9 +13,9 @@ from torch import Tensor
 from datamodules import ImageDataModule
 from fewdistill_core.batches import to_images
 from fewdistill_core.files import write_bytes
-from fewdistill_core.saliency import effective_pixel_ratio, saliency
+from fewdistill_core.meta.saliency import effective_pixel_ratio, saliency
 from fewdistill_core.seeding import generator
-from fewdistill_core.sources import MergedTeachers
+from fewdistill_core.sources.source import MergedTeachers
 from lightning_modules import MetaDistiller
 
 ANALYSIS = "analysis.safetensors"

@@ -14,7 +14,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from callbacks.progress import progress_bar
 from datamodules.loaders import TrainingBatches
 from fewdistill_core.files import digest_of
-from fewdistill_core.view_cache import ViewCache
+from fewdistill_core.sources.view_cache import ViewCache
 from lightning_modules import MetaDistiller
 
 log = logging.getLogger("fewdistill")

@@ -15,8 +15,8 @@ from callbacks.progress import progress_bar
 from datamodules import ImageDataModule
 from fewdistill_core.files import digest_of
 from fewdistill_core.networks import Network
-from fewdistill_core.sources import External
-from fewdistill_core.view_cache import ViewCache
+from fewdistill_core.sources.source import External
+from fewdistill_core.sources.view_cache import ViewCache
 from lightning_modules import MetaDistiller
 
 log = logging.getLogger("fewdistill")

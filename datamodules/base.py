@@ -20,14 +20,14 @@ from datamodules.selection import Selection, candidates, choose_classes
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.unlabelled import list_unlabelled, without_its_class
-from fewdistill_core.augment import Augmentation
 from fewdistill_core.bags import draw_bag, out_of_bag, repeats
 from fewdistill_core.batches import to_images
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
+from fewdistill_core.images.augment import Augmentation
 from fewdistill_core.images.deep import ValueRange
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE, Framing, Reader
-from fewdistill_core.remix import Remixes
+from fewdistill_core.images.remix import Remixes
 from fewdistill_core.seeding import generator
 
 _STORE_VERSION = 3

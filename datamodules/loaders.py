@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation, centre_of, with_larger_crops
 from fewdistill_core.bags import repeats
 from fewdistill_core.batches import NO_LABEL, Batch, to_images
-from fewdistill_core.remix import Remixes
+from fewdistill_core.images.augment import DRAWS_PER_IMAGE, Augmentation, centre_of, with_larger_crops
+from fewdistill_core.images.remix import Remixes
 from fewdistill_core.seeding import generator
 
 _SHARE_OF_GPU_MEMORY = 0.2

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fewdistill.api import run
-    from fewdistill.results import Result
+    from fewdistill.runs.results import Result
     from fewdistill_core.deploy.student import Prediction, Student, load_student
     from fewdistill_core.errors import FewdistillError
 
@@ -14,7 +14,7 @@ __all__ = ["FewdistillError", "Prediction", "Result", "Student", "load_student",
 # Imported on first use, so that `--help` loads no PyTorch and prediction no Lightning.
 _HOMES = {
     "run": "fewdistill.api",
-    "Result": "fewdistill.results",
+    "Result": "fewdistill.runs.results",
     "FewdistillError": "fewdistill_core.errors",
     "Prediction": "fewdistill_core.deploy.student",
     "Student": "fewdistill_core.deploy.student",

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fewdistill.overrides import merged, normalise, read_config
-from fewdistill.pipeline import train
-from fewdistill.results import Result
-from fewdistill.run_folder import Run
+from fewdistill.runs.folder import Run
+from fewdistill.runs.results import Result
+from fewdistill.settings.overrides import merged, normalise, read_config
+from fewdistill.training.pipeline import train
 
 PathLike = str | os.PathLike[str]
 

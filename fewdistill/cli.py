@@ -1,9 +1,6 @@
 """The `fewdistill` command. Each command imports what it needs, so that `--help` answers at once."""
 
 import gc
-import io
-import logging
-import os
 import sys
 import tempfile
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
@@ -11,10 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fewdistill_core.errors import FewdistillError, Terminated
+from fewdistill.exits import exit_status
 
 if TYPE_CHECKING:
-    from fewdistill.run_folder import Run
+    from fewdistill.runs.folder import Run
 
 _RUN_FLAGS = """\
 settings:
@@ -73,29 +70,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if rest and not options.takes_settings:
         parser.error(f"unrecognised arguments: {' '.join(rest)}")
     return exit_status(lambda: options.action(options, rest))
-
-
-def exit_status(work: Callable[[], object]) -> int:
-    """Do a command's work, with its notes on stderr, and turn what users can mend into one message."""
-    log, handler = logging.getLogger("fewdistill"), logging.StreamHandler()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    try:
-        work()
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (FewdistillError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
-    except (KeyboardInterrupt, Terminated) as stop:
-        print("\nStopped. Repeat the command to go on from the last checkpoint.", file=sys.stderr)
-        return 130 if isinstance(stop, KeyboardInterrupt) else 143
-    finally:
-        log.removeHandler(handler)
-    return 0
 
 
 def build_parser() -> ArgumentParser:
@@ -172,36 +146,36 @@ def _import_training() -> None:
         return
     gc.disable()
     try:
-        import fewdistill.pipeline  # noqa: F401
+        import fewdistill.training.pipeline  # noqa: F401
     finally:
         gc.freeze()
         gc.enable()
 
 
 def _resolve(out: Path, flags: list[str]) -> "Run":
-    from fewdistill.overrides import parse_flags
+    from fewdistill.settings.overrides import parse_flags
 
     overrides = parse_flags(flags)  # first, so that a bad file is refused before PyTorch loads
     _import_training()
-    from fewdistill.run_folder import Run
+    from fewdistill.runs.folder import Run
 
     return Run.resolve(out, overrides)
 
 
 def _run(options: Namespace, flags: list[str]) -> None:
     run = _resolve(options.out, flags)
-    from fewdistill.pipeline import train
+    from fewdistill.training.pipeline import train
 
     print(train(run))
 
 
 def _compare(options: Namespace, flags: list[str]) -> None:
-    from fewdistill.overrides import parse_flags
+    from fewdistill.settings.overrides import parse_flags
 
     overrides = parse_flags(flags)
     _import_training()
-    from fewdistill.comparison import compare
-    from fewdistill.comparison_plan import Plan
+    from fewdistill.comparing.comparison import compare
+    from fewdistill.comparing.plan import Plan
 
     print(compare(Plan.resolve(options.out, overrides)))
 
@@ -214,38 +188,38 @@ def _report(options: Namespace, _: list[str]) -> None:
 
 def _stage(options: Namespace, flags: list[str]) -> None:
     _import_training()
-    from fewdistill.stage_command import run_stage
+    from fewdistill.commands.stage import run_stage
 
     run_stage(options.command, flags)
 
 
 def _predict(options: Namespace, _: list[str]) -> None:
-    from fewdistill.predict import predict
+    from fewdistill.commands.predict import predict
 
     predict(options.model, options.images, options.top_k, options.skip_unreadable)
 
 
 def _export(options: Namespace, _: list[str]) -> None:
-    from fewdistill.export import export
+    from fewdistill.commands.export import export
 
     print(export(options.model, options.format, options.out, options.force))
 
 
 def _submit(options: Namespace, flags: list[str]) -> None:
-    from fewdistill.slurm import submit
+    from fewdistill.slurm.submit import submit
 
     resources = {name: getattr(options, name) for name in _RESOURCES}
     print(submit(_resolve(options.out, flags), resources, flags, options.dry_run))
 
 
 def _status(options: Namespace, _: list[str]) -> None:
-    from fewdistill.status import status_table
+    from fewdistill.slurm.status import status_table
 
     print(status_table(options.run))
 
 
 def _fetch(options: Namespace, flags: list[str]) -> None:
-    from fewdistill.pipeline import check
+    from fewdistill.training.pipeline import check
 
     with tempfile.TemporaryDirectory() as no_run:
         check(_resolve(options.out or Path(no_run), flags))
@@ -253,6 +227,6 @@ def _fetch(options: Namespace, flags: list[str]) -> None:
 
 
 def _settings(_options: Namespace, _flags: list[str]) -> None:
-    from fewdistill.schema import describe
+    from fewdistill.settings.schema import describe
 
     print(describe())

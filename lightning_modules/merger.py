@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fewdistill_core.merging import MergeForm, build_merge
 from fewdistill_core.networks import Network, freeze
-from fewdistill_core.sources import MEASURING_BATCH, MergedTeachers, place
-from fewdistill_core.standardise import measure
+from fewdistill_core.sources.merging import MergeForm, build_merge
+from fewdistill_core.sources.source import MEASURING_BATCH, MergedTeachers, place
+from fewdistill_core.sources.standardise import measure
 from lightning_modules.stage import Stage
 
 

@@ -10,13 +10,13 @@ from torch.optim import Optimizer
 
 from fewdistill_core.batches import NO_LABEL, Batch
 from fewdistill_core.errors import require, require_at_least
-from fewdistill_core.guidance import Guidance
-from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
-from fewdistill_core.learner import BySource, ExternalMap, Learner, build_learner
-from fewdistill_core.lookahead import inner_optimizer
-from fewdistill_core.matching import PairChoice, transfer_loss
-from fewdistill_core.meta_networks import MetaNetworks, PairActivation, TransferWeights, uniform_weights
+from fewdistill_core.meta.guidance import Guidance
+from fewdistill_core.meta.hypergradient import LookAhead, Phase, make_twice_differentiable
+from fewdistill_core.meta.learner import BySource, ExternalMap, Learner, build_learner
+from fewdistill_core.meta.lookahead import inner_optimizer
+from fewdistill_core.meta.matching import PairChoice, transfer_loss
+from fewdistill_core.meta.meta_networks import MetaNetworks, PairActivation, TransferWeights, uniform_weights
 from fewdistill_core.networks import (
     BUILT_IN,
     Architecture,
@@ -28,10 +28,10 @@ from fewdistill_core.networks import (
     require_known_external,
 )
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
-from fewdistill_core.probe import Probe, fit_probe
-from fewdistill_core.sources import External, MergedTeachers, Source
-from fewdistill_core.view_cache import ViewCache
-from fewdistill_core.weighing import Weighing, pooled, soft_label_loss, weigh
+from fewdistill_core.sources.probe import Probe, fit_probe
+from fewdistill_core.sources.source import External, MergedTeachers, Source
+from fewdistill_core.sources.view_cache import ViewCache
+from fewdistill_core.sources.weighing import Weighing, pooled, soft_label_loss, weigh
 from lightning_modules.stage import Classifier
 
 

@@ -11,8 +11,8 @@ from torchmetrics import MeanMetric
 from torchmetrics.classification import MulticlassAccuracy
 
 from fewdistill_core.errors import require, require_at_least
-from fewdistill_core.layer_rates import LayerRates
 from fewdistill_core.networks import Architecture, Network, build_network
+from fewdistill_core.networks.layer_rates import LayerRates
 from fewdistill_core.optimizers import lr_factor, set_lr
 
 DTYPES = {

@@ -1,5 +1,5 @@
 # A pretrained ResNet-18 that learns from bagged teachers and DINOv2, beside plain fine-tuning.
-# Steps, learning rates, image size, augmentation and remixes follow the data: see fewdistill/automatic.py.
+# Steps, learning rates, image size, augmentation and remixes follow the data: see fewdistill/settings/automatic.py.
 teachers: 3
 baseline: true
 merger:

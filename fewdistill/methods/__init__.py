@@ -8,8 +8,8 @@ import pkgutil
 from importlib import import_module
 from types import ModuleType
 
-from fewdistill.baseline import MAPS_ONLY
-from fewdistill.overrides import Settings
+from fewdistill.runs.baseline import MAPS_ONLY
+from fewdistill.settings.overrides import Settings
 from fewdistill_core.errors import FewdistillError, require, suggestion
 
 SHIPPED = sorted(module.name for module in pkgutil.iter_modules(__path__))

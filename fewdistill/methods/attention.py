@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fewdistill.baseline import MAPS_ONLY
 from fewdistill.methods import external_of
-from fewdistill.overrides import Settings
+from fewdistill.runs.baseline import MAPS_ONLY
+from fewdistill.settings.overrides import Settings
 from fewdistill_core.networks import Outputs
-from fewdistill_core.sources import External
+from fewdistill_core.sources.source import External
 from lightning_modules import MetaDistiller
 
 

@@ -1,6 +1,6 @@
 """Ours: bagged teachers, merged maps and meta-learning."""
 
-from fewdistill.overrides import Settings
+from fewdistill.settings.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:

@@ -1,6 +1,6 @@
 """Ours, with boosted teachers."""
 
-from fewdistill.overrides import Settings
+from fewdistill.settings.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:

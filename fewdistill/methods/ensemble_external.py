@@ -1,7 +1,7 @@
 """Ours, with an external network beside the teachers."""
 
 from fewdistill.methods import external_of
-from fewdistill.overrides import Settings
+from fewdistill.settings.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:

@@ -1,6 +1,6 @@
 """Ours without meta-learning: every channel and pair weighs the same."""
 
-from fewdistill.overrides import Settings
+from fewdistill.settings.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:

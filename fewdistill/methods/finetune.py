@@ -1,8 +1,8 @@
 """The student from its published weights, on the labels alone."""
 
-from fewdistill.baseline import LABELS_ALONE
 from fewdistill.methods import PRETRAINED
-from fewdistill.overrides import Settings
+from fewdistill.runs.baseline import LABELS_ALONE
+from fewdistill.settings.overrides import Settings
 from fewdistill_core.networks import BUILT_IN
 
 

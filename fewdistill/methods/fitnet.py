@@ -1,7 +1,7 @@
 """FitNet's hint (Romero et al., 2015): one middle map of the external network, learnt beside the labels."""
 
 from fewdistill.methods import external_maps_only, external_of
-from fewdistill.overrides import Settings
+from fewdistill.settings.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:

@@ -7,7 +7,7 @@ from sklearn.ensemble import RandomForestClassifier
 from torch import Tensor
 
 from datamodules import ImageDataModule
-from fewdistill.run_folder import Run
+from fewdistill.runs.folder import Run
 
 NEEDS_TEACHERS = False
 _TREES = 200

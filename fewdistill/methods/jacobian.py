@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from fewdistill.baseline import MAPS_ONLY
 from fewdistill.methods import external_of
 from fewdistill.methods.attention import Attention, direction_loss
-from fewdistill.overrides import Settings
-from fewdistill_core.hypergradient import make_twice_differentiable
+from fewdistill.runs.baseline import MAPS_ONLY
+from fewdistill.settings.overrides import Settings
+from fewdistill_core.meta.hypergradient import make_twice_differentiable
 from fewdistill_core.networks import Outputs
 
 

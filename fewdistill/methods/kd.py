@@ -1,7 +1,7 @@
 """Classic distillation (Hinton et al., 2015): the teachers' mean probabilities, softened by a temperature."""
 
-from fewdistill.baseline import LABELS_ALONE
-from fewdistill.overrides import Settings
+from fewdistill.runs.baseline import LABELS_ALONE
+from fewdistill.settings.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:

@@ -1,7 +1,7 @@
 """L2T-ww (Jang et al., 2019): meta-learned transfer from the external network alone."""
 
 from fewdistill.methods import external_maps_only, external_of
-from fewdistill.overrides import Settings
+from fewdistill.settings.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:

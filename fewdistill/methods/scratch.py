@@ -1,7 +1,7 @@
 """The student from random weights, on the labels alone."""
 
-from fewdistill.baseline import LABELS_ALONE
-from fewdistill.overrides import Settings
+from fewdistill.runs.baseline import LABELS_ALONE
+from fewdistill.settings.overrides import Settings
 
 
 def settings(shared: Settings) -> Settings:

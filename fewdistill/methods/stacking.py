@@ -5,7 +5,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from datamodules import ImageDataModule
-from fewdistill.run_folder import Run
+from fewdistill.runs.folder import Run
 from fewdistill_core.artifacts import PREDICTIONS
 from fewdistill_core.errors import require
 from fewdistill_core.scores import out_of_bag_vote

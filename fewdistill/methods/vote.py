@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from datamodules import ImageDataModule
-from fewdistill.results import voted_logits
-from fewdistill.run_folder import Run
+from fewdistill.runs.folder import Run
+from fewdistill.runs.results import voted_logits
 
 NEEDS_TEACHERS = True
 

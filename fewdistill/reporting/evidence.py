@@ -15,8 +15,8 @@ from torch import Tensor
 from callbacks.analysis import ANALYSIS
 from callbacks.gradient_flow import GRADIENTS
 from callbacks.history import HISTORY
-from fewdistill.jobs import STUDENT, Job
-from fewdistill.run_folder import Run
+from fewdistill.runs.folder import Run
+from fewdistill.runs.jobs import STUDENT, Job
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import read_json

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from fewdistill.scoreboard import Standing
+from fewdistill.runs.scoreboard import Standing
 
 Curve = Sequence[tuple[int, float]]
 _DASHES = ("-", "--", "-.", ":")

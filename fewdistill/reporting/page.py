@@ -8,14 +8,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from callbacks.gradient_flow import has_vanished
-from fewdistill.foreign_files import refuse_foreign_files
-from fewdistill.jobs import MERGER, STUDENT
-from fewdistill.overrides import CONFIG
 from fewdistill.reporting import figures, pictures, tables
 from fewdistill.reporting.evidence import Evidence, Latencies
-from fewdistill.results import REPORT, baseline_metrics, verdict
-from fewdistill.run_folder import Run
-from fewdistill.scoreboard import COMPARISON, Score, read_scores, standings
+from fewdistill.runs.folder import Run
+from fewdistill.runs.foreign_files import refuse_foreign_files
+from fewdistill.runs.jobs import MERGER, STUDENT
+from fewdistill.runs.results import REPORT, baseline_metrics, verdict
+from fewdistill.runs.scoreboard import COMPARISON, Score, read_scores, standings
+from fewdistill.settings.overrides import CONFIG
 from fewdistill_core.artifacts import is_finished
 from fewdistill_core.errors import require
 from fewdistill_core.files import write_bytes

@@ -8,11 +8,11 @@ from statistics import mean
 import torch
 from torch import Tensor
 
-from fewdistill.baseline import baseline_name
-from fewdistill.jobs import STUDENT
 from fewdistill.reporting.evidence import Evidence, Latencies
-from fewdistill.results import finished_baseline, teacher_metrics
-from fewdistill.scoreboard import Standing
+from fewdistill.runs.baseline import baseline_name
+from fewdistill.runs.jobs import STUDENT
+from fewdistill.runs.results import finished_baseline, teacher_metrics
+from fewdistill.runs.scoreboard import Standing
 from fewdistill_core.artifacts import WEIGHTS, Artifact, is_finished
 from fewdistill_core.scores import wilson_interval
 

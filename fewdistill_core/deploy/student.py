@@ -13,9 +13,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fewdistill_core.artifacts import Artifact, is_finished
-from fewdistill_core.augment import centre_of
 from fewdistill_core.batches import to_images
 from fewdistill_core.errors import require
+from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.finding import is_image_name, walk_files
 from fewdistill_core.images.reading import Reader, UnreadableImage
 

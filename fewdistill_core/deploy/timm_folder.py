@@ -13,11 +13,11 @@ from torch import Tensor
 from torchvision.transforms.functional import normalize, to_tensor
 
 from fewdistill_core.artifacts import serialise
-from fewdistill_core.augment import centre_of
 from fewdistill_core.deploy.agreement import Agreement, checked_agreement, squared
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.files import read_json, write_bytes
+from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
 from fewdistill_core.networks import BUILT_IN, Architecture
 from fewdistill_core.networks.small_resnet import SmallResNet

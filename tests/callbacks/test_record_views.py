@@ -1,6 +1,6 @@
 import pytest
 
-from fewdistill_core.sources import MergedTeachers
+from fewdistill_core.sources.source import MergedTeachers
 from lightning_modules import MetaDistiller
 from support.commands import weights
 from support.networks import flat
@@ -43,7 +43,7 @@ def test_without_a_budget_the_sources_run_live(distil, run_copy):
 def test_a_second_run_shares_the_record_and_trains_without_running_a_teacher(distil, monkeypatch):
     first, _ = distil("first")
     monkeypatch.setattr("callbacks.save_artifact.record_analysis", lambda *_: None)  # it draws test images
-    monkeypatch.setattr("fewdistill.estimate.Stopwatch.forward", lambda *_: 0.0)  # it times a batch
+    monkeypatch.setattr("fewdistill.training.estimate.Stopwatch.forward", lambda *_: 0.0)  # it times a batch
     monkeypatch.delattr(MergedTeachers, "forward")
     assert distil("second")[0] == first
 

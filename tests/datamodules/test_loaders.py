@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches
-from fewdistill_core.augment import Augmentation
+from fewdistill_core.images.augment import Augmentation
 
 
 def examples(count, batch_size, rank=0, ranks=1):

@@ -10,11 +10,11 @@ from PIL import Image, ImageDraw
 
 import fewdistill
 from datamodules.detect import datamodule_for
-from fewdistill.automatic import lengths, remixes
-from fewdistill.comparison_plan import Plan
-from fewdistill.overrides import parse_flags
-from fewdistill.run_folder import Run
-from fewdistill.survey import Survey
+from fewdistill.comparing.plan import Plan
+from fewdistill.runs.folder import Run
+from fewdistill.settings.automatic import lengths, remixes
+from fewdistill.settings.overrides import parse_flags
+from fewdistill.settings.survey import Survey
 from fewdistill_core.images.reading import Reader
 from support.commands import manifest
 from support.pictures import class_folders, picture, save, scene
@@ -164,7 +164,7 @@ def test_the_default_recipe_trains_from_published_weights(cli, colours, tmp_path
     ]
     assert sum(right) >= 27
 
-    monkeypatch.setattr("fewdistill.automatic.survey", None)  # the folder has the choices now
+    monkeypatch.setattr("fewdistill.settings.automatic.survey", None)  # the folder has the choices now
     assert resolved(tmp_path) == yaml.safe_load((tmp_path / "config.yaml").read_text())
 
 

@@ -5,10 +5,10 @@ import pytest
 import timm
 
 from fewdistill.cli import main
-from fewdistill.comparison_plan import Plan
+from fewdistill.comparing.plan import Plan
 from fewdistill.methods import SHIPPED
-from fewdistill.overrides import CONFIGS, merged, parse_flags
-from fewdistill.run_folder import Run
+from fewdistill.runs.folder import Run
+from fewdistill.settings.overrides import CONFIGS, merged, parse_flags
 from support.commands import TINY, manifest, snapshot, weights
 
 NO_DOWNLOAD = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")

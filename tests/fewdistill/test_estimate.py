@@ -1,9 +1,9 @@
 import pytest
 
-from fewdistill.estimate import Stopwatch, estimate, in_words
-from fewdistill.overrides import parse_flags
-from fewdistill.pipeline import check
-from fewdistill.run_folder import Run
+from fewdistill.runs.folder import Run
+from fewdistill.settings.overrides import parse_flags
+from fewdistill.training.estimate import Stopwatch, estimate, in_words
+from fewdistill.training.pipeline import check
 from support.commands import TINY
 
 

@@ -9,9 +9,9 @@ import safetensors.torch
 import timm
 import torch
 
-from fewdistill.results import verdict
+from fewdistill.runs.results import verdict
 from fewdistill_core.networks import Network
-from fewdistill_core.weighing import Weighing, weigh
+from fewdistill_core.sources.weighing import Weighing, weigh
 from lightning_modules import MetaDistiller
 from support.commands import TINY, manifest, weights
 from support.pictures import COLOURS, class_folders, picture

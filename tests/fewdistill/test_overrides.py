@@ -1,7 +1,7 @@
 import pytest
 
-from fewdistill.overrides import MAX_CONFIG_BYTES, parse_flags
-from fewdistill.settings import resolve
+from fewdistill.settings.overrides import MAX_CONFIG_BYTES, parse_flags
+from fewdistill.settings.resolve import resolve
 from fewdistill_core.errors import FewdistillError
 
 CLEAN = "teachers: 2\nmeta_distiller:\n  lr: 0.0001\n  hypergradient: 'off'\n"

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import fewdistill
-from fewdistill.overrides import CONFIGS
+from fewdistill.settings.overrides import CONFIGS
 from support.commands import TINY, TINY_NETWORK, finish, manifest, snapshot, start, weights
 from support.pictures import class_folders
 
@@ -61,7 +61,7 @@ def test_validate_and_test_reproduce_the_artifacts_figures(cli, run_copy):
 @pytest.mark.parametrize("forked", [True, False])
 def test_the_saved_config_repeats_the_run_even_with_workers(finished, tmp_path, monkeypatch, forked):
     if not forked:
-        monkeypatch.setattr("fewdistill.workers._can_fork", lambda *_: False)
+        monkeypatch.setattr("fewdistill.training.workers._can_fork", lambda *_: False)
     result = fewdistill.run(out=tmp_path, config=finished / "config.yaml", settings={"workers": 2})
     assert weights(tmp_path) == weights(finished)
     assert result.accuracy == manifest(finished / "student")["metrics"]["test_accuracy"]

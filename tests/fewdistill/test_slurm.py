@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from fewdistill.slurm_queue import call, queue_states, submitted
+from fewdistill.slurm.queue import call, queue_states, submitted
 from support.commands import REPOSITORY, TINY, wait_until, weights
 
 needs_cluster = pytest.mark.skipif(

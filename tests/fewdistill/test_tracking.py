@@ -9,7 +9,7 @@ import pytest
 import wandb
 import yaml
 
-from fewdistill.overrides import CONFIGS
+from fewdistill.settings.overrides import CONFIGS
 from support.commands import TINY, finish, manifest, snapshot, start, wait_until
 from support.wandb_server import WandbServer
 

@@ -3,7 +3,7 @@ import torch
 from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
-from fewdistill_core.augment import DRAWS_PER_IMAGE, Augmentation, centre_of
+from fewdistill_core.images.augment import DRAWS_PER_IMAGE, Augmentation, centre_of
 
 RAMPS = torch.linspace(0, 1, 32).expand(64, 3, 32, 32)
 DRAWS = torch.rand(64, DRAWS_PER_IMAGE, generator=torch.Generator().manual_seed(0))

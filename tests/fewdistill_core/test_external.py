@@ -7,7 +7,7 @@ import transformers
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import build_external, freeze
-from fewdistill_core.sources import External
+from fewdistill_core.sources.source import External
 
 MEAN, STD = [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]
 TOKENS = {"hidden_size": 8, "num_hidden_layers": 8, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}

@@ -4,13 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from fewdistill_core.hypergradient import LookAhead, Phase, make_twice_differentiable
-from fewdistill_core.layer_rates import LayerRates
-from fewdistill_core.learner import build_learner
-from fewdistill_core.lookahead import inner_optimizer
-from fewdistill_core.matching import transfer_loss
-from fewdistill_core.meta_networks import uniform_weights
+from fewdistill_core.meta.hypergradient import LookAhead, Phase, make_twice_differentiable
+from fewdistill_core.meta.learner import build_learner
+from fewdistill_core.meta.lookahead import inner_optimizer
+from fewdistill_core.meta.matching import transfer_loss
+from fewdistill_core.meta.meta_networks import uniform_weights
 from fewdistill_core.networks import Architecture, build_network
+from fewdistill_core.networks.layer_rates import LayerRates
 from fewdistill_core.optimizers import build_optimizer
 from fewdistill_core.seeding import seeded
 from support.networks import copy_of_state, cosine, flat, images_and_labels, same_state, tiny_network

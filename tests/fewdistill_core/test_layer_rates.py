@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.layer_rates import LayerRates, parameters_by_depth
 from fewdistill_core.networks import Architecture, build_network
+from fewdistill_core.networks.layer_rates import LayerRates, parameters_by_depth
 
 
 def shares_by_name(by_depth, for_norms=1):

@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.learner import build_learner
-from fewdistill_core.matching import Matching, candidate_pairs, transfer_loss
-from fewdistill_core.meta_networks import MetaNetworks
+from fewdistill_core.meta.learner import build_learner
+from fewdistill_core.meta.matching import Matching, candidate_pairs, transfer_loss
+from fewdistill_core.meta.meta_networks import MetaNetworks
 from fewdistill_core.networks import MapShape
 from support.networks import tiny_network
 

@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.merging import ChannelWeights, Projection
 from fewdistill_core.networks import MapShape
-from fewdistill_core.standardise import Standardiser, measure
+from fewdistill_core.sources.merging import ChannelWeights, Projection
+from fewdistill_core.sources.standardise import Standardiser, measure
 
 
 def test_channel_weights_follow_the_formula():

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fewdistill_core.lookahead import inner_optimizer
+from fewdistill_core.meta.lookahead import inner_optimizer
 from fewdistill_core.optimizers import JointOptimizer, build_optimizer, lr_factor, set_lr
 
 

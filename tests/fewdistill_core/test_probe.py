@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from sklearn.linear_model import Ridge
 
-from fewdistill_core.probe import fit_probe, ridge
+from fewdistill_core.sources.probe import fit_probe, ridge
 
 
 def clusters(per_class, spread, seed=0, width=20):

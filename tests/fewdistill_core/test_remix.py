@@ -2,7 +2,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from fewdistill_core.remix import Remixes
+from fewdistill_core.images.remix import Remixes
 
 REMIXES = Remixes.draw(300, names=["a", "b"], chances=np.ones(2), seed=0, flip=True, rotate=True)
 ALL = np.arange(300)

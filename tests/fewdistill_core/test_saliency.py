@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from fewdistill_core.learner import build_learner
-from fewdistill_core.saliency import effective_pixel_ratio, saliency
+from fewdistill_core.meta.learner import build_learner
+from fewdistill_core.meta.saliency import effective_pixel_ratio, saliency
 from support.networks import images_and_labels, tiny_network
 
 

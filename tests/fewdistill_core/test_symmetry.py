@@ -1,6 +1,6 @@
 import torch
 
-from fewdistill_core.symmetry import class_products, is_harmless
+from fewdistill_core.images.symmetry import class_products, is_harmless
 
 
 def features(classes, per_class, distance=1.0):

@@ -6,8 +6,8 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import entropy
 
-from fewdistill_core.calibration import balanced_loss, calibrating_factors
-from fewdistill_core.weighing import Weighing, soft_label_loss, weigh
+from fewdistill_core.sources.calibration import balanced_loss, calibrating_factors
+from fewdistill_core.sources.weighing import Weighing, soft_label_loss, weigh
 
 LABELS = torch.arange(4).repeat(500)
 

@@ -9,11 +9,11 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.hypergradient import LookAhead
-from fewdistill_core.layer_rates import parameters_by_depth
-from fewdistill_core.lookahead import inner_optimizer
-from fewdistill_core.matching import transfer_loss
+from fewdistill_core.meta.hypergradient import LookAhead
+from fewdistill_core.meta.lookahead import inner_optimizer
+from fewdistill_core.meta.matching import transfer_loss
 from fewdistill_core.networks import Network
+from fewdistill_core.networks.layer_rates import parameters_by_depth
 from fewdistill_core.seeding import seeded
 from lightning_modules import Merger, MetaDistiller, Teacher
 from support.networks import copy_of_state, cosine, flat, images_and_labels, same_state, tiny_network

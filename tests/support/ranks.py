@@ -3,7 +3,7 @@ from pathlib import Path
 import torch
 from pytorch_lightning import Callback
 
-from fewdistill_core.weighing import Weighing
+from fewdistill_core.sources.weighing import Weighing
 
 
 class DistrustTeachers(Callback):

@@ -1,0 +1,52 @@
+"""`fewdistill predict`: a CSV row per image, written as it is classified."""
+
+import csv
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from fewdistill.runs.spreadsheet import as_text
+from fewdistill_core.deploy.student import load_student
+from fewdistill_core.errors import require
+from fewdistill_core.images.finding import is_image_name, walk_files
+from fewdistill_core.images.reading import UnreadableImage
+
+
+def predict(model: Path, images: list[Path], top_k: int, skip_unreadable: bool) -> None:
+    for path in images:
+        require(path.exists(), f"There is no file or folder {path}.")
+    student = load_student(model)
+    unreadable = rows = 0
+
+    def note(error: UnreadableImage) -> None:
+        nonlocal unreadable
+        unreadable += 1
+        print(f"unreadable: {error}", file=sys.stderr)
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    for rows, prediction in enumerate(student.predict(_files(images), top_k, note), 1):
+        if rows == 1:
+            ranks = ["", *(f"_{rank}" for rank in range(2, len(prediction.top) + 1))]
+            writer.writerow(
+                ["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "confidence"))]
+            )
+        cells = (cell for label, confidence in prediction.top for cell in (as_text(label), f"{confidence:.4f}"))
+        writer.writerow([as_text(str(prediction.path)), *cells])
+    require(rows or unreadable, f"There are no images in {', '.join(map(str, images))}.")
+    require(
+        skip_unreadable or not unreadable,
+        f"{unreadable} of {rows + unreadable} images could not be read. --skip_unreadable accepts that.",
+    )
+
+
+def _files(inputs: list[Path]) -> Iterator[Path]:
+    """Ends by saying how many files in the folders were not taken for images."""
+    others, example = 0, None
+    for given in inputs:
+        for path in walk_files(given) if given.is_dir() else [given]:
+            if path == given or is_image_name(path):
+                yield path
+            else:
+                others, example = others + 1, example or path
+    if others:
+        print(f"Files without an image's suffix are left out: {others}, such as {example}.", file=sys.stderr)

@@ -1,0 +1,32 @@
+"""How a process reports its work and ends."""
+
+import io
+import logging
+import os
+import sys
+from collections.abc import Callable
+
+from fewdistill_core.errors import FewdistillError, Terminated
+
+
+def exit_status(work: Callable[[], object]) -> int:
+    """Do a command's work, with its notes on stderr, and turn what users can mend into one message."""
+    log, handler = logging.getLogger("fewdistill"), logging.StreamHandler()
+    log.setLevel(logging.INFO)
+    log.addHandler(handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        work()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (FewdistillError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except (KeyboardInterrupt, Terminated) as stop:
+        print("\nStopped. Repeat the command to go on from the last checkpoint.", file=sys.stderr)
+        return 130 if isinstance(stop, KeyboardInterrupt) else 143
+    finally:
+        log.removeHandler(handler)
+    return 0

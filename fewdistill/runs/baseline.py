@@ -1,0 +1,37 @@
+"""The same student, schedule and images with no source to learn from: what a run has to beat."""
+
+import inspect
+
+from fewdistill.settings.overrides import CONFIG, Settings, merged
+from fewdistill.runs.folder import Run
+from lightning_modules import MetaDistiller
+
+BASELINE = "baseline"
+MAPS_ONLY: Settings = {
+    "soft_labels": 0,
+    "embedding": 0,
+    "remixes": 0,
+    "external_once": False,
+    "weigh_sources": False,
+    "start_from_teachers": False,
+}
+LABELS_ALONE: Settings = MAPS_ONLY | {"beta": 0, "external": None}
+
+
+def baseline_of(run: Run) -> Run:
+    changes = {
+        "baseline": False,
+        "report": False,
+        "reuse": ".." if (run.folder / CONFIG).is_file() else None,  # for the decoded images
+        "wandb": {"project": None},
+    }
+    # A subclass's own losses and settings are no part of it.
+    usual = inspect.signature(MetaDistiller).parameters
+    student = {key: value for key, value in run.settings["meta_distiller"].items() if key in usual}
+    return Run(
+        run.folder / BASELINE, merged(run.settings, changes) | {"meta_distiller": student | LABELS_ALONE}
+    )
+
+
+def baseline_name(run: Run) -> str:
+    return "fine-tuning" if run.settings["meta_distiller"]["pretrained"] else "labels alone"

@@ -1,0 +1,246 @@
+"""A run's folder: where each job's files are, and whether those already there fit today's settings and data."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from datamodules import ImageDataModule
+from datamodules.tasks import task_labels
+from fewdistill.runs.foreign_files import refuse_foreign_files
+from fewdistill.runs.jobs import CHECKPOINT, LOCK, MERGER, STARTED, STUDENT, Job, teacher_jobs
+from fewdistill.settings.overrides import CONFIG, Settings
+from fewdistill.settings.schema import instantiate
+from fewdistill.runs.scoreboard import COMPARISON
+from fewdistill.settings.resolve import resolve, stored_settings
+from fewdistill.settings.trainer import SHAPING
+from fewdistill_core.artifacts import Artifact, is_finished
+from fewdistill_core.errors import bullets, require
+from fewdistill_core.files import claim, digest_of, is_claimed, read_json, write_bytes
+from fewdistill_core.migration import migrated_provenance
+
+# These change where things are found or kept, and no result. The images themselves have fingerprints.
+WITHOUT_EFFECT = {
+    "data.source",
+    "data.unlabelled",
+    "data.class_path",
+    "data.skip_unreadable",
+    "meta_distiller.cache_gb",
+}
+
+
+@dataclass
+class Run:
+    folder: Path
+    settings: Settings
+
+    @classmethod
+    def resolve(cls, out: Path, overrides: Settings) -> "Run":
+        out = out.expanduser()
+        nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+        require(nearest.is_dir(), f"--out is {out}, but {nearest} is a file.")
+        trial = os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
+        if trial and out.name != trial:  # all of a sweep's trials are given one --out
+            overrides = {"reuse": str(out)} | overrides if (out / CONFIG).is_file() else overrides
+            out = out / "trials" / trial
+        require(not (out / COMPARISON).exists(), f"{out} holds a comparison. Give the run another --out.")
+        return cls(out, resolve(out, overrides))
+
+    @classmethod
+    def stored(cls, folder: Path) -> "Run":
+        """A run as it was saved, whether or not its data is still there."""
+        return cls(folder, stored_settings(folder))
+
+    @cached_property
+    def bases(self) -> list[Path]:
+        """The run that `reuse` names, the one that it reused, and so on."""
+        found: list[Path] = []
+        folder, settings = self.folder.resolve(), self.settings
+        while settings.get("reuse") and (folder := (folder / settings["reuse"]).resolve()) not in found:
+            found.append(folder)
+            settings = stored_settings(folder)
+        return found
+
+    @property
+    def caches(self) -> list[Path]:
+        return [folder / "cache" for folder in (*self.bases, self.folder)]
+
+    @cached_property
+    def uses_teachers(self) -> bool:
+        return self.stage(STUDENT).needs_teachers
+
+    @property
+    def is_boosted(self) -> bool:
+        return self.settings["teacher"]["ensemble"] == "boosting"
+
+    @property
+    def teachers(self) -> list[Job]:
+        return teacher_jobs(self.settings["teachers"])
+
+    @property
+    def jobs(self) -> list[Job]:
+        """What the student needs, and the student, in order."""
+        return [*self.teachers, MERGER, STUDENT] if self.uses_teachers and self.teachers else [STUDENT]
+
+    def inputs(self, job: Job) -> list[Job]:
+        """The jobs whose artifacts this one loads."""
+        if job.section == "teacher":
+            return teacher_jobs(job.bag) if self.is_boosted else []
+        return self.teachers if job == MERGER else self.jobs[:-1]
+
+    def stage(self, job: Job) -> Any:
+        return instantiate(job.section, self.settings[job.section])
+
+    def load_data(self) -> ImageDataModule:
+        data = instantiate("data", self.settings["data"], seed=self.settings["seed"])
+        data.load(self.caches)
+        return data
+
+    def home(self, job: Job) -> Path:
+        """Its own folder, unless a reused run has that teacher or merger with the same settings."""
+        own = self.folder / job.name
+        if job == STUDENT or is_finished(own):
+            return own
+        for folder in filter(is_finished, (base / job.name for base in self.bases)):
+            theirs = Artifact.open(folder, job.kind).manifest["settings"]
+            # The images are compared by fingerprint; a trial may change batches and augmentation.
+            if all(key.startswith(("data.", "trainer.")) for key in self._changed(job, theirs)):
+                return folder
+        return own
+
+    def is_done(self, job: Job) -> bool:
+        return is_finished(self.home(job))
+
+    def has_changed(self, job: Job) -> bool:
+        """Whether a finished job was trained under other settings than today's."""
+        return bool(self._changed(job, self.artifact(job).manifest["settings"]))
+
+    def artifact(self, job: Job) -> Artifact:
+        require(
+            self.is_done(job),
+            f"{self.folder / job.name} is not finished. "
+            f"Run `fewdistill {' '.join(job.arguments(str(self.folder)))}` first"
+            + (", or give the number of finished teachers as --teachers." if job.section == "teacher" else "."),
+        )
+        return Artifact.open(self.home(job), job.kind)
+
+    def provenance(self, job: Job, data: ImageDataModule) -> dict[str, Any]:
+        """All that a job's result depends on."""
+        return {
+            "classes": data.class_names,
+            "data_fingerprint": self._fingerprint(data),
+            "unlabelled_fingerprint": None if job.section == "teacher" else data.unlabelled_fingerprint,
+            "made_from": {earlier.name: self.artifact(earlier).digest for earlier in self.inputs(job)},
+            "settings": self._settings_of(job),
+        }
+
+    def check(self, job: Job, data: ImageDataModule) -> None:
+        """Refuse an artifact or a checkpoint that was made from anything else than this run would use."""
+        folder = self.home(job)
+        if is_finished(folder):
+            artifact = self.artifact(job)
+            artifact.check_sizes()
+            made = artifact.manifest
+        elif started := _under_way(folder):
+            made = started
+        else:
+            return
+        is_own = folder == self.folder / job.name
+        same_images = made["data_fingerprint"] == self._fingerprint(data)
+        changes = list(self._changed(job, made["settings"]).values()) if is_own or not same_images else []
+        if made["classes"] != data.class_names:
+            odd = sorted(set(made["classes"]) ^ set(data.class_names))
+            changes.append(f"it has other classes: {', '.join(odd[:5])}{' and more' * (len(odd) > 5)} differ")
+        elif not same_images and not changes:
+            changes.append("it was trained or tested on other images or labels")
+        elif is_own and job.section != "teacher" and same_images:
+            is_same = made["unlabelled_fingerprint"] == data.unlabelled_fingerprint
+            changes += [] if is_same else ["it was trained with other unlabelled images"]
+        changes += [
+            f"it was made from another {earlier.name}"
+            for earlier in self.inputs(job)
+            if self.is_done(earlier) and made["made_from"].get(earlier.name) != self.artifact(earlier).digest
+        ][: 0 if changes else 3]
+        remedy = (
+            "Choose another --out, or delete that folder to train it again."
+            if is_own
+            else "A reused run must have the same images and splits; start a new run instead."
+        )
+        require(
+            not changes, f"{folder} does not fit this command:{bullets(changes)}\nNothing was changed. {remedy}"
+        )
+
+    def check_all(self, data: ImageDataModule) -> None:
+        refuse_foreign_files(self.folder)
+        for job in [*self.teachers, MERGER, STUDENT]:
+            self.check(job, data)
+
+    @contextmanager
+    def claimed(self, data: ImageDataModule) -> Iterator[None]:
+        """Save the settings, and keep other commands from changing them until the block ends."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with claim(self.folder / LOCK, str(self.folder)):
+            self.check_all(data)  # another command may have been here while we waited
+            self._write_config()
+            self.save(data)
+            yield
+
+    def save(self, data: ImageDataModule) -> None:
+        if stored_settings(self.folder) != self.settings:
+            require(
+                not is_claimed(self.folder / LOCK),
+                f"`fewdistill run` is at work in {self.folder}, under other settings. "
+                "Nothing was changed. Wait for it, or choose another --out.",
+            )
+            self._write_config()
+        data.keep(self.folder / "cache")
+
+    def _write_config(self) -> None:
+        if stored_settings(self.folder) != self.settings:
+            content = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True)
+            write_bytes(self.folder / CONFIG, content.encode(errors="backslashreplace"))
+
+    def _fingerprint(self, data: ImageDataModule) -> str:
+        """A manifest's further columns count only where the teachers learn them."""
+        if tasks := self.settings["teacher"]["tasks"]:
+            labels, _ = task_labels(data.splits["train"], data.class_names, tasks)
+            return digest_of(data.fingerprint, labels.tolist())
+        return data.fingerprint
+
+    def _settings_of(self, job: Job) -> Settings:
+        sections = ["data", *dict.fromkeys(earlier.section for earlier in [*self.inputs(job), job])]
+        flat = {
+            f"{section}.{key}": value for section in sections for key, value in self.settings[section].items()
+        }
+        if Path(external := flat.get("meta_distiller.external") or "").is_absolute():
+            flat["meta_distiller.external"] = Path(external).name  # an artifact holds no path
+        own = (
+            {"bag": job.bag}
+            if job.section == "teacher"
+            else {"teachers": len(set(self.inputs(job)) - {MERGER})}
+        )
+        classes = {f"{section}.class_path": None for section in sections}
+        trainer = {f"trainer.{key}": self.settings["trainer"].get(key) for key in SHAPING}
+        everything = {"seed": self.settings["seed"], **own, **classes, **flat, **trainer}
+        return {key: value for key, value in everything.items() if key not in WITHOUT_EFFECT}
+
+    def _changed(self, job: Job, earlier: Settings) -> dict[str, str]:
+        """A setting that `earlier` lacks is newer than it, and counts as unchanged."""
+        return {
+            key: f"{key} was {earlier[key]} and is now {value}"
+            for key, value in self._settings_of(job).items()
+            if earlier.get(key, value) != value
+        }
+
+
+def _under_way(folder: Path) -> dict[str, Any] | None:
+    """What a job that is running, or that left a checkpoint, was started from."""
+    if (folder / CHECKPOINT).is_file() or is_claimed(folder / LOCK):
+        with suppress(FileNotFoundError):  # it is just starting, or has just finished
+            return migrated_provenance(read_json(folder / STARTED))
+    return None

@@ -1,0 +1,150 @@
+"""What a finished run achieved: `metrics.json` and the closing summary."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import mean
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from callbacks.history import HISTORY
+from fewdistill_core.bags import samme
+from fewdistill.runs.baseline import BASELINE, baseline_name, baseline_of
+from fewdistill.runs.foreign_files import refuse_foreign_files
+from fewdistill.runs.jobs import STUDENT, Job
+from fewdistill.runs.folder import Run
+from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.files import read_json, write_json
+from fewdistill_core.scores import accuracies, paired_gain, vote, wilson_interval
+
+METRICS = "metrics.json"
+REPORT = "report.html"
+
+
+@dataclass(frozen=True)
+class Result:
+    """`metrics` is the content of the run's `metrics.json`."""
+
+    folder: Path
+    metrics: dict[str, Any]
+
+    @property
+    def accuracy(self) -> float | None:
+        """The student's share of correct test images; None without any."""
+        return self.metrics["student"].get("test_accuracy")
+
+    def __str__(self) -> str:
+        split = "test" if self.metrics["images"]["test"] else "val"
+        lines = (
+            self._accuracy_lines(split)
+            if self.metrics["images"][split]
+            else ["No images were left to test on."]
+        )
+        out_of_bag = [
+            teacher["oob_accuracy"] for teacher in self.metrics["teachers"] if "oob_accuracy" in teacher
+        ]
+        if out_of_bag:
+            lines.append(f"Out of bag, the teachers average {mean(out_of_bag):.1%}.")
+        if (self.folder / REPORT).is_file():
+            lines.append(f"The report is {self.folder / REPORT}.")
+        return "\n".join(
+            [
+                *lines,
+                f"The model is in {self.folder / STUDENT.name}. Use it with:",
+                f"  fewdistill predict --model {shlex.quote(str(self.folder))} --images PATH",
+            ]
+        )
+
+    def _accuracy_lines(self, split: str) -> list[str]:
+        key, images, student = f"{split}_accuracy", self.metrics["images"][split], self.metrics["student"]
+        lines = [f"Accuracy on {images:,} {'test' if split == 'test' else 'validation'} images"]
+        if teachers := [teacher[key] for teacher in self.metrics["teachers"]]:
+            spread = f"mean of {len(teachers)}, from {min(teachers):.1%} to {max(teachers):.1%}"
+            lines += [
+                f"  teachers    {mean(teachers):6.1%}  {spread}",
+                f"  their vote  {self.metrics['vote'][key]:6.1%}",
+            ]
+        low, high = wilson_interval(student[key], images)
+        balanced = student[f"{split}_balanced_accuracy"]
+        if baseline := self.metrics.get("baseline"):
+            lines.append(f"  baseline    {baseline[key]:6.1%}  {baseline['name']}")
+        lines.append(
+            f"  student     {student[key]:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}"
+        )
+        return [*lines, verdict(baseline)] if baseline else lines
+
+
+def verdict(baseline: dict[str, Any]) -> str:
+    """What distillation gained, in words."""
+    gain, (low, high), name = 100 * baseline["gain"], baseline["gain_interval"], baseline["name"]
+    interval = f"(95% interval {100 * low:+.1f} to {100 * high:+.1f})"
+    if gain <= 0:
+        return f"No gain over {name}: {gain:+.1f} points {interval}. Consider the model in {BASELINE}/."
+    return f"Distillation gained {gain:.1f} points over {name} {interval}" + (
+        "." if low > 0 else ", which may be chance."
+    )
+
+
+def conclude(run: Run) -> Result:
+    student = run.artifact(STUDENT).manifest
+    metrics = {
+        "images": student["images"],
+        "student": student["metrics"],
+        **teacher_metrics(run),
+        "sources": student["sources"],
+        "baseline": baseline_metrics(run),
+        "seconds": seconds_of(run, run.jobs),
+    }
+    refuse_foreign_files(run.folder, METRICS)
+    write_json(run.folder / METRICS, metrics)
+    return Result(run.folder, metrics)
+
+
+def finished_baseline(run: Run) -> Artifact | None:
+    baseline = baseline_of(run)
+    if not run.settings["baseline"] or not baseline.is_done(STUDENT) or baseline.has_changed(STUDENT):
+        return None
+    found, student = baseline.artifact(STUDENT), run.artifact(STUDENT)
+    return found if found.manifest["data_fingerprint"] == student.manifest["data_fingerprint"] else None
+
+
+def baseline_metrics(run: Run) -> dict[str, Any] | None:
+    if not (baseline := finished_baseline(run)):
+        return None
+    metrics = {"name": baseline_name(run), **baseline.manifest["metrics"]}
+    if split := next((name for name in ("test", "val") if baseline.manifest["images"][name]), None):
+        saved = [artifact.tensors(PREDICTIONS) for artifact in (run.artifact(STUDENT), baseline)]
+        gain, low, high = paired_gain(*(t[f"{split}_logits"].argmax(1) == t[f"{split}_labels"] for t in saved))
+        metrics |= {"gain": gain, "gain_interval": [low, high]}
+    return metrics
+
+
+def seconds_of(run: Run, jobs: list[Job]) -> dict[str, float]:
+    histories = {job.name: run.home(job) / HISTORY for job in jobs}
+    return {name: read_json(file)["seconds"] for name, file in histories.items() if file.is_file()}
+
+
+def teacher_metrics(run: Run) -> dict[str, Any]:
+    teachers = [run.artifact(job) for job in run.jobs if job.section == "teacher"]
+    voted: dict[str, float] = {}
+    for split in ("val", "test") if teachers else ():
+        voted |= accuracies(
+            voted_logits(run, split), teachers[0].tensors(PREDICTIONS)[f"{split}_labels"], split
+        )
+    return {"teachers": [teacher.manifest["metrics"] for teacher in teachers], "vote": voted}
+
+
+def boosting(teachers: Sequence[Artifact]) -> tuple[np.ndarray, list[float]]:
+    """SAMME's image weights after these teachers, and their says."""
+    saved = [teacher.tensors(PREDICTIONS) for teacher in teachers]
+    predictions = [tensors["train_logits"].argmax(1).numpy() for tensors in saved]
+    return samme(saved[0]["train_labels"].numpy(), predictions, len(teachers[0].manifest["classes"]))
+
+
+def voted_logits(run: Run, split: str) -> Tensor:
+    teachers = [run.artifact(job) for job in run.teachers]
+    says = boosting(teachers)[1] if run.is_boosted else None
+    return vote([teacher.tensors(PREDICTIONS)[f"{split}_logits"] for teacher in teachers], says)

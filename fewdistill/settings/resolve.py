@@ -1,0 +1,127 @@
+"""A run's settings, layer on layer: class defaults, the recipe, what its folder holds, then the user's."""
+
+import os
+from pathlib import Path
+
+from datamodules.detect import NAMED
+from fewdistill.settings.automatic import orientation, with_automatic
+from fewdistill.settings.overrides import CONFIG, CONFIGS, Settings, merged, normalise, read_config, read_stored
+from fewdistill.settings.schema import STAGES, complete, import_class
+from fewdistill_core.errors import FewdistillError, require, suggestion
+from fewdistill_core.files import digest_of
+
+_LENGTHS = {"max_steps": "steps", "max_epochs": "epochs"}
+
+
+def resolve(out: Path, overrides: Settings) -> Settings:
+    """`reuse` comes back relative to `out`, so that the two folders can be moved together."""
+    stage, overrides = place_model(overrides)
+    overrides = _trainer_lengths_as_stage_settings(overrides, [stage] if stage else list(STAGES))
+    stored = stored_settings(out)
+    if overrides.get("reuse"):
+        base = Path(str(overrides["reuse"])).expanduser().resolve()
+        require((base / CONFIG).is_file(), f"reuse is {overrides['reuse']}, which is not a run's folder.")
+        stored = stored or stored_settings(base)
+        overrides = overrides | {"reuse": os.path.relpath(base, out.resolve())}
+    data = overrides.get("data") or {}
+    _refuse_unclear_source(source := data.get("source"), stored)
+    if source and source not in NAMED:
+        overrides = merged(overrides, {"data": {"source": str(Path(str(source)).expanduser().absolute())}})
+    overrides = _with_absolute_folders(overrides)
+    recipe = _recipe_name(overrides.get("recipe") or stored.get("recipe") or ("default" if source else "quick"))
+    if stored and stored.get("recipe") != recipe:
+        stored = {"seed": stored.get("seed", 0), "data": {"source": stored["data"]["source"]}}
+    own_class = data.get("class_path") or stored.get("data", {}).get("class_path")
+    source = source or stored.get("data", {}).get("source") or (None if own_class else "digits")
+    defaults = normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml")))
+    chosen = merged(stored, overrides, {"recipe": recipe, "data": {"source": source}})
+    settings = complete(merged(defaults, chosen))
+    if "teacher" not in stored and not _is_resolved(overrides, settings):
+        is_default = recipe == "default"
+        settings = (
+            with_automatic(defaults, chosen) if is_default else merged(settings, orientation(settings, chosen))
+        )
+    if settings["wandb"]["project"] and not settings["wandb"]["group"]:
+        settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
+    return settings
+
+
+def _is_resolved(overrides: Settings, settings: Settings) -> bool:
+    """As a run's config.yaml is, and what a comparison hands to its runs."""
+    return settings["teacher"].keys() <= (overrides.get("teacher") or {}).keys() and "flip" in overrides.get(
+        "data", {}
+    )
+
+
+def place_model(overrides: Settings) -> tuple[str | None, Settings]:
+    """A stage's config calls its settings `model`; its class says which section of the run they are."""
+    if "model" not in overrides:
+        return None, overrides
+    model, rest = overrides["model"] or {}, {key: value for key, value in overrides.items() if key != "model"}
+    require(
+        model.get("class_path"),
+        "`model` needs a class_path; give a stage's config, such as configs/teacher.yaml.",
+    )
+    found = import_class(model["class_path"])
+    for section, stage in STAGES.items():
+        if issubclass(found, stage):
+            # The stage's usual class must not displace a subclass that the run's folder names.
+            own = {key: value for key, value in model.items() if key != "class_path" or found is not stage}
+            return section, merged({section: own}, rest)
+    raise FewdistillError(
+        f"model is {model['class_path']}, which is not a Teacher, a Merger or a MetaDistiller."
+    )
+
+
+def _with_absolute_folders(overrides: Settings) -> Settings:
+    """Later stages may start in another working directory."""
+    for section, key in (("data", "unlabelled"), ("meta_distiller", "external")):
+        values = overrides.get(section)
+        if not isinstance(values, dict) or not (name := values.get(key)) or not isinstance(name, str):
+            continue
+        path = Path(name).expanduser()
+        if key == "unlabelled" or name.startswith((".", "~")) or (path / "config.json").is_file():
+            overrides = merged(overrides, {section: {key: os.path.abspath(path)}})  # noqa: PTH100 (keeps links)
+    return overrides
+
+
+def _refuse_unclear_source(source: object, stored: Settings) -> None:
+    require(source != "", "--data is empty. Give a folder, a CSV manifest or a dataset's name.")
+    if isinstance(source, str) and source in NAMED and source != stored.get("data", {}).get("source"):
+        require(
+            not Path(source).is_dir() or (Path(source) / CONFIG).is_file(),
+            f"--data {source} names both a built-in dataset and a folder here. "
+            f"Write ./{source} for the folder, or run from another folder for the dataset.",
+        )
+
+
+def _trainer_lengths_as_stage_settings(overrides: Settings, sections: list[str]) -> Settings:
+    """A stage's length shapes its result, so it is kept with its settings however it was spelt."""
+    trainer = overrides.get("trainer")
+    if not isinstance(trainer, dict):
+        return overrides
+    lengths = {name: trainer[flag] for flag, name in _LENGTHS.items() if trainer.get(flag) not in (None, -1)}
+    rest = {key: value for key, value in trainer.items() if key not in _LENGTHS}
+    return merged(overrides | {"trainer": rest}, dict.fromkeys(sections, lengths))
+
+
+def stored_settings(folder: Path) -> Settings:
+    if not (folder / CONFIG).is_file():
+        return {}
+    stored = read_stored(folder / CONFIG)
+    require(
+        {"recipe", "data", *STAGES} <= stored.keys(),
+        f"{folder / CONFIG} is not a run's resolved config, and a run would replace it. Choose another --out.",
+    )
+    if stored.get("reuse"):
+        stored["reuse"] = os.path.relpath(folder.resolve() / stored["reuse"], folder.resolve())
+    return stored
+
+
+def _recipe_name(name: object) -> str:
+    known = sorted(path.stem for path in (CONFIGS / "recipes").glob("*.yaml"))
+    wanted = str(name).lower()
+    require(
+        wanted in known, f"Unknown recipe {name!r}.{suggestion(wanted, known)} Choose from {', '.join(known)}."
+    )
+    return wanted

@@ -1,0 +1,87 @@
+"""What the recipes need to know about the data. It looks at training images alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from datamodules import ImageDataModule
+from fewdistill.settings.overrides import Settings, merged
+from fewdistill.settings.schema import instantiate
+from fewdistill_core.batches import to_images
+from fewdistill_core.images.symmetry import LEAST_PER_CLASS, is_harmless
+from fewdistill_core.networks import Architecture, Network, build_network
+
+_JUDGE = Architecture("resnet18", 0, 64)  # the one for which `is_harmless` has its thresholds
+_JUDGED_IMAGES = 600
+_JUDGED_PER_CLASS = (10, 24)
+_MEASURED_IMAGES = 32
+_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    labelled: int
+    unlabelled: int
+    side: int  # the median short side, in pixels
+
+
+def surveyed_data(settings: Settings) -> ImageDataModule:
+    own = merged(settings["data"], {"image_size": _JUDGE.image_size})
+    data: ImageDataModule = instantiate("data", own, seed=settings["seed"])
+    data.load()
+    return data
+
+
+def survey(data: ImageDataModule) -> Survey:
+    train = data.splits["train"]
+    measured = train.images[:: max(1, len(train) // _MEASURED_IMAGES)]
+    return Survey(len(train), len(data.unlabelled), round(median(i.entry.short_side() for i in measured)))
+
+
+class Orientation:
+    """Which changes leave every label true. Judging them needs a download."""
+
+    def __init__(self, data: ImageDataModule) -> None:
+        train, classes = data.splits["train"], len(data.class_names)
+        per_class = np.clip(_JUDGED_IMAGES // classes, *_JUDGED_PER_CLASS)
+        labels = train.labels[train.counted]
+        chosen = np.concatenate([train.counted[labels == label][:per_class] for label in range(classes)])
+        self.pixels, self.labels = (
+            torch.tensor(data.store.pixels[train.rows[chosen]]),
+            torch.tensor(train.labels[chosen]),
+        )
+
+    def allows_mirroring(self) -> bool:
+        return self._allows(lambda images: images.flip(3))
+
+    def allows_turning(self) -> bool:
+        return self._allows(lambda images: images.rot90(1, (2, 3))) and self._allows(
+            lambda images: images.flip(2, 3)
+        )
+
+    def _allows(self, change: Callable[[Tensor], Tensor]) -> bool:
+        is_enough = self.labels.bincount().min() >= LEAST_PER_CLASS
+        return bool(is_enough) and is_harmless(self._plain, self._features(change), self.labels)
+
+    @cached_property
+    def _network(self) -> Network:
+        return build_network(_JUDGE, pretrained=True).eval()
+
+    @cached_property
+    def _plain(self) -> list[Tensor]:
+        return self._features(lambda images: images)
+
+    @torch.no_grad()
+    def _features(self, change: Callable[[Tensor], Tensor]) -> list[Tensor]:
+        """What is in each quarter of a picture, which way its lines run, its parts, and what it shows."""
+        batches = []
+        for pixels in self.pixels.split(_BATCH):
+            maps = self._network(change(to_images(pixels))).maps[1:]
+            batches.append([F.adaptive_avg_pool2d(maps[0], 2).flatten(1), *(own.mean((2, 3)) for own in maps)])
+        return [torch.cat(kind) for kind in zip(*batches, strict=True)]

@@ -1,0 +1,1 @@
+"""Doing a run's jobs on a cluster, and following them."""

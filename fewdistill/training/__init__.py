@@ -1,0 +1,1 @@
+"""Doing a run's jobs on this machine."""

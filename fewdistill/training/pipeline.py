@@ -1,0 +1,121 @@
+"""All of a run's stages, in order."""
+
+import copy
+import logging
+import subprocess
+import sys
+
+from jsonargparse import ArgumentError
+from pytorch_lightning import Trainer
+
+from datamodules import ImageDataModule
+from fewdistill.reporting import write_report
+from fewdistill.runs.baseline import baseline_of
+from fewdistill.runs.folder import Run
+from fewdistill.runs.foreign_files import refuse_foreign_files
+from fewdistill.runs.jobs import STUDENT, Job
+from fewdistill.runs.results import Result, conclude
+from fewdistill.settings.automatic import in_brief
+from fewdistill.settings.resolve import stored_settings
+from fewdistill.settings.schema import parser_for
+from fewdistill.settings.trainer import as_trainer_error, default_workers, is_distributed, refuse_cutting_short
+from fewdistill.training import tracking
+from fewdistill.training.assembly import Rehearsal, rehearse
+from fewdistill.training.estimate import estimate, in_words
+from fewdistill.training.memory import release_memory
+from fewdistill.training.stage_cli import StageCLI, quiet_lightning
+from fewdistill.training.workers import child_environment, train_side_by_side
+from fewdistill_core.errors import FewdistillError, require
+
+log = logging.getLogger("fewdistill")
+_CLASSES_NAMED = 5
+
+
+def train(run: Run) -> Result:
+    data, rehearsal = check(run)
+    _check_hardware(run)
+    has_baseline = run.settings["baseline"] and not tracking.in_sweep()
+    if has_baseline:
+        refuse_foreign_files(baseline_of(run).folder)
+        stored_settings(baseline_of(run).folder)  # refuses a config that is not a run's
+        baseline_of(run).check(STUDENT, data)
+    seconds = estimate(run, data, rehearsal, has_baseline) if rehearsal else None
+    del rehearsal  # its networks would stay in memory throughout
+    with run.claimed(data):
+        _announce(run, data, seconds)
+        train_jobs(run, run.jobs)
+        if has_baseline:
+            log.info("The baseline: the same student on the labels alone.")
+            (baseline := baseline_of(run)).save(data)
+            train_jobs(baseline, [STUDENT])
+        return finish(run)
+
+
+def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float] | None) -> None:
+    sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
+    sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
+    names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
+    log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
+    if run.settings["recipe"] == "default":
+        log.info(in_brief(run.settings))
+    if seconds:
+        log.info(in_words(seconds))
+
+
+def finish(run: Run) -> Result:
+    result = conclude(run)
+    if run.settings["report"]:
+        write_report(run.folder)
+    return result
+
+
+def check(run: Run) -> tuple[ImageDataModule, Rehearsal | None]:
+    """Find all that can be wrong before anything is written. It also downloads the data and the weights."""
+    try:
+        parser_for(Trainer).parse_object(copy.deepcopy(run.settings["trainer"]))  # it edits nested values
+    except ArgumentError as error:
+        raise FewdistillError(f"The trainer's settings cannot be used: {error}") from error
+    refuse_cutting_short(run.settings["trainer"])
+    data = run.load_data()
+    run.check_all(data)
+    tracking.check_sweep(STUDENT, data)
+    rehearsal = rehearse(run, data)
+    for note in data.notes:
+        log.warning(note)
+    return data, rehearsal
+
+
+def train_jobs(run: Run, jobs: list[Job]) -> None:
+    """Train those of `jobs` that are not finished. The run must have been saved."""
+    pending = [job for job in jobs if not run.is_done(job)]
+    if finished := [job.name for job in jobs if job not in pending]:
+        log.info("Already finished: %s.", ", ".join(finished))
+    independent = [job for job in pending if job.section == "teacher" and not run.is_boosted]
+    workers = min(len(independent), run.settings["workers"] or default_workers(run.settings["trainer"]))
+    if workers > 1 and not tracking.in_sweep() and not is_distributed(run.settings["trainer"]):
+        train_side_by_side(run, independent, workers)
+        pending = [job for job in pending if job not in independent]
+    for job in pending:
+        release_memory()
+        _fit(run, job)
+
+
+def _fit(run: Run, job: Job) -> None:
+    if not is_distributed(run.settings["trainer"]):
+        StageCLI(run, job)
+        return
+    # DDP starts its other ranks by repeating the command line, which must then be one stage's.
+    command = [sys.executable, "-m", "fewdistill", *job.arguments(str(run.folder))]
+    status = subprocess.run(command, env=child_environment(), stdout=subprocess.DEVNULL, check=False).returncode
+    require(status == 0, f"{run.folder / job.name} did not finish.")
+
+
+def _check_hardware(run: Run) -> None:
+    plain = {
+        key: value for key, value in run.settings["trainer"].items() if isinstance(value, int | float | str)
+    }
+    with quiet_lightning(), as_trainer_error():
+        trainer = Trainer(**{"devices": 1, **plain, "logger": False})  # type: ignore[arg-type]
+    stage = run.stage(STUDENT)
+    stage.trainer = trainer
+    stage.setup("fit")

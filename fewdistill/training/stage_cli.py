@@ -1,0 +1,243 @@
+"""One stage through LightningCLI. Every command that trains or evaluates comes here."""
+
+import json
+import logging
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.cli import LightningCLI
+from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.utilities.exceptions import SIGTERMException
+
+from callbacks import Checkpoint, GradientFlow, History, Progress
+from callbacks.checkpoint import AtomicCheckpointIO
+from datamodules import ImageDataModule
+from fewdistill.runs.folder import Run
+from fewdistill.runs.jobs import CHECKPOINT, FAILURE, LOCK, MERGER, STARTED, STUDENT, Job
+from fewdistill.settings.overrides import Settings
+from fewdistill.settings.schema import STAGES, class_of, init_args
+from fewdistill.settings.trainer import (
+    as_trainer_error,
+    cluster_environment,
+    default_precision,
+    refuse_cutting_short,
+    uses_cuda,
+)
+from fewdistill.training import tracking
+from fewdistill.training.assembly import assemble
+from fewdistill.training.memory import keep_freed_memory
+from fewdistill_core.artifacts import is_finished
+from fewdistill_core.errors import FewdistillError, Terminated, require
+from fewdistill_core.files import claim, remove_partial_files, write_json
+from fewdistill_core.seeding import derive_seed
+
+log = logging.getLogger("fewdistill")
+_VALIDATIONS = 10
+_TRAINER_DEFAULTS = {
+    "devices": 1,
+    "max_epochs": -1,
+    "log_every_n_steps": 10,
+    "num_sanity_val_steps": 0,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "use_distributed_sampler": False,
+}
+
+
+class StageCLI(LightningCLI):
+    """Hands a run's settings to LightningCLI. Nothing is written until every check has passed.
+
+    Args:
+        run: The settings and the folder.
+        job: Which stage, and which bag.
+        command: fit, validate or test.
+        arguments: Further LightningCLI arguments, which hold for this job alone.
+        announce: Print the notes on the data; `run` has done so already.
+        line: The terminal line of the progress bar.
+    """
+
+    datamodule: ImageDataModule
+
+    def __init__(
+        self,
+        run: Run,
+        job: Job,
+        command: str = "fit",
+        arguments: Sequence[str] = (),
+        announce: bool = False,
+        line: int = 0,
+    ) -> None:
+        self.run, self.job, self.command, self.announce, self.line = run, job, command, announce, line
+        self.folder = run.folder / job.name
+        keep_freed_memory()
+        with quiet_lightning():
+            super().__init__(
+                STAGES[job.section],
+                ImageDataModule,
+                subclass_mode_model=True,
+                subclass_mode_data=True,
+                save_config_callback=None,
+                trainer_defaults=_TRAINER_DEFAULTS,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+                args=[command, "--config", json.dumps(self._config()), *arguments],
+            )
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        return {self.command: LightningCLI.subcommands()[self.command]}  # each takes a while to set up
+
+    def _config(self) -> Settings:
+        settings = self.run.settings
+        config = {"seed_everything": settings["seed"], "trainer": settings["trainer"]}
+        for key, section in {"model": self.job.section, "data": "data"}.items():
+            found = class_of(section, settings[section])
+            config[key] = {
+                "class_path": f"{found.__module__}.{found.__name__}",
+                "init_args": init_args(settings[section]),
+            }
+        config["data"]["init_args"]["seed"] = settings["seed"]
+        return config
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        self.datamodule.load(self.run.caches)
+        self.run.check_all(self.datamodule)
+        self._given = given = self._get(self.config_init, "trainer").as_dict()
+        callbacks = assemble(self.run, self.job, self.model, self.datamodule)
+        distributed = str(given["devices"]) != "1" or given["num_nodes"] != 1
+        own: Settings = {
+            "precision": given["precision"] or default_precision(uses_cuda(given)),
+            "default_root_dir": self.folder,
+            "logger": given["logger"] or False,  # ours start once the folder is claimed
+            "enable_progress_bar": False,
+            "plugins": [AtomicCheckpointIO(), *cluster_environment(distributed), *_listed(given["plugins"])],
+            "callbacks": _listed(given["callbacks"]),
+        }
+        if self.command == "fit":
+            own |= self._schedule()
+            own["callbacks"] = [*own["callbacks"], *self._fit_callbacks(callbacks)]
+        with as_trainer_error():
+            return super().instantiate_trainer(**own)
+
+    def _schedule(self) -> Settings:
+        """How long to train, and when to validate: only the student, and only with validation images."""
+        stage, given = self.model, self._given
+        schedule = {"max_epochs": stage.epochs} if stage.epochs else {"max_steps": stage.steps}
+        if self.job != STUDENT or not len(self.datamodule.splits["val"]):
+            return schedule | {"limit_val_batches": 0}
+        if isinstance(given["val_check_interval"], int):  # steps, which may span several short epochs
+            return schedule | {"check_val_every_n_epoch": None}
+        epochs = stage.epochs or math.ceil(stage.steps / len(self.datamodule.train_dataloader()))
+        return schedule | {
+            "check_val_every_n_epoch": max(given["check_val_every_n_epoch"] or 1, epochs // _VALIDATIONS)
+        }
+
+    def _fit_callbacks(self, particular: list[Callback]) -> list[Callback]:
+        settings = self.run.settings
+        seed = derive_seed(settings["seed"], self.job.name)
+        progress = [] if self._given["enable_progress_bar"] is False else [Progress(self.job.name, self.line)]
+        *preparing, saving = particular
+        checkpoint = Checkpoint(self.folder / CHECKPOINT, settings["checkpoint_seconds"], seed)
+        flow = [] if self.job == MERGER else [GradientFlow(self.folder)]
+        return [*preparing, *progress, *flow, History(self.folder), checkpoint, saving]
+
+    def fit(self, **kwargs: Any) -> None:
+        tracking.check_sweep(self.job, self.datamodule)
+        refuse_cutting_short(self._given)
+        if not self.trainer.is_global_zero:
+            if not is_finished(self.folder):
+                self._train(**kwargs)
+            return
+        for note in self.datamodule.notes if self.announce else ():
+            log.warning(note)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with claim(self.folder / LOCK, str(self.folder)):
+            if not (self.folder / CHECKPOINT).is_file():
+                (self.folder / STARTED).unlink(missing_ok=True)  # of a job that left nothing to resume
+            self.run.check_all(self.datamodule)  # another job may have been here while we waited
+            if is_finished(self.folder):
+                log.info("%s is already finished.", self.folder)
+            else:
+                self._start()
+                with self._recording_failure(), tracking.tracked(self.run, self.job, self.trainer):
+                    self._train(**kwargs)
+            for spent in (CHECKPOINT, STARTED):
+                (self.folder / spent).unlink(missing_ok=True)
+        if self.trainer.received_sigterm:
+            raise Terminated
+
+    def _start(self) -> None:
+        self.run.save(self.datamodule)
+        remove_partial_files(self.folder)
+        (self.folder / FAILURE).unlink(missing_ok=True)
+        write_json(self.folder / STARTED, self.run.provenance(self.job, self.datamodule))
+        if self._given["logger"] in (None, True):
+            self.trainer.loggers = [CSVLogger(self.folder, name="logs")]
+
+    def _train(self, **kwargs: Any) -> None:
+        if kwargs["ckpt_path"] is None and (self.folder / CHECKPOINT).is_file():
+            kwargs["ckpt_path"] = self.folder / CHECKPOINT
+            log.info("Resuming %s from its checkpoint.", self.folder)
+        try:
+            self.trainer.fit(**kwargs)
+        except SIGTERMException:
+            raise Terminated from None  # Lightning's own would exit with 0
+        except SystemExit:
+            if self.trainer.interrupted:
+                raise KeyboardInterrupt from None
+            raise
+
+    @contextmanager
+    def _recording_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            with suppress(OSError):
+                (self.folder / FAILURE).write_text(f"{error}\n")
+            if isinstance(error, OSError) and error.errno and not error.filename:
+                raise FewdistillError(f"Cannot write the logs in {self.folder}: {error.strerror}.") from error
+            raise
+
+    def before_validate(self) -> None:
+        self._prepare_evaluation(len(self.datamodule.val_dataloader()), "validation images; see data.val_share")
+
+    def before_test(self) -> None:
+        self._prepare_evaluation(len(self.datamodule.test_dataloader()), "test images")
+
+    def _prepare_evaluation(self, batches: int, what: str) -> None:
+        require(batches, f"This run has no {what}.")
+        if not self._get(self.config, "ckpt_path"):
+            trained = self.model.merge if self.job == MERGER else self.model.network.body
+            trained.load_state_dict(self.run.artifact(self.job).tensors())
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Silence advice and banners that do not apply to these modules and loaders."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for message in (
+            "LightningCLI's args parameter",
+            "The number of training batches",
+            "You're resuming from a checkpoint",
+            "You called `self.log",
+            "The `srun` command is available",
+            "There is a wandb run already in progress",
+            "`isinstance.treespec, LeafSpec",
+        ):
+            warnings.filterwarnings("ignore", message)
+        try:
+            for logger in loggers:
+                logger.setLevel(logging.WARNING)
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]

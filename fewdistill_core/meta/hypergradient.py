@@ -1,0 +1,135 @@
+"""dL_org/da for the transfer weights a = λ * w, after a look-ahead that is then discarded."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.meta.learner import BySource, Learner
+from fewdistill_core.meta.lookahead import InnerOptimizer
+from fewdistill_core.meta.matching import transfer_loss
+from fewdistill_core.networks import Outputs
+
+# |εv|, long enough to rise above each precision's rounding and no longer.
+PROBE_LENGTH = {torch.float64: 1e-6, torch.float32: 0.01, torch.bfloat16: 0.25}
+
+
+@dataclass(frozen=True)
+class Phase:
+    """`steps` look-ahead updates on `scale` times one source's transfer loss."""
+
+    source: str
+    steps: int
+    scale: float
+
+
+@dataclass(frozen=True)
+class LookAhead:
+    """The paper's scheme on one batch: each phase in turn, then one update on the labels."""
+
+    learner: Learner
+    optimizer: InnerOptimizer
+    phases: Sequence[Phase]
+    images: Tensor
+    labels: Tensor
+    targets: Mapping[str, Sequence[Tensor]]
+    dtype: torch.dtype  # of the forward passes
+
+    def label_loss(self, weights: BySource) -> Tensor:
+        """L_org after the look-ahead, differentiable in `weights`."""
+        parameters: list[Tensor] = [p.detach().requires_grad_() for p in self.learner.trainable().values()]
+        optimizer = self.optimizer
+        for phase in self.phases:
+            for _ in range(phase.steps):
+                _, errors = self._forward(parameters, [phase.source])
+                loss = phase.scale * transfer_loss(errors[phase.source], weights[phase.source])
+                parameters, optimizer = optimizer.step(parameters, _differentiable_gradients(loss, parameters))
+        loss = self._cross_entropy(parameters)
+        parameters, _ = optimizer.step(parameters, _differentiable_gradients(loss, parameters))
+        return self._cross_entropy(parameters)
+
+    def exact(self, weights: BySource) -> BySource:
+        """Differentiate through every look-ahead step."""
+        leaves = {p.source: [a.detach().requires_grad_() for a in weights[p.source]] for p in self.phases}
+        with sdpa_kernel(SDPBackend.MATH):  # fused attention has no second derivative
+            loss = self.label_loss(leaves)
+        flat = [a for group in leaves.values() for a in group]
+        gradients = iter(torch.autograd.grad(loss, flat, materialize_grads=True))  # 0 for a frozen map's pairs
+        return {source: [next(gradients) for _ in group] for source, group in leaves.items()}
+
+    def cheap(self, label_loss: Tensor | None = None) -> BySource:
+        """To first order: -lr * κ times the derivative of err along v = ∇θ L_org, by central differences.
+
+        `label_loss` is L_org from the real forward pass, if at hand; its graph is kept.
+        """
+        parameters = list(self.learner.trainable().values())
+        loss = self._cross_entropy(parameters) if label_loss is None else label_loss
+        gradients = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
+        sources = [phase.source for phase in self.phases]
+        with torch.no_grad():
+            direction = self.optimizer.precondition(gradients)
+            epsilon = PROBE_LENGTH[self.dtype] / nn.utils.get_total_norm(direction).clamp(min=1e-12)
+            ahead, behind = (
+                self._forward([p.addcmul(v, e) for p, v in zip(parameters, direction, strict=True)], sources)[1]
+                for e in (epsilon, -epsilon)
+            )
+        return {
+            source: [
+                (plus - minus) * (-reach / (2 * len(self.images)) / epsilon)
+                for plus, minus in zip(ahead[source], behind[source], strict=True)
+            ]
+            for source, reach in self._reach().items()
+        }
+
+    def _reach(self) -> dict[str, float]:
+        """scale * lr * κ: how far a source's gradient carries θ, through momentum, by the look-ahead's end."""
+        remaining = sum(phase.steps for phase in self.phases) + 1
+        reach = {}
+        for phase in self.phases:
+            delays = [delay for step in range(phase.steps) for delay in range(remaining - step)]
+            reach[phase.source] = phase.scale * sum(map(self.optimizer.reach, delays))
+            remaining -= phase.steps
+        return reach
+
+    def _cross_entropy(self, parameters: Sequence[Tensor]) -> Tensor:
+        logits = self._forward(parameters, [])[0].logits
+        return F.cross_entropy(logits.to(parameters[0].dtype), self.labels, ignore_index=NO_LABEL)
+
+    def _forward(self, parameters: Sequence[Tensor], sources: Sequence[str]) -> tuple[Outputs, BySource]:
+        state = dict(zip(self.learner.trainable(), parameters, strict=True))
+        # Without copies, BatchNorm would update the real statistics.
+        state |= {name: buffer.clone() for name, buffer in self.learner.named_buffers()}
+        with _repeatable(self.images.device, self.dtype):
+            return functional_call(self.learner, state, (self.images, {s: self.targets[s] for s in sources}))
+
+
+@contextmanager
+def _repeatable(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
+    """Every pass draws the same dropout masks, and none leaves casts of its weights in autocast's cache."""
+    with (
+        torch.random.fork_rng([device] if device.type == "cuda" else []),
+        torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False),
+    ):
+        yield
+
+
+def _differentiable_gradients(loss: Tensor, parameters: Sequence[Tensor]) -> Sequence[Tensor | None]:
+    return torch.autograd.grad(loss, parameters, create_graph=True, allow_unused=True)
+
+
+class _ClampedHardsigmoid(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return (x / 6 + 0.5).clamp(0, 1)
+
+
+def make_twice_differentiable(network: nn.Module) -> None:
+    """Swap PyTorch's Hardsigmoid, which has no second derivative, for the same function written out."""
+    for name, module in list(network.named_modules()):
+        if isinstance(module, nn.Hardsigmoid):
+            network.set_submodule(name, _ClampedHardsigmoid())

@@ -1,0 +1,61 @@
+"""How far to believe each source, from its predictions for images that it was not fitted to."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fewdistill_core.sources.calibration import calibrating_factors, class_balance, spread
+
+_LEAST_GAIN = 0.05  # of the others' loss, that a source must save to be worth running
+
+
+@dataclass(frozen=True)
+class Weighing:
+    weights: dict[str, float]  # of each source's logits, in the soft labels
+    trust: dict[str, float]  # from 0 to 1; multiplies a source's other losses
+    accuracy: dict[str, float] = field(default_factory=dict)  # held out, and balanced
+
+    @classmethod
+    def equal(cls, sources: list[str]) -> "Weighing":
+        return cls({name: 1 / len(sources) for name in sources}, dict.fromkeys(sources, 1.0))
+
+
+def weigh(held_out: Mapping[str, Tensor], labels: Tensor) -> Weighing:
+    """Pool the sources' logits to predict every class best. A row of NaN means no prediction."""
+    usable = torch.stack([logits.isfinite().all(1) for logits in held_out.values()]).all(0)
+    if not usable.any():
+        return Weighing.equal(list(held_out))
+    labels, held_out = labels[usable], {name: logits[usable] for name, logits in held_out.items()}
+
+    def fitted(names: list[str]) -> tuple[dict[str, float], float]:
+        factors, loss = calibrating_factors([held_out[name] for name in names], labels)
+        return dict(zip(names, factors, strict=True)), loss
+
+    weights, loss = fitted(list(held_out))
+    while len(weights) > 1:
+        fewer = min((fitted([n for n in weights if n != name]) for name in weights), key=lambda found: found[1])
+        if loss < (1 - _LEAST_GAIN) * fewer[1]:
+            break
+        weights, loss = fewer
+    weights = dict.fromkeys(held_out, 0.0) | weights
+    # At one spread, a share says how much of the pooled answer is that source's.
+    shares = {name: weight * spread(held_out[name]) for name, weight in weights.items()}
+    hits = {name: class_balance(labels) * (logits.argmax(1) == labels) for name, logits in held_out.items()}
+    return Weighing(
+        weights,
+        {name: share / max(shares.values()) for name, share in shares.items()},
+        {name: own.mean().item() for name, own in hits.items()},
+    )
+
+
+def pooled(logits: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
+    return torch.stack([weights[name] * own for name, own in logits.items()]).sum(0)
+
+
+def soft_label_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """T² KL(softmax(teacher / T) ‖ softmax(student / T))"""
+    ours, theirs = ((logits.float() / temperature).log_softmax(1) for logits in (student, teacher))
+    return F.kl_div(ours, theirs, reduction="batchmean", log_target=True) * temperature**2
