@@ -32,7 +32,7 @@ def build_optimizer(
         # On a CPU, the fused kernel would first copy every channels-last tensor.
         fused = groups[0]["params"][0].is_cuda
         return torch.optim.SGD(groups, lr, momentum=0.9, weight_decay=weight_decay, fused=fused)
-    return _AdamW(groups, lr, weight_decay=weight_decay, fused=True)
+    return torch.optim.AdamW(groups, lr, weight_decay=weight_decay, fused=True)
 
 
 def set_lr(optimizer: Optimizer, lr: float) -> None:
@@ -40,18 +40,6 @@ def set_lr(optimizer: Optimizer, lr: float) -> None:
     for number, group in enumerate(optimizer.param_groups):
         if number == 0 or "share" in group:
             group["lr"] = lr * group.get("share", 1.0)
-
-
-class _AdamW(torch.optim.AdamW):
-    """Shows the fused kernel channels-last tensors in their memory's order, which spares it copying them."""
-
-    def _init_group(self, group: dict[str, Any], *columns: list[Tensor]) -> bool:
-        has_complex = super()._init_group(group, *columns)
-        for number, weight in enumerate(list(columns[0])):
-            if weight.ndim == 4 and not weight.is_contiguous():
-                for column in columns[:4]:  # weights, gradients and the two moments
-                    column[number] = column[number].permute(0, 2, 3, 1)
-        return has_complex
 
 
 def lr_factor(step: int, total_steps: int) -> float:

@@ -7,6 +7,7 @@ from statistics import mean
 
 import torch
 from torch import Tensor
+from torchmetrics.functional.classification import multiclass_calibration_error, multiclass_confusion_matrix
 
 from fewdistill.reporting.evidence import Evidence, Latencies
 from fewdistill.runs.baseline import baseline_name
@@ -71,10 +72,7 @@ def cost_of_method(standing: Standing, comparison: Path, latencies: Latencies) -
 
 def confusion_matrix(probabilities: Tensor, labels: Tensor) -> Tensor:
     """(true class, predicted class) counts."""
-    classes = probabilities.shape[1]
-    return torch.bincount(labels * classes + probabilities.argmax(1), minlength=classes**2).view(
-        classes, classes
-    )
+    return multiclass_confusion_matrix(probabilities, labels, probabilities.shape[1])
 
 
 def per_class(matrix: Tensor, classes: Sequence[str]) -> list[dict[str, object]]:
@@ -110,4 +108,4 @@ def calibration(probabilities: Tensor, labels: Tensor, bins: int = 10) -> tuple[
             for inside in (which == number for number in which.unique())
         ]
     )
-    return rows, float((rows[:, 0] - rows[:, 1]).abs() @ rows[:, 2])
+    return rows, multiclass_calibration_error(probabilities, labels, probabilities.shape[1], bins).item()

@@ -9,7 +9,6 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from fewdistill_core.networks.convolutions import NarrowShortcutConv2d, SmallMapConv2d, SmallMapDepthwiseConv2d
 from fewdistill_core.networks.network import Network
-from fewdistill_core.networks.winograd import FrozenConv2d
 
 # Exact types, because another subclass may do more than its weights say.
 _FOLDABLE = (
@@ -33,11 +32,7 @@ def freeze(network: Network) -> Network:
     # A convolution whose output also feeds another branch must not be folded; the probe shows that.
     before, after = original(probe), folded(probe)
     pairs = zip([before.logits, *before.maps], [after.logits, *after.maps], strict=True)
-    frozen = folded if all((a - b).norm() <= 1e-3 * a.norm() for a, b in pairs) else original
-    for module in frozen.modules():
-        if type(module) is SmallMapConv2d:
-            module.__class__ = FrozenConv2d
-    return frozen
+    return folded if all((a - b).norm() <= 1e-3 * a.norm() for a, b in pairs) else original
 
 
 def _adjacent_pairs(network: Network, probe: Tensor) -> list[tuple[nn.Conv2d, str]]:

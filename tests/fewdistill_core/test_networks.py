@@ -106,14 +106,6 @@ def test_unknown_names_come_with_suggestions():
         tiny_network(widht=3)
 
 
-@pytest.mark.parametrize("size", [16, 32, 64])
-def test_frozen_convolutions_on_single_tiles_equal_plain_ones(size):
-    network, (images, _) = tiny_network(size=size).eval(), images_and_labels(size=size)
-    frozen = freeze(network)
-    torch.testing.assert_close(frozen(images).maps, network(images).maps, atol=1e-4, rtol=1e-4)
-    assert any(getattr(module, "_kept", None) is not None for module in frozen.modules())
-
-
 def test_a_mobilenet_with_few_classes_starts_with_modest_logits():
     torch.manual_seed(0)
     network = build_network(Architecture("mobilenetv3_small_050", 2, 32))
