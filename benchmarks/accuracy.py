@@ -11,7 +11,8 @@ from fewdistill.exits import exit_status
 from fewdistill.runs.baseline import LABELS_ALONE
 from fewdistill.runs.folder import Run
 from fewdistill.runs.results import METRICS
-from fewdistill.settings.overrides import Settings, merged, parse_flags
+from fewdistill.settings.flags import parse_flags
+from fewdistill.settings.overrides import Settings, merged
 from fewdistill.training.pipeline import train
 from fewdistill_core.files import read_json, write_json
 from rows import ROWS, Row

@@ -6,7 +6,6 @@ from callbacks.history import History
 from callbacks.progress import Progress
 from callbacks.record_views import RecordViews
 from callbacks.save_artifact import SaveMerger, SaveStudent, SaveTeacher
-from callbacks.weigh_sources import WeighSources
 
 __all__ = [
     "Checkpoint",
@@ -17,5 +16,4 @@ __all__ = [
     "SaveMerger",
     "SaveStudent",
     "SaveTeacher",
-    "WeighSources",
 ]

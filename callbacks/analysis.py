@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import safetensors.torch
@@ -15,7 +14,7 @@ from fewdistill_core.batches import to_images
 from fewdistill_core.files import write_bytes
 from fewdistill_core.meta.saliency import effective_pixel_ratio, saliency
 from fewdistill_core.seeding import generator
-from fewdistill_core.sources.source import MergedTeachers
+from fewdistill_core.sources import MergedTeachers
 from lightning_modules import MetaDistiller
 
 ANALYSIS = "analysis.safetensors"
@@ -39,7 +38,7 @@ def record_analysis(
             "mistakes": worst,
             "mistake_pixels": torch.tensor(data.store.pixels[split.rows[worst.numpy()]]),
         }
-    if distiller.guidance.scales:
+    if any(distiller.sources[phase.source].is_live for phase in distiller.guidance.matched):
         rows = generator(data.seed, "analysis").permutation(split.rows)[:_MEASURED]
         tensors |= _transfer(distiller, data.store.pixels[rows])
     tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in tensors.items()}
@@ -53,7 +52,7 @@ def _worst_mistakes(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _transfer(distiller: MetaDistiller, pixels: np.ndarray) -> dict[str, Tensor]:
-    name = next(iter(distiller.guidance.scales))
+    name = next(own.source for own in distiller.guidance.matched if distiller.sources[own.source].is_live)
     source, found = distiller.sources[name], defaultdict(list)
     for part in torch.tensor(pixels).split(_BATCH):
         images = to_images(part).to(distiller.network.mean)
@@ -66,9 +65,7 @@ def _transfer(distiller: MetaDistiller, pixels: np.ndarray) -> dict[str, Tensor]
         for weighting, result in zip(weightings, results, strict=True):
             found[f"saliency_{weighting}"].append(result)
             found[f"ratio_{weighting}"].append(effective_pixel_ratio(result))
-        for depth, decoder in enumerate(
-            cast(MergedTeachers, source).merge.decoders if name == "merged" else ()
-        ):
+        for depth, decoder in enumerate(source.merge.decoders if isinstance(source, MergedTeachers) else ()):
             found[f"merged_{depth + 1}"].append(decoder(maps[depth]) / 4 + 0.5)  # undoes the scaling of e_k
     tensors = {
         key: torch.cat(parts)[: None if key.startswith("ratio") else _SHOWN] for key, parts in found.items()

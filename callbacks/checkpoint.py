@@ -12,6 +12,7 @@ from pytorch_lightning.plugins import TorchCheckpointIO
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import write_bytes
+from fewdistill_core.migration import migrated_checkpoint
 from fewdistill_core.seeding import derive_seed
 
 _STEPS_BETWEEN_AGREEMENTS = 10
@@ -64,4 +65,4 @@ class AtomicCheckpointIO(TorchCheckpointIO):
                 f"The checkpoint {path} is missing or truncated. Delete it to start this stage again; "
                 "finished stages are kept."
             )
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return migrated_checkpoint(torch.load(path, map_location="cpu", weights_only=True))

@@ -69,9 +69,9 @@ def has_vanished(rows: list[dict[str, Any]]) -> bool:
 
 
 def _remedy(classifier: Classifier) -> str:
-    architecture = classifier.architecture
-    if architecture and architecture.name == BUILT_IN:
-        network = SmallResNet(**architecture.args)
+    spec = classifier.network.spec
+    if spec and spec.name == BUILT_IN:
+        network = SmallResNet(**spec.args)
         unused = {
             "batch_norm: true": not network.batch_norm,
             "residual: true": not network.residual,

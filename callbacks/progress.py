@@ -7,7 +7,7 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from tqdm import tqdm
 
 
-def progress_bar(trainer: Trainer, title: str, total: int, initial: int = 0, line: int = 0) -> tqdm:
+def progress_bar(trainer: Trainer | None, title: str, total: int, initial: int = 0, line: int = 0) -> tqdm:
     """On a terminal it moves; in a log file it adds a line now and then."""
     on_terminal = sys.stderr.isatty()
     return tqdm(
@@ -15,7 +15,7 @@ def progress_bar(trainer: Trainer, title: str, total: int, initial: int = 0, lin
         total=total,
         initial=initial,
         position=line if on_terminal else 0,
-        disable=not trainer.is_global_zero,
+        disable=bool(trainer and not trainer.is_global_zero),
         mininterval=0.2 if on_terminal else 30,
         maxinterval=60,
         dynamic_ncols=True,

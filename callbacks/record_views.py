@@ -3,7 +3,7 @@
 import itertools
 import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import cast
@@ -14,11 +14,12 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from callbacks.progress import progress_bar
 from datamodules.loaders import TrainingBatches
 from fewdistill_core.files import digest_of
+from fewdistill_core.sources.source import fingerprint
 from fewdistill_core.sources.view_cache import ViewCache
 from lightning_modules import MetaDistiller
 
 log = logging.getLogger("fewdistill")
-_LAYOUT_VERSION = 1
+_LAYOUT_VERSION = 2
 
 
 class RecordViews(Callback):
@@ -26,18 +27,18 @@ class RecordViews(Callback):
     Args:
         folders: Where records may be. New ones go to the first that can be written.
         data_fingerprint: Of the images.
-        source_keys: For each source, a hash of its weights.
     """
 
-    def __init__(self, folders: Sequence[Path], data_fingerprint: str, source_keys: Mapping[str, str]) -> None:
-        self.folders, self.data_fingerprint, self.source_keys = folders, data_fingerprint, source_keys
+    def __init__(self, folders: Sequence[Path], data_fingerprint: str) -> None:
+        self.folders, self.data_fingerprint = folders, data_fingerprint
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         distiller, batches = cast(MetaDistiller, pl_module), cast(TrainingBatches, trainer.train_dataloader)
         wanted = min(batches.views, math.ceil(trainer.estimated_stepping_batches / len(batches)))
-        caches = {name: self._cache(name, distiller, batches, wanted) for name in distiller.sources_per_batch}
-        if not wanted or not caches:
+        live = [name for name in distiller.guidance.sources if distiller.sources[name].is_live]
+        if not wanted or not live:
             return
+        caches = {name: self._cache(name, distiller, batches, wanted) for name in live}
         views = min(wanted, self._affordable_views(list(caches.values()), distiller.cache_gb))
         if views < wanted and trainer.is_global_zero:
             log.info(
@@ -58,7 +59,7 @@ class RecordViews(Callback):
         source, dtype = distiller.sources[name], distiller.compute_dtype
         key = digest_of(
             _LAYOUT_VERSION,
-            self.source_keys[name],
+            fingerprint(source),
             self.data_fingerprint,
             batches.seed,
             batches.stream,

@@ -64,12 +64,12 @@ class SaveMerger(SaveArtifact):
 
 class SaveClassifier(SaveArtifact):
     def _describe(self, stage: Classifier, predictions: Tensors) -> tuple[dict[str, Any], dict[str, Tensors]]:
-        assert stage.architecture, "Only a network that can be built again by name can be saved"
+        assert stage.network.spec, "Only a network that can be built again by name can be saved"
         metrics: dict[str, float] = {}
         for split in ("val", "test"):
             metrics |= accuracies(predictions[f"{split}_logits"], predictions[f"{split}_labels"], split)
         entries = {
-            "architecture": asdict(stage.architecture),
+            "architecture": asdict(stage.network.spec),
             "preprocessing": self._preprocessing() | stage.network.normalisation,
             "parameters": sum(parameter.numel() for parameter in stage.network.parameters()),
             "images": {name: len(split) for name, split in self.data.splits.items()},
@@ -151,7 +151,7 @@ class SaveStudent(SaveClassifier):
             name: {
                 "held_out_accuracy": accuracy,
                 "trust": weighing.trust[name],
-                "share_of_steps": distiller.share_of_steps(name),
+                "share_of_steps": distiller.syllabus.share_of_steps(name),
             }
             for name, accuracy in weighing.accuracy.items()
         }

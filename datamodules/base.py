@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -20,8 +19,8 @@ from datamodules.selection import Selection, candidates, choose_classes
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.unlabelled import list_unlabelled, without_its_class
+from datamodules.whole_images import WholeImages
 from fewdistill_core.bags import draw_bag, out_of_bag, repeats
-from fewdistill_core.batches import to_images
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
 from fewdistill_core.images.augment import Augmentation
@@ -29,10 +28,10 @@ from fewdistill_core.images.deep import ValueRange
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE, Framing, Reader
 from fewdistill_core.images.remix import Remixes
 from fewdistill_core.seeding import generator
+from fewdistill_core.sources import TrainingSet
 
 _STORE_VERSION = 3
 _SAMPLE_IMAGES = 256
-_KEPT_DECODED_BYTES = 2**29
 
 
 @dataclass
@@ -138,6 +137,10 @@ class ImageDataModule(LightningDataModule):
         self.notes: list[str] = []  # what the user should know about the data
         self.splits: dict[str, Split] = {}
         self._pixels: Pixels | None = None
+        self._arrangement: Arrangement
+        self._entries: list[Entry]
+        self._store_name: str
+        self.store: ImageStore
 
     def list_images(self) -> list[Entry]:
         raise NotImplementedError
@@ -145,8 +148,13 @@ class ImageDataModule(LightningDataModule):
     def setup(self, stage: str | None = None) -> None:
         self.load()
 
-    def load(self, caches: Sequence[Path] = ()) -> None:
-        """List, decode and split the images, taking them from one of `caches` where `keep` left them."""
+    def load(
+        self,
+        caches: Sequence[Path] = (),
+        further_sizes: Sequence[int] = (),
+        like: "ImageDataModule | None" = None,
+    ) -> None:
+        """List, decode and split the images, unless `like` has them or `keep` left them in `caches`."""
         if self.splits:
             return
         self._entries, size = self._listed(), self.image_size
@@ -159,17 +167,18 @@ class ImageDataModule(LightningDataModule):
         found = (
             ImageStore.load(cache / self._store_name, self._entries, size, self.reader) for cache in caches
         )
-        kept = next(filter(None, found), None)
-        self._is_kept = kept is not None
-        self.store = (
-            kept[0] if kept else ImageStore.decode(candidates(self._entries, self.selection), size, self.reader)
-        )
+        self._is_kept = bool(kept := next(filter(None, found), None))
+        arrangement: Arrangement | None = None
+        if like and like._store_name == self._store_name:
+            self._entries, self.store, arrangement = like._entries, like.store, like._arrangement
+        elif kept:
+            self.store, arrangement = kept[0], Arrangement(**kept[1])
+        else:
+            queues = candidates(self._entries, self.selection)
+            self.store = ImageStore.decode(queues, [size, *further_sizes], self.reader)
         self._check_store()
-        self._arrangement = arrangement = (
-            Arrangement(**kept[1])
-            if kept
-            else Arrangement.of(self.store, self.class_names, self.selection, self.reader)
-        )
+        arrangement = arrangement or Arrangement.of(self.store, self.class_names, self.selection, self.reader)
+        self._arrangement = arrangement
         self.notes += arrangement.notes
         self.reader = arrangement.reader(self.reader)
         self.splits = {name: arrangement.split(name, self.store, self.class_names) for name in SPLITS}
@@ -236,33 +245,27 @@ class ImageDataModule(LightningDataModule):
         rows = generator(self.seed, "sample").permutation(self.splits["train"].rows)[:_SAMPLE_IMAGES]
         return Pixels(self.store.pixels, torch.device("cpu")).images(rows)
 
-    def whole_images(self, size: int, unlabelled: bool) -> Iterator[Tensor]:
-        """Batches of the training images and, with `unlabelled`, of the unlabelled and the feed's remixes.
+    def whole_images(self, size: int, unlabelled: bool = False, remixes: int = 0) -> WholeImages:
+        """The training images and, with `unlabelled`, the unlabelled and so many remixes, in that order."""
+        images = self.splits["train"].images + (self.unlabelled.images if unlabelled else [])
+        return WholeImages(self.store, images, size, self.reader, self._remixes(remixes) if remixes else None)
 
-        They are read afresh, so that `size` shows more detail.
-        """
-        stored = self.splits["train"].images + (self.unlabelled.images if unlabelled else [])
+    def training_set(self) -> TrainingSet:
+        train = self.splits["train"]
 
-        @lru_cache(_KEPT_DECODED_BYTES // (3 * size**2))  # remixes return to the same files
-        def decoded(position: int) -> np.ndarray:
-            return self.reader.pixels(stored[position].entry.source, size)
+        def images() -> Iterator[Tensor]:
+            parts = torch.tensor(train.counted).split(self.batch_size)
+            return map(self.whole_images(self.image_size).at, (part.numpy() for part in parts))
 
-        def originals(positions: np.ndarray) -> Tensor:
-            return to_images(torch.tensor(np.stack([decoded(position) for position in positions.tolist()])))
-
-        def in_batches(count: int) -> Iterator[np.ndarray]:
-            return (np.arange(count)[at : at + self.batch_size] for at in range(0, count, self.batch_size))
-
-        yield from map(originals, in_batches(len(stored)))
-        if unlabelled:
-            remixes = self._remixes()
-            yield from (remixes.images(numbers, originals) for numbers in in_batches(len(remixes)))
+        return TrainingSet(
+            torch.tensor(train.labels[train.counted]), images, torch.tensor(train.groups[train.counted])
+        )
 
     def train_dataloader(self) -> TrainingBatches:
         trainer, counter = self.trainer, itertools.count()
         examples = self._examples("train", self.feed.bag, self.feed.labels)
         if self.feed.unlabelled:
-            examples = examples.extended(self.unlabelled.rows, self._remixes())
+            examples = examples.extended(self.unlabelled.rows, self._remixes(self.feed.remixes))
         next_step = (lambda: trainer.global_step) if trainer else counter.__next__
         return TrainingBatches(
             examples, self.augmentation, self.seed, self.feed.stream, self.feed.views, next_step, self.balance
@@ -296,12 +299,12 @@ class ImageDataModule(LightningDataModule):
             *((trainer.global_rank, trainer.world_size) if trainer else (0, 1)),
         )
 
-    def _remixes(self) -> Remixes:
+    def _remixes(self, count: int) -> Remixes:
         labels, usual = self.splits["train"].labels, self.augmentation
         shares = repeats(labels) if self.balance else np.ones(len(labels))
         chances = np.concatenate([shares / shares.mean(), np.ones(len(self.unlabelled))])
         names = [image.digest for image in self.splits["train"].images + self.unlabelled.images]
-        return Remixes.draw(self.feed.remixes, names, chances, self.seed, usual.flip, usual.rotate)
+        return Remixes.draw(count, names, chances, self.seed, usual.flip, usual.rotate)
 
     def _check_store(self) -> None:
         if unreadable := [cause for _, cause in self.store.unreadable]:

@@ -25,6 +25,7 @@ log = logging.getLogger("fewdistill")
 _CHUNK = 256
 _DECODERS = min(8, os.cpu_count() or 1)
 _THUMBNAIL = 32
+_FURTHER_BYTES = 2 * 10**9
 
 
 @dataclass(slots=True)
@@ -43,34 +44,53 @@ class ImageStore:
     images: list[Stored]
     unreadable: list[tuple[Entry, str]]  # with the cause
     thumbnails: np.ndarray = field(default_factory=lambda: np.empty(0))  # until it is saved
+    further: dict[int, np.ndarray] = field(default_factory=dict)  # the same at other sizes; never saved
+
+    @property
+    def by_size(self) -> dict[int, np.ndarray]:
+        return self.further | {self.pixels.shape[1]: self.pixels}
 
     @classmethod
-    def decode(cls, queues: Sequence[tuple[list[Entry], int]], size: int, reader: Reader) -> "ImageStore":
-        """Decode into nameless temporary files, so that bad input leaves nothing behind."""
+    def decode(
+        cls, queues: Sequence[tuple[list[Entry], int]], sizes: Sequence[int], reader: Reader
+    ) -> "ImageStore":
+        """Decode into nameless temporary files, so that bad input leaves nothing behind.
+
+        The sizes after the first spare a later job the decoding, and are left out where they would be bulky.
+        """
         total = sum(wanted for _, wanted in queues)
         images: list[Stored] = []
         unreadable = []
         progress = tqdm(desc="reading images", total=total, delay=2, leave=False, disable=None)
-        pixels, thumbnails = _scratch(total, size), _scratch(total, _THUMBNAIL)
+        sizes = list(
+            dict.fromkeys([sizes[0], *(size for size in sizes if 3 * total * size**2 <= _FURTHER_BYTES)])
+        )
+        arrays = [_scratch(total, size) for size in (*sizes, _THUMBNAIL)]
         with ThreadPoolExecutor(_DECODERS) as pool, progress:
             for queue, wanted in queues:
                 goal, start = len(images) + wanted, 0
                 while chunk := queue[start : start + min(_CHUNK, goal - len(images))]:
                     start += len(chunk)
                     for entry, found in zip(
-                        chunk, pool.map(lambda e: _read(e, size, reader), chunk), strict=True
+                        chunk, pool.map(lambda e: _read(e, sizes, reader), chunk), strict=True
                     ):
                         if isinstance(found, str):
                             unreadable.append((entry, found))
                         else:
-                            pixels[len(images)], thumbnails[len(images)], *facts = found
+                            squares, *facts = found
+                            for array, square in zip(arrays, squares, strict=True):
+                                array[len(images)] = square
                             images.append(Stored(entry, len(images), *facts))
                     progress.update(len(chunk))
-        return cls(pixels[: len(images)], images, unreadable, thumbnails)
+        further = dict(zip(sizes[1:], arrays[1:-1], strict=True))
+        return cls(arrays[0][: len(images)], images, unreadable, arrays[-1], further)
 
     def read_again(self, images: Sequence[Stored], reader: Reader) -> None:
         def read(image: Stored) -> None:
-            self.pixels[image.row] = reader.pixels(image.entry.source, self.pixels.shape[1])
+            with naming_failures(image.entry.source):
+                rgb = reader.rgb(reader.picture(image.entry.source))
+            for size, pixels in self.by_size.items():
+                pixels[image.row] = reader.square(rgb, size)
 
         with ThreadPoolExecutor(_DECODERS) as pool:
             list(pool.map(read, images))
@@ -94,7 +114,7 @@ class ImageStore:
             return None
         unreadable = []
         for entry in (entries[at] for at in index["unreadable"]):
-            if not isinstance(cause := _read(entry, size, reader), str):
+            if not isinstance(cause := _read(entry, [size], reader), str):
                 return None
             unreadable.append((entry, cause))
         images = [Stored(entries[at], row, *rest) for row, (at, *rest) in enumerate(index["images"])]
@@ -119,8 +139,8 @@ class ImageStore:
             write_json(folder / "index.json", index)
 
 
-def _read(entry: Entry, size: int, reader: Reader) -> tuple[Any, ...] | str:
-    """The pixels, the thumbnail and the rest of a `Stored`; or why the image cannot be read."""
+def _read(entry: Entry, sizes: Sequence[int], reader: Reader) -> tuple[Any, ...] | str:
+    """The pixels at each size and as a thumbnail, and the rest of a `Stored`; or why it cannot be read."""
     try:
         with naming_failures(entry.source):
             picture = reader.picture(entry.source)
@@ -129,19 +149,12 @@ def _read(entry: Entry, size: int, reader: Reader) -> tuple[Any, ...] | str:
                 content = picture.values.astype(np.float32).tobytes()
             else:
                 image, extremes, content = picture, None, picture.tobytes()
-            pixels, small = reader.square(image, size), (_THUMBNAIL, _THUMBNAIL)
+            squares, small = [reader.square(image, size) for size in sizes], (_THUMBNAIL, _THUMBNAIL)
             # Format version 1 knows an image by its shrunk pixels.
-            digest = hashlib.sha256(pixels.data if reader.by_file else content).hexdigest()[:24]
+            digest = hashlib.sha256(squares[0].data if reader.by_file else content).hexdigest()[:24]
             checksum = zlib.crc32(image.resize(small, Image.Resampling.NEAREST).tobytes())
-            thumbnail = np.asarray(image.resize(small, Image.Resampling.BICUBIC))
-            return (
-                pixels,
-                thumbnail,
-                digest,
-                checksum,
-                extremes,
-                image.info.get("bit_depth") if reader.by_file else None,
-            )
+            squares.append(np.asarray(image.resize(small, Image.Resampling.BICUBIC)))
+            return squares, digest, checksum, extremes, image.info.get("bit_depth") if reader.by_file else None
     except UnreadableImage as error:
         return str(error)
 

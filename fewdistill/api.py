@@ -27,6 +27,8 @@ def run(
     student: str | None = None,
     external: str | None = None,
     unlabelled: PathLike | None = None,
+    workers: int | None = None,
+    reuse: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Result:
     """Train all three stages. The arguments are the command's flags.
@@ -43,6 +45,8 @@ def run(
         "teachers": teachers,
         "student": student,
         "external": external,
+        "workers": workers,
+        "reuse": None if reuse is None else os.fspath(reuse),
         "unlabelled": None if unlabelled is None else os.fspath(unlabelled),
     }
     overrides = merged(

@@ -12,7 +12,7 @@ from torch import Tensor
 from fewdistill_core.errors import require
 from fewdistill_core.files import damaged, read_json, write_bytes, write_json
 from fewdistill_core.migration import migrated_manifest
-from fewdistill_core.networks import Architecture, Network, build_network
+from fewdistill_core.networks import Network, NetworkSpec, build_network
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -78,7 +78,7 @@ class Artifact:
         return safetensors.torch.load(content)
 
     def network(self) -> Network:
-        network = build_network(Architecture(**self.manifest["architecture"]))
+        network = build_network(NetworkSpec(**self.manifest["architecture"]))
         network.body.load_state_dict(self.tensors())
         return network.eval()
 

@@ -18,7 +18,9 @@ def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
         return dict(manifest)
     kept = {key: value for key, value in manifest["preprocessing"].items() if key != "resize"}
     preprocessing = {"centre_crop": 1.0, **kept, "framing": "centre", "value_range": None, "by_file": True}
-    return migrated_provenance(manifest) | {"preprocessing": preprocessing}
+    normalisation = {key: kept[key] for key in ("mean", "std") if key in kept}
+    architecture = manifest["architecture"] | normalisation
+    return migrated_provenance(manifest) | {"preprocessing": preprocessing, "architecture": architecture}
 
 
 def migrated_provenance(provenance: Mapping[str, Any]) -> dict[str, Any]:
@@ -36,3 +38,13 @@ def is_version_one(data_settings: set[str]) -> bool:
         "bit_depth",
         "colour_jitter",
     } <= data_settings and "rules_version" not in data_settings
+
+
+def migrated_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    """In version 1, the learner held the linear map of the embedding's loss."""
+    weights = checkpoint["state_dict"]
+    for name in [name for name in weights if name.startswith("learner.embedding_map.")]:
+        weights[name.replace("learner.embedding_map", "losses.embedding.linear_maps.external")] = weights.pop(
+            name
+        )
+    return checkpoint

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fewdistill_core.networks import Network, freeze
+from fewdistill_core.sources import MergedTeachers
 from fewdistill_core.sources.merging import MergeForm, build_merge
-from fewdistill_core.sources.source import MEASURING_BATCH, MergedTeachers, place
+from fewdistill_core.sources.source import MEASURING_BATCH, place
 from fewdistill_core.sources.standardise import measure
 from lightning_modules.stage import Stage
 
@@ -44,9 +45,9 @@ class Merger(Stage):
         self._sample = sample
         return self
 
-    def source(self, classes: int) -> MergedTeachers:
+    def source(self, classes: int, out_of_bag: Tensor | None = None) -> MergedTeachers:
         """The teachers and the trained merger, frozen, for `MetaDistiller.build`."""
-        return MergedTeachers(self.teachers, self.merge, classes)
+        return MergedTeachers(self.teachers, self.merge, classes, out_of_bag)
 
     def on_train_start(self) -> None:
         super().on_train_start()

@@ -1,37 +1,35 @@
 """Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from fewdistill_core.batches import NO_LABEL, Batch
+from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
-from fewdistill_core.meta.guidance import Guidance
-from fewdistill_core.meta.hypergradient import LookAhead, Phase, make_twice_differentiable
-from fewdistill_core.meta.learner import BySource, ExternalMap, Learner, build_learner
+from fewdistill_core.losses import EmbeddingLoss, LabelLoss, Lesson, Loss, MapLoss, SoftLabelLoss
+from fewdistill_core.meta.guidance import Guidance, Syllabus
+from fewdistill_core.meta.hypergradient import LookAhead, carrier, make_twice_differentiable
+from fewdistill_core.meta.learner import BySource, Learner, build_learner
 from fewdistill_core.meta.lookahead import inner_optimizer
-from fewdistill_core.meta.matching import PairChoice, transfer_loss
+from fewdistill_core.meta.matching import PairChoice
 from fewdistill_core.meta.meta_networks import MetaNetworks, PairActivation, TransferWeights, uniform_weights
 from fewdistill_core.networks import (
     BUILT_IN,
-    Architecture,
     Network,
+    NetworkSpec,
     Outputs,
-    build_external,
+    build_network,
     freeze,
     require_known,
-    require_known_external,
 )
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
-from fewdistill_core.sources.probe import Probe, fit_probe
-from fewdistill_core.sources.source import External, MergedTeachers, Source
+from fewdistill_core.sources import External, MapUse, MergedTeachers, Source, Targets, TrainingSet
+from fewdistill_core.sources.source import LinearMap
 from fewdistill_core.sources.view_cache import ViewCache
-from fewdistill_core.sources.weighing import Weighing, pooled, soft_label_loss, weigh
 from lightning_modules.stage import Classifier
 
 
@@ -51,7 +49,7 @@ class MetaDistiller(Classifier):
         external_size: int | Literal["own", "student"] = "own",
         external_once: bool = False,
         external_pretrained: bool = True,
-        external_map: ExternalMap = "own",
+        external_map: LinearMap = "own",
         beta: float = 1.0,
         gamma: float = 1.0,
         soft_labels: float = 0.0,
@@ -82,11 +80,11 @@ class MetaDistiller(Classifier):
     ) -> None:
         """
         Args:
-            backbone: The student: small_resnet or a timm name.
+            backbone: The student: small_resnet, a timm name, a Hugging Face repository, or a folder.
             pretrained: Start the student from its published weights.
             backbone_args: Passed to the student's constructor.
             start_from_teachers: Start it from the mean of the teachers' weights instead.
-            external: The strong network to learn from: a timm name, a Hugging Face repository, or a folder.
+            external: The strong network to learn from, named in the same way.
             external_size: Its input, in pixels; own, as it was published; or the student's.
             external_once: Run it once on each whole image, and not on every crop. gamma must then be 0.
             external_pretrained: Load the external network's published weights.
@@ -137,8 +135,7 @@ class MetaDistiller(Classifier):
             not (external and external_once and gamma),
             "meta_distiller.external_once leaves no external maps of the crops. Set meta_distiller.gamma to 0.",
         )
-        require_known(backbone)
-        require_known_external(external or BUILT_IN)
+        require_known(backbone, external or BUILT_IN)
         self.start_from_teachers, self.retire_teachers = start_from_teachers, retire_teachers
         self.weigh_sources = weigh_sources
         self.external_size, self.external_once, self.remixes = external_size, external_once, remixes
@@ -154,8 +151,6 @@ class MetaDistiller(Classifier):
         # Plain dicts keep frozen networks out of the checkpoint, the optimiser, DDP and `train()`.
         self.sources: dict[str, Source] = {}
         self.caches: dict[str, ViewCache] = {}
-        self.probe: Probe | None = None
-        self._once_retired: Guidance | None = None
 
     @property
     def needs_teachers(self) -> bool:
@@ -168,19 +163,25 @@ class MetaDistiller(Classifier):
 
     @property
     def needs_probe(self) -> bool:
-        return "external" in self.sources and bool(self.soft_labels or self.embedding or self.weigh_sources)
-
-    @property
-    def sources_per_batch(self) -> list[str]:
-        return [name for name in self.guidance.sources if not (name == "external" and self.external_once)]
-
-    @property
-    def external_network(self) -> Network | None:
-        return cast(External, self.sources["external"]).network if "external" in self.sources else None
+        """Whether an external network's embeddings would be used."""
+        return bool(self.soft_labels or self.embedding or (self.weigh_sources and self.needs_external))
 
     @property
     def network(self) -> Network:  # type: ignore[override]
         return self.learner.student
+
+    @property
+    def guidance(self) -> Guidance:
+        """At the first step."""
+        return self.syllabus.at(0)
+
+    def external_spec(self, image_size: int) -> NetworkSpec | None:
+        if not self.external or not (self.needs_external or self.needs_probe):
+            return None
+        size = self.external_size
+        return NetworkSpec(
+            self.external, 0, size if isinstance(size, int) else {"student": image_size}.get(size)
+        )
 
     def build(
         self,
@@ -189,125 +190,100 @@ class MetaDistiller(Classifier):
         sample: Tensor,
         merged: MergedTeachers | None = None,
         network: Network | None = None,
-        external: Network | None = None,
+        external: Network | Source | None = None,
     ) -> Self:
         """Create the student and the external network from the settings, or adopt the ones given.
 
         `sample` holds training images, by which the external network's maps are standardised.
         """
-        architecture = Architecture(self.backbone, classes, image_size, self.backbone_args)
-        network = self._adopt_or_build(network, architecture, self.pretrained, self.start_from_teachers)
-        self._adopt_sources(merged, external, image_size)
-        self.guidance = self._guidance_by(Weighing.equal(list(self.sources)))
-        shapes = {name: self.sources[name].shapes for name in self.guidance.scales}
-        self.learner: Learner = build_learner(network, shapes, self.pairs, self.external_map)
-        if self.embedding and "external" in self.sources:
-            self.learner.embedding_map = nn.Linear(
-                network.shapes[-1].channels, self.sources["external"].outputs
-            )
-        self.meta_networks = nn.ModuleDict(
-            {
-                name: MetaNetworks(
-                    self.learner.pairs(name), shapes[name], self.eta, self.pair_activation, self.channel_ratio
-                )
-                for name in (phase.source for phase in self.guidance.phases)
-            }
-        )
+        self._add_metrics(classes)
+        self._sample = sample
+        spec = NetworkSpec(self.backbone, classes, image_size, self.backbone_args)
+        network = self._adopt_or_build(network, spec, self.pretrained, self.start_from_teachers)
         if self.hypergradient == "exact":
             make_twice_differentiable(network)
-        self._sample = sample
-        self._add_metrics(classes)
+        sources = [*self._usual_sources(merged, external, image_size), *self.extra_sources()]
+        require(
+            not self.soft_labels or any(source.classes for source in sources),
+            "meta_distiller.soft_labels is above 0, but there are no teachers and no external network.",
+        )
+        self.sources, self.syllabus = {source.name: source for source in sources}, Syllabus.equal(sources)
+        self.learner: Learner = build_learner(
+            network, [own for own in sources if own.map_use.weight], self.pairs
+        )
+        self.losses = nn.ModuleDict({loss.name: loss for loss in self.make_losses()})
+        self.meta_networks = nn.ModuleDict()
+        for name in (phase.source for phase in self.guidance.phases if self.hypergradient != "off"):
+            settings = (self.eta, self.pair_activation, self.channel_ratio)
+            self.meta_networks[name] = MetaNetworks(
+                self.learner.pairs(name), self.sources[name].shapes, *settings
+            )
         return self
 
-    def weigh(
-        self,
-        labels: Tensor,
-        embeddings: Tensor | None = None,
-        out_of_bag: Tensor | None = None,
-        groups: Tensor | None = None,
-        counted: Tensor | None = None,
-    ) -> None:
-        """Fit the external network's classifier, and weigh the sources if the settings say so.
+    def extra_sources(self) -> list[Source]:
+        """Further sources; a subclass adds its own."""
+        return []
 
-        Args:
-            labels: Of the training images.
-            embeddings: The external network's, of those images and, for `external_once`, the unlabelled
-                and the remixes.
-            out_of_bag: The teachers' out-of-bag log probabilities for them, NaN where there are none.
-            groups: Images with one number are held out together.
-            counted: The positions of the images that count, one of each set of copies.
-        """
-        counted = torch.arange(len(labels)) if counted is None else counted
-        labels, groups = labels[counted], None if groups is None else groups[counted]
-        held_out = {"merged": None if out_of_bag is None else out_of_bag[counted]}
-        if embeddings is not None:
-            labelled, widths = embeddings[counted], cast(External, self.sources["external"]).widths
-            self.probe, held_out["external"] = fit_probe(labelled, labels, self.classes, widths, groups)
-            self._embeddings = embeddings
-        if self.weigh_sources and self.sources:
-            found = {name: logits for name in self.sources if (logits := held_out.get(name)) is not None}
-            require(found.keys() == self.sources.keys(), "weigh_sources needs evidence on every source.")
-            self.guidance = self._guidance_by(weigh(found, labels))
-            if self.retire_teachers and len(self.guidance.sources) > 1:
-                self._once_retired = self._guidance_by(weigh({"external": found["external"]}, labels))
+    def make_losses(self) -> list[Loss]:
+        """The terms that are summed; a subclass adds to them, or leaves some out."""
+        sources = self.sources.values()
+        losses = [LabelLoss(), *(MapLoss(source) for source in sources if source.map_use.weight)]
+        if self.embedding and (embedded := [source for source in sources if source.embedding_width]):
+            losses.append(EmbeddingLoss(self.embedding, self.network.shapes[-1].channels, embedded))
+        return losses + [SoftLabelLoss(self.soft_labels, self.temperature)] * bool(self.soft_labels)
 
-    def share_of_steps(self, source: str) -> float:
-        """The source is run on this share of the steps, from the first."""
-        trust = self.guidance.weighing.trust[source]
-        return trust if source == "merged" and self._once_retired else float(trust > 0)
+    def extra_losses(
+        self, batch: Sequence[Any], student: Outputs, sources: Mapping[str, Targets]
+    ) -> dict[str, Tensor]:
+        """Further named terms that need no module of their own; a subclass adds its own."""
+        return {}
 
-    def on_train_start(self) -> None:
-        super().on_train_start()
-        require(
-            self.probe or not self.needs_probe,
-            "The external network has no classifier yet. Call `weigh` with its embeddings before fitting.",
-        )
-        self.probe = self.probe and self.probe.to(self.device)
+    def weigh(self, training: TrainingSet) -> None:
+        """Let the sources fit themselves to the labels, and weigh them if the settings say so."""
+        held_out = {name: source.held_out(training) for name, source in self.sources.items()}
+        if self.weigh_sources:
+            self.syllabus = Syllabus.weighed(list(self.sources.values()), held_out, training.labels)
 
     def on_fit_start(self) -> None:
+        super().on_fit_start()
         for source in self.sources.values():
             source.prepare(self.device, self.compute_dtype, self._sample)
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
-        images, labels = batch[:2]
-        guidance = self._guidance_now()
-        sources = {name: self.source_outputs(name, batch) for name in guidance.sources}
-        targets = {name: sources[name].maps for name in guidance.scales}
-        self._is_meta_step = bool(guidance.phases) and (self.global_step + 1) % self.meta_every == 0
+        guidance = self.syllabus.at(self.global_step / self.total_steps)
+        targets = {name: self.source_outputs(name, batch) for name in guidance.sources}
+        maps = {phase.source: targets[phase.source].maps for phase in guidance.matched}
+        is_due = (self.global_step + 1) % self.meta_every == 0
+        self._is_meta_step = is_due and bool(self.meta_networks and guidance.phases)
         with torch.set_grad_enabled(self._is_meta_step):
-            transfer = {name: self.transfer_weights(name, maps) for name, maps in targets.items()}
+            transfer = {name: self.transfer_weights(name, own) for name, own in maps.items()}
             weights = {name: found.combined() for name, found in transfer.items()}
 
-        outputs, errors = self.learner(images, targets)
-        losses = {"label_loss": F.cross_entropy(outputs.logits, labels, ignore_index=NO_LABEL)}
-        for name, scale in guidance.scales.items():
-            losses[f"{name}_loss"] = scale * transfer_loss(errors[name], [a.detach() for a in weights[name]])
-        losses |= self._output_losses(outputs, sources, guidance.weighing)
-        losses |= self.extra_losses(batch, outputs, sources)
-        loss = torch.stack(list(losses.values())).sum()
+        outputs, errors = self.learner(batch[0], maps)
+        fixed = {name: [a.detach() for a in own] for name, own in weights.items()}
+        lesson = Lesson(batch[1], outputs, targets, guidance.weighing, errors, fixed)
+        found = {name: (loss.weight, loss(lesson)) for name, loss in self.losses.items()}
+        terms = {f"{name}_loss": weight * term for name, (weight, term) in found.items() if term is not None}
+        terms |= self.extra_losses(batch, outputs, targets)
+        loss = torch.stack(list(terms.values())).sum()
         if self.is_logging_step:
-            # Lightning would go on reporting a retired source's last loss.
-            idle = {f"{name}_loss": loss.new_zeros(()) for name in self.guidance.scales}
-            self.log_step({"loss": loss, **idle, **losses})
-            self._log_pair_weights(transfer)
+            self._log_terms({"loss": loss, **terms}, transfer)
 
         if self._is_meta_step:
-            hypergradient = self._hypergradient(guidance.phases, batch, targets, weights, losses["label_loss"])
-            # The gradient of (a * h).sum() in φ is the hypergradient, averaged by DDP and scaled like the rest.
-            carrier = sum(
-                (a * h).sum() for s in hypergradient for a, h in zip(weights[s], hypergradient[s], strict=True)
+            loss = loss + carrier(
+                weights, self._hypergradient(guidance, batch, maps, weights, terms.get("label_loss"))
             )
-            loss = loss + (carrier - carrier.detach())  # type: ignore[union-attr]
         if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter on every step, even of zero
-            helpers = (self.meta_networks, self.learner.matchings, self.learner.embedding_map or nn.Identity())
+            helpers = (self.meta_networks, self.learner.matchings, self.losses)
             loss = loss + 0 * sum(p.sum() for helper in helpers for p in helper.parameters())
         return loss
 
-    def extra_losses(
-        self, batch: Sequence[Any], student: Outputs, sources: Mapping[str, Outputs]
-    ) -> dict[str, Tensor]:
-        """Further named terms of the student's loss; a subclass adds its own."""
-        return {}
+    @torch.no_grad()
+    def source_outputs(self, name: str, batch: Sequence[Any]) -> Targets:
+        cache = self.caches.get(name)
+        if cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
+            return cache.read(batch.view, batch.indices, self.device).to(self.compute_dtype)
+        return self.sources[name].targets(batch).to(self.compute_dtype)
 
     def transfer_weights(self, source: str, maps: Sequence[Tensor]) -> TransferWeights:
         if source in self.meta_networks:
@@ -319,7 +295,7 @@ class MetaDistiller(Classifier):
             self.meta_networks.zero_grad()  # Adam passes over a parameter with no gradient
 
     def configure_optimizers(self) -> Optimizer:
-        theta = self.learner.trainable().values()
+        theta = [*self.learner.trainable().values(), *self.losses.parameters()]
         parts = [build_optimizer(self.optimizer_name, theta, self.lr, self.weight_decay, self._shares)]
         if self.meta_networks:
             phi = self.meta_networks.parameters()
@@ -328,86 +304,53 @@ class MetaDistiller(Classifier):
         return JointOptimizer(*parts)
 
     def likely_cause(self) -> str:
-        weights = {"merged": f"beta ({self.beta:g})", "external": f"gamma ({self.gamma:g})"}
-        others = [weights[name] for name in self.guidance.scales]
-        others += [f"meta_lr ({self.meta_lr:g})"] * bool(self.guidance.phases)
+        uses = [self.sources[phase.source].map_use for phase in self.guidance.matched]
+        others = [f"{use.setting} ({use.weight:g})" for use in uses]
+        others += [f"meta_lr ({self.meta_lr:g})"] * bool(self.meta_networks and uses)
         return super().likely_cause() + (f" Failing that, lower {' or '.join(others)}." if others else "")
 
-    @torch.no_grad()
-    def source_outputs(self, name: str, batch: Sequence[Any]) -> Outputs:
-        cache = self.caches.get(name)
-        if name == "external" and self.external_once:
-            outputs = Outputs(self._embeddings[cast(Batch, batch).indices].to(self.device), [])
-        elif cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
-            outputs = cache.read(batch.view, batch.indices, self.device)
-        else:
-            outputs = self.sources[name](batch[0])
-        return Outputs(outputs.logits.float(), [m.to(self.compute_dtype) for m in outputs.maps])
-
-    def _adopt_sources(self, merged: MergedTeachers | None, external: Network | None, image_size: int) -> None:
+    def _usual_sources(
+        self, merged: MergedTeachers | None, external: Network | Source | None, image_size: int
+    ) -> list[Source]:
         require(
             merged or not self.beta,
             "meta_distiller.beta is above 0, but there are no teachers. Add them, or set it to 0.",
         )
+        sources: list[Source] = []
         if merged and (self.beta or self.soft_labels):
-            self.sources["merged"] = merged
-        if self.needs_external or self.soft_labels or self.embedding:
-            if external is None and self.external:
-                sizes: dict[int | str, int | None] = {"own": None, "student": image_size}
-                size = sizes.get(self.external_size, cast(int, self.external_size))
-                external = build_external(self.external, size, self.external_pretrained)
-            if external is not None:
-                self.sources["external"] = External(freeze(external), self.needs_external)
-        require(
-            self.sources or not self.soft_labels,
-            "meta_distiller.soft_labels is above 0, but there are no teachers and no external network.",
-        )
-
-    def _guidance_by(self, weighing: Weighing) -> Guidance:
-        asked = [Phase("merged", self.tc0, self.beta), Phase("external", self.tc1, self.gamma)]
-        return Guidance.of(weighing, asked, self.hypergradient != "off")
-
-    def _guidance_now(self) -> Guidance:
-        if self._once_retired and self.global_step >= self.share_of_steps("merged") * self.total_steps:
-            return self._once_retired
-        return self.guidance
-
-    def _output_losses(
-        self, student: Outputs, sources: Mapping[str, Outputs], weighing: Weighing
-    ) -> dict[str, Tensor]:
-        losses, logits = {}, {name: outputs.logits for name, outputs in sources.items()}
-        if self.probe and "external" in logits:
-            embeddings, logits["external"] = logits["external"], self.probe(logits["external"])
-            if self.learner.embedding_map:
-                predicted = self.learner.embedding_map(student.maps[-1].mean((2, 3)))
-                error = F.mse_loss(self.probe.read_from(predicted).float(), self.probe.standardised(embeddings))
-                losses["embedding_loss"] = self.embedding * weighing.trust["external"] * error
-        if self.soft_labels:
-            target = pooled(logits, weighing.weights)
-            losses["soft_label_loss"] = self.soft_labels * soft_label_loss(
-                student.logits, target, self.temperature
-            )
-        return losses
+            merged.map_use, merged.retires = MapUse(self.beta, self.tc0, setting="beta"), self.retire_teachers
+            sources.append(merged)
+        if external is None and (spec := self.external_spec(image_size)):
+            external = build_network(spec, self.external_pretrained)
+        if isinstance(external, Network):
+            external = External(freeze(external), self.needs_external, self.classes * self.needs_probe)
+        if external is not None and (self.needs_external or self.needs_probe):
+            external.map_use = MapUse(self.gamma, self.tc1, self.external_map, "gamma")
+            sources.append(external)
+        return sources
 
     def _hypergradient(
         self,
-        phases: Sequence[Phase],
+        guidance: Guidance,
         batch: Sequence[Any],
-        targets: BySource,
+        maps: BySource,
         weights: BySource,
-        label_loss: Tensor,
+        label_loss: Tensor | None,
     ) -> BySource:
         # Outside the GradScaler's reach fp16 gradients underflow, so the look-ahead runs in float32 there.
         is_fp16 = self.compute_dtype == torch.float16
         dtype = torch.float32 if is_fp16 else self.compute_dtype
         optimizer = inner_optimizer(self._student_optimizer, list(self.learner.trainable().values()))
-        look_ahead = LookAhead(self.learner, optimizer, phases, batch[0], batch[1], targets, dtype)
+        look_ahead = LookAhead(self.learner, optimizer, guidance.phases, batch[0], batch[1], maps, dtype)
         with torch.autocast(self.device.type, enabled=False):
             if self.hypergradient == "exact":
                 return look_ahead.exact(weights)
             return look_ahead.cheap(None if is_fp16 else label_loss)
 
-    def _log_pair_weights(self, transfer: Mapping[str, TransferWeights]) -> None:
+    def _log_terms(self, terms: Mapping[str, Tensor], transfer: Mapping[str, TransferWeights]) -> None:
+        # Lightning would go on reporting a retired source's last loss.
+        idle = {f"{phase.source}_loss": terms["loss"].new_zeros(()) for phase in self.guidance.matched}
+        self.log_step({**idle, **terms})
         for name in filter(self.meta_networks.__contains__, transfer):
             pairs = zip(self.learner.pairs(name), transfer[name].pairs.mean(0), strict=True)
             self.log_step({f"lambda_{name}_{m + 1}_{n + 1}": strength for (m, n), strength in pairs})

@@ -11,7 +11,8 @@ from torchmetrics import MeanMetric
 from torchmetrics.classification import MulticlassAccuracy
 
 from fewdistill_core.errors import require, require_at_least
-from fewdistill_core.networks import Architecture, Network, build_network
+from fewdistill_core.networks import Network, NetworkSpec, build_network
+from fewdistill_core.networks.convolutions import adapt_convolutions, restore_convolutions
 from fewdistill_core.networks.layer_rates import LayerRates
 from fewdistill_core.optimizers import lr_factor, set_lr
 
@@ -85,7 +86,6 @@ class Classifier(Stage):
 
     validation_name: ClassVar[str] = "val"
     network: Network
-    architecture: Architecture | None  # None for a network that the caller built
 
     def __init__(
         self,
@@ -99,16 +99,21 @@ class Classifier(Stage):
         self._layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms)
 
     def _adopt_or_build(
-        self, network: Network | None, architecture: Architecture, pretrained: bool, loaded_later: bool = False
+        self, network: Network | None, spec: NetworkSpec, pretrained: bool, loaded_later: bool = False
     ) -> Network:
         """The network to train, with its frozen layers frozen. `loaded_later`: trained weights will follow."""
-        self.architecture = architecture if network is None else None
         if network is None:
             if not (pretrained or loaded_later):
                 self._layer_rates.require_none_frozen()
-            network = build_network(architecture, pretrained)
+            network = build_network(spec, pretrained)
         self._shares = self._layer_rates.apply(network)
         return network
+
+    def on_fit_start(self) -> None:
+        adapt_convolutions(self.network)
+
+    def on_fit_end(self) -> None:
+        restore_convolutions(self.network)
 
     def _add_metrics(self, classes: int) -> None:
         self.classes = classes

@@ -9,7 +9,7 @@ from torch.optim import Optimizer
 
 from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import require, require_at_least
-from fewdistill_core.networks import BUILT_IN, Architecture, Network, require_known
+from fewdistill_core.networks import BUILT_IN, Network, NetworkSpec, require_known
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
 from lightning_modules.stage import Classifier
 
@@ -42,7 +42,7 @@ class Teacher(Classifier):
     ) -> None:
         """
         Args:
-            backbone: small_resnet or a timm name. The teachers take the names of a list in turn.
+            backbone: small_resnet, a timm name or a Hugging Face repository. Teachers take a list's in turn.
             pretrained: Start from the backbone's published weights.
             backbone_args: Passed to the backbone's constructor.
             ensemble: Independent bags, or bags that favour what the earlier teachers got wrong.
@@ -79,8 +79,8 @@ class Teacher(Classifier):
     ) -> Self:
         """Create the network, or adopt one with an output per class and per class of each further task."""
         self.head_sizes = [classes, *task_classes]
-        architecture = Architecture(self.backbone_of(bag), sum(self.head_sizes), image_size, self.backbone_args)
-        self.network = self._adopt_or_build(network, architecture, self.pretrained)
+        spec = NetworkSpec(self.backbone_of(bag), sum(self.head_sizes), image_size, self.backbone_args)
+        self.network = self._adopt_or_build(network, spec, self.pretrained)
         self._add_metrics(classes)
         return self
 

@@ -26,6 +26,13 @@ def pytest_collection_finish():
     gc.freeze()  # as the command does after its imports; every stage ends with a collection
 
 
+def pytest_collection_modifyitems(items):
+    """A test that runs a command or reads real images is slow."""
+    for item in items:
+        if {"cli", "finished", "real_data", "server"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture
 def cli(capsys):
     """Run a command in this process, and insist on its exit status."""

@@ -12,6 +12,8 @@ import fewdistill
 from support.commands import REPOSITORY, TINY, VERSION_ONE
 from support.pictures import save, scene
 
+pytestmark = pytest.mark.slow
+
 DEPLOYING = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/deploying.md").read_text(), re.DOTALL)
 PREPARE, ONNX, TIMM, API, OWN_TRAINER = DEPLOYING
 

@@ -1,24 +1,32 @@
-"""`fewdistill predict`: a CSV row per image, written as it is classified."""
-
 import csv
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from fewdistill.runs.spreadsheet import as_text
-from fewdistill_core.deploy.student import load_student
-from fewdistill_core.errors import require
+from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.finding import is_image_name, walk_files
-from fewdistill_core.images.reading import UnreadableImage
 
 
-def predict(model: Path, images: list[Path], top_k: int, skip_unreadable: bool) -> None:
+def predict(model: Path, images: list[Path], top_k: int = 1, skip_unreadable: bool = False) -> None:
+    """Classify images, and write a CSV row for each to stdout.
+
+        fewdistill predict --model runs/photos --images new_photos > predictions.csv
+
+    Args:
+        model: A run's or a student's folder.
+        images: Files or folders.
+        top_k: List so many of the likeliest classes.
+        skip_unreadable: Succeed even if some files cannot be read.
+    """
+    from fewdistill_core.deploy.student import load_student
+
     for path in images:
         require(path.exists(), f"There is no file or folder {path}.")
     student = load_student(model)
     unreadable = rows = 0
 
-    def note(error: UnreadableImage) -> None:
+    def note(error: FewdistillError) -> None:
         nonlocal unreadable
         unreadable += 1
         print(f"unreadable: {error}", file=sys.stderr)

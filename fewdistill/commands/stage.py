@@ -1,19 +1,12 @@
-"""The `fit`, `validate` and `test` commands: sort the arguments into the run's settings and this job's own."""
+"""One stage through LightningCLI."""
 
 import json
 import shlex
-from collections.abc import Sequence
 from pathlib import Path
 
-from fewdistill.runs.folder import Run
-from fewdistill.runs.jobs import STUDENT, Job
-from fewdistill.runs.results import finished_baseline
-from fewdistill.settings.overrides import parse_flags
-from fewdistill.settings.resolve import place_model, stored_settings
-from fewdistill.settings.schema import MAX_TEACHERS
-from fewdistill.training.pipeline import finish
-from fewdistill.training.stage_cli import StageCLI
-from fewdistill.training.tracking import in_sweep
+from fewdistill.commands.resolving import RunFlags, import_training
+from fewdistill.settings.flags import Flag, overrides_from
+from fewdistill.settings.general import MAX_TEACHERS
 from fewdistill_core.errors import FewdistillError, require
 
 _LIGHTNING_KEYS = ("ckpt_path", "verbose", "weights_only")  # which --print_config writes too
@@ -23,53 +16,88 @@ _LIGHTNING_FLAGS = tuple(
 _STAGE_LENGTHS = ("--trainer.max_steps", "--trainer.max_epochs")
 
 
-def run_stage(command: str, arguments: Sequence[str]) -> None:
-    ours, lightnings = _sort(arguments)
-    overrides = parse_flags(ours)
-    out, bag = overrides.pop("out", None), overrides.pop("bag", 0)
-    for key in _LIGHTNING_KEYS:
-        if (value := overrides.pop(key, None)) is not None:
-            lightnings = [f"--{key}", str(value), *lightnings]
-    section = place_model(overrides)[0]
-    if section is None:
+def fit(flags: RunFlags, out: Path | None = None, bag: int | None = None) -> None:
+    """Train one stage (LightningCLI).
+
+        fewdistill fit --config configs/teacher.yaml --out runs/staged --bag 0 --data photos
+        fewdistill fit --config configs/merger.yaml --out runs/staged --teachers 1
+        fewdistill fit --config configs/meta_distiller.yaml --out runs/staged --model.steps 300
+
+    Args:
+        flags: --config names the stage, and --model.KEY sets it. --trainer.KEY holds for this job alone.
+            --print_config shows what LightningCLI resolved.
+        out: The run's folder, where earlier stages left their settings and artifacts.
+        bag: Which teacher, from 0.
+    """
+    _run_stage("fit", flags, out, bag)
+
+
+def validate(flags: RunFlags, out: Path | None = None, bag: int | None = None) -> None:
+    """Validate one finished stage (LightningCLI).
+
+        fewdistill validate --config configs/teacher.yaml --out runs/staged --bag 0
+
+    Args:
+        flags: As for `fit`.
+        out: The run's folder.
+        bag: Which teacher, from 0.
+    """
+    _run_stage("validate", flags, out, bag)
+
+
+def test(flags: RunFlags, out: Path | None = None, bag: int | None = None) -> None:
+    """Test one finished stage (LightningCLI).
+
+        fewdistill test --config configs/meta_distiller.yaml --out runs/staged
+
+    Args:
+        flags: As for `fit`.
+        out: The run's folder.
+        bag: Which teacher, from 0.
+    """
+    _run_stage("test", flags, out, bag)
+
+
+def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | None) -> None:
+    own = [flag for flag in flags if flag.name.startswith(_LIGHTNING_FLAGS) and flag.name not in _STAGE_LENGTHS]
+    overrides = overrides_from([flag for flag in flags if flag not in own])
+    own[:0] = [
+        Flag(f"--{key}", str(value))
+        for key in _LIGHTNING_KEYS
+        if (value := overrides.pop(key, None)) is not None
+    ]
+    in_config = overrides.pop("out", None), overrides.pop("bag", 0)
+    out, bag = out or in_config[0], in_config[1] if bag is None else bag
+    import_training()
+    from fewdistill.runs.folder import Run
+    from fewdistill.runs.jobs import STUDENT, Job
+    from fewdistill.runs.results import finished_baseline
+    from fewdistill.settings.resolve import place_model
+    from fewdistill.training.pipeline import finish
+    from fewdistill.training.stage_cli import StageCLI
+    from fewdistill.training.tracking import in_sweep
+
+    if (section := place_model(overrides)[0]) is None:
         raise FewdistillError(
             "Name the stage: --config configs/teacher.yaml, merger.yaml or meta_distiller.yaml."
         )
-    require(out or "--print_config" in lightnings, "Give the run's folder as --out.")
-    require(
-        type(bag) is int and 0 <= bag < MAX_TEACHERS and (section == "teacher" or not bag),
-        f"--bag is {bag}; it numbers a teacher, from 0 to {MAX_TEACHERS - 1}.",
-    )
+    require(out or any(flag.name == "--print_config" for flag in own), "Give the run's folder as --out.")
+    if type(bag) is not int or not 0 <= bag < MAX_TEACHERS or (bag and section != "teacher"):
+        raise FewdistillError(f"--bag is {bag}; it numbers a teacher, from 0 to {MAX_TEACHERS - 1}.")
     run, job = Run.resolve(Path(str(out or ".")), overrides), Job(section, bag)
     if section == "teacher":
         run.settings["teachers"] = max(run.settings["teachers"], bag + 1)
-    # One job's devices and loggers are not the run's.
-    lightnings = ["--trainer", json.dumps(run.settings["trainer"]), *lightnings]
-    run.settings["trainer"] = stored_settings(run.folder).get("trainer", {})
-    cli = StageCLI(run, job, command, lightnings, announce=True)
-    if command == "fit" and cli.trainer.is_global_zero:
-        print(finish(run) if job == STUDENT else _one_line(run, job))
-        if job == STUDENT and run.settings["baseline"] and not (in_sweep() or finished_baseline(run)):
+    own.insert(0, Flag("--trainer", json.dumps(run.own_trainer_settings())))
+    cli = StageCLI(run, job, command, [word for flag in own for word in flag.as_typed()], announce=True)
+    if command != "fit" or not cli.trainer.is_global_zero:
+        return
+    if job == STUDENT:
+        print(finish(run))
+        if run.settings["baseline"] and not (in_sweep() or finished_baseline(run)):
             print(f"`fewdistill run --out {shlex.quote(str(run.folder))}` adds the baseline.")
-
-
-def _sort(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
-    ours: list[str] = []
-    lightnings: list[str] = []
-    side = ours
-    for argument in arguments:
-        if argument.startswith("--") or argument == "-c":
-            side = (
-                lightnings
-                if argument.startswith(_LIGHTNING_FLAGS) and not argument.startswith(_STAGE_LENGTHS)
-                else ours
-            )
-        side.append(argument)
-    return ours, lightnings
-
-
-def _one_line(run: Run, job: Job) -> str:
-    accuracy = run.artifact(job).manifest["metrics"].get("oob_accuracy")
-    return f"The {job.kind} is in {run.home(job)}" + (
-        "." if accuracy is None else f"; {accuracy:.1%} out of bag."
-    )
+    else:
+        accuracy = run.artifact(job).manifest["metrics"].get("oob_accuracy")
+        print(
+            f"The {job.kind} is in {run.home(job)}"
+            + ("." if accuracy is None else f"; {accuracy:.1%} out of bag.")
+        )

@@ -75,7 +75,8 @@ class Plan:
         data = asked.get("data") or {}
         sizes = _listed(data.pop("per_class", None)) if isinstance(data, dict) else [None]
         require(sizes, "per_class is an empty list; give at least one size.")
-        shared = resolve(out, merged(asked, {"data": {"per_class": sizes[-1]}}))  # automatic settings follow it
+        # The settings that follow the data follow the last size.
+        shared = resolve(out, merged(asked, {"data": {"per_class": sizes[-1]}}))[0]
         _refuse_changes(out, stored, shared)
         for name in variants:
             require(

@@ -11,7 +11,7 @@ from fewdistill.methods import external_of
 from fewdistill.runs.baseline import MAPS_ONLY
 from fewdistill.settings.overrides import Settings
 from fewdistill_core.networks import Outputs
-from fewdistill_core.sources.source import External
+from fewdistill_core.sources import External, Targets
 from lightning_modules import MetaDistiller
 
 
@@ -33,13 +33,13 @@ class Attention(MetaDistiller):
         super().__init__(**settings)
         self.weight = weight
 
-    def attention(self, student: Outputs, sources: Mapping[str, Outputs]) -> list[list[Tensor]]:
+    def attention(self, student: Outputs, sources: Mapping[str, Targets]) -> list[list[Tensor]]:
         """The student's and the source's attention at each depth, the deepest first."""
         theirs = cast(External, self.sources["external"]).unstandardised(sources["external"].maps)
         return list(map(attention_maps, student.maps[::-1], theirs[::-1]))
 
     def extra_losses(
-        self, batch: Sequence[Any], student: Outputs, sources: Mapping[str, Outputs]
+        self, batch: Sequence[Any], student: Outputs, sources: Mapping[str, Targets]
     ) -> dict[str, Tensor]:
         losses = [direction_loss(*pair) for pair in self.attention(student, sources)]
         return {"attention_loss": self.weight * torch.stack(losses).sum()}

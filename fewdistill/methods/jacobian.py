@@ -13,6 +13,7 @@ from fewdistill.runs.baseline import MAPS_ONLY
 from fewdistill.settings.overrides import Settings
 from fewdistill_core.meta.hypergradient import make_twice_differentiable
 from fewdistill_core.networks import Outputs
+from fewdistill_core.sources import Targets
 
 
 def jacobian_loss(student: Tensor, source: Tensor, images: Tensor) -> Tensor:
@@ -37,17 +38,15 @@ class Jacobian(Attention):
         with sdpa_kernel(SDPBackend.MATH):
             return super().training_step(batch, batch_idx)
 
-    def source_outputs(self, name: str, batch: Sequence[Any]) -> Outputs:
+    def source_outputs(self, name: str, batch: Sequence[Any]) -> Targets:
         return self.sources[name](batch[0])  # with its graph, so never from the record
 
     def extra_losses(
-        self, batch: Sequence[Any], student: Outputs, sources: Mapping[str, Outputs]
+        self, batch: Sequence[Any], student: Outputs, sources: Mapping[str, Targets]
     ) -> dict[str, Tensor]:
         ours, theirs = self.attention(student, sources)[:2][-1]  # the last depth but one
         loss = self.jacobian_weight * jacobian_loss(ours, theirs, batch[0])
-        fixed = {
-            name: Outputs(found.logits, [m.detach() for m in found.maps]) for name, found in sources.items()
-        }
+        fixed = {name: Targets(maps=[m.detach() for m in found.maps]) for name, found in sources.items()}
         return {"jacobian_loss": loss, **super().extra_losses(batch, student, fixed)}
 
 

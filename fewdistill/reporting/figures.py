@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
+from fewdistill.runs.results import SOURCE_TITLES
 from fewdistill.runs.scoreboard import Standing
 
 Curve = Sequence[tuple[int, float]]
 _DASHES = ("-", "--", "-.", ":")
-_SOURCES = {"merged": "merged maps", "external": "external network"}
 
 
 def panels(count: int, width: float = 3.6, height: float = 3.0) -> tuple[Figure, list[Axes]]:
@@ -68,14 +68,15 @@ def losses(stages: Mapping[str, Mapping[str, Curve]]) -> bytes:
 
 def pair_weights(curves: Mapping[str, Curve]) -> bytes:
     """`curves` are named lambda_SOURCE_M_N."""
-    sources = [source for source in _SOURCES if any(f"_{source}_" in name for name in curves)]
+    named = {name: name.removeprefix("lambda_").rsplit("_", 2) for name in curves}
+    sources = list(dict.fromkeys(source for source, *_ in named.values()))
     figure, axes = panels(len(sources), 5.6, 3.6)
     for name, curve in curves.items():
-        _, source, m, n = name.split("_")
+        source, m, n = named[name]
         style: dict[str, Any] = {"color": f"C{int(m) - 1}", "linestyle": _DASHES[(int(n) - 1) % len(_DASHES)]}
         axes[sources.index(source)].plot(*zip(*curve, strict=True), label=f"{m} → {n}", **style)
     for source, panel in zip(sources, axes, strict=True):
-        panel.set(title=_SOURCES[source], xlabel="step", ylabel="λ")
+        panel.set(title=SOURCE_TITLES.get(source, source), xlabel="step", ylabel="λ")
         panel.legend(
             title="source → student",
             fontsize="x-small",

@@ -13,7 +13,7 @@ from fewdistill.reporting.evidence import Evidence, Latencies
 from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import MERGER, STUDENT
-from fewdistill.runs.results import REPORT, baseline_metrics, verdict
+from fewdistill.runs.results import REPORT, SOURCE_TITLES, baseline_metrics, verdict
 from fewdistill.runs.scoreboard import COMPARISON, Score, read_scores, standings
 from fewdistill.settings.overrides import CONFIG
 from fewdistill_core.artifacts import is_finished
@@ -48,7 +48,7 @@ def write_report(folder: Path) -> Path:
 
 
 def build_report(folder: Path) -> Report:
-    report, latencies = Report({"title": folder.resolve().name}), Latencies()
+    report, latencies = Report({"title": folder.resolve().name, "source_titles": SOURCE_TITLES}), Latencies()
     lead: Path | None = folder
     rival = None
     if (folder / COMPARISON).is_file():

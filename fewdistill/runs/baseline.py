@@ -29,7 +29,7 @@ def baseline_of(run: Run) -> Run:
     usual = inspect.signature(MetaDistiller).parameters
     student = {key: value for key, value in run.settings["meta_distiller"].items() if key in usual}
     return Run(
-        run.folder / BASELINE, merged(run.settings, changes) | {"meta_distiller": student | LABELS_ALONE}
+        run.folder / BASELINE, merged(run.settings, changes) | {"meta_distiller": student | LABELS_ALONE}, run.decoded
     )
 
 

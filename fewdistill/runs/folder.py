@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ import yaml
 from datamodules import ImageDataModule
 from datamodules.tasks import task_labels
 from fewdistill.runs.foreign_files import refuse_foreign_files
-from fewdistill.runs.jobs import CHECKPOINT, LOCK, MERGER, STARTED, STUDENT, Job, teacher_jobs
+from fewdistill.runs.jobs import CHECKPOINT, EMBEDDINGS, LOCK, MERGER, STARTED, STUDENT, Job, teacher_jobs
 from fewdistill.settings.overrides import CONFIG, Settings
 from fewdistill.settings.schema import instantiate
 from fewdistill.runs.scoreboard import COMPARISON
 from fewdistill.settings.resolve import resolve, stored_settings
+from fewdistill.settings.survey import embedded_sizes
 from fewdistill.settings.trainer import SHAPING
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
@@ -32,12 +33,18 @@ WITHOUT_EFFECT = {
     "data.skip_unreadable",
     "meta_distiller.cache_gb",
 }
+_SHAPING_EMBEDDINGS = [
+    *(f"data.{key}" for key in ("framing", "bit_depth", "flip", "rotate", "balance")),
+    *(f"meta_distiller.{key}" for key in ("external", "external_size", "external_once", "external_pretrained", "remixes")),
+]
 
 
 @dataclass
 class Run:
     folder: Path
     settings: Settings
+    decoded: ImageDataModule | None = field(default=None, repr=False)  # images that need not be read again
+    _images: tuple[str, str | None] | None = None  # their fingerprints, once they are known
 
     @classmethod
     def resolve(cls, out: Path, overrides: Settings) -> "Run":
@@ -49,7 +56,7 @@ class Run:
             overrides = {"reuse": str(out)} | overrides if (out / CONFIG).is_file() else overrides
             out = out / "trials" / trial
         require(not (out / COMPARISON).exists(), f"{out} holds a comparison. Give the run another --out.")
-        return cls(out, resolve(out, overrides))
+        return cls(out, *resolve(out, overrides))
 
     @classmethod
     def stored(cls, folder: Path) -> "Run":
@@ -74,6 +81,11 @@ class Run:
     def uses_teachers(self) -> bool:
         return self.stage(STUDENT).needs_teachers
 
+    @cached_property
+    def uses_embeddings(self) -> bool:
+        student = self.stage(STUDENT)
+        return bool(student.external and student.needs_probe)
+
     @property
     def is_boosted(self) -> bool:
         return self.settings["teacher"]["ensemble"] == "boosting"
@@ -85,25 +97,42 @@ class Run:
     @property
     def jobs(self) -> list[Job]:
         """What the student needs, and the student, in order."""
-        return [*self.teachers, MERGER, STUDENT] if self.uses_teachers and self.teachers else [STUDENT]
+        return [*self.waits_for(STUDENT), STUDENT]
 
     def inputs(self, job: Job) -> list[Job]:
-        """The jobs whose artifacts this one loads."""
+        """The jobs whose artifacts this one is made from. Embeddings can be made again, and are not among them."""
         if job.section == "teacher":
             return teacher_jobs(job.bag) if self.is_boosted else []
-        return self.teachers if job == MERGER else self.jobs[:-1]
+        if job == STUDENT:
+            return [*self.teachers, MERGER] if self.uses_teachers and self.teachers else []
+        return self.teachers if job == MERGER else []
+
+    def waits_for(self, job: Job) -> list[Job]:
+        has_embeddings = job == STUDENT and self.uses_embeddings and (self.is_done(EMBEDDINGS) or not self.is_done(job))
+        return [EMBEDDINGS] * has_embeddings + self.inputs(job)
+
+    def own_trainer_settings(self) -> Settings:
+        """Take out what this command gave the Trainer: one job's devices and loggers are not the run's."""
+        given, self.settings["trainer"] = self.settings["trainer"], stored_settings(self.folder).get("trainer", {})
+        return given
 
     def stage(self, job: Job) -> Any:
         return instantiate(job.section, self.settings[job.section])
 
     def load_data(self) -> ImageDataModule:
-        data = instantiate("data", self.settings["data"], seed=self.settings["seed"])
-        data.load(self.caches)
+        return self.load(instantiate("data", self.settings["data"], seed=self.settings["seed"]))
+
+    def load(self, data: ImageDataModule) -> ImageDataModule:
+        will_embed = self.uses_embeddings and not self.is_done(EMBEDDINGS)
+        data.load(self.caches, embedded_sizes(self.settings) if will_embed else (), self.decoded)
+        self.decoded = data
         return data
 
     def home(self, job: Job) -> Path:
         """Its own folder, unless a reused run has that teacher or merger with the same settings."""
         own = self.folder / job.name
+        if job == EMBEDDINGS:
+            return next(filter(self._has_current_embeddings, (own, *(base / job.name for base in self.bases))), own)
         if job == STUDENT or is_finished(own):
             return own
         for folder in filter(is_finished, (base / job.name for base in self.bases)):
@@ -114,7 +143,7 @@ class Run:
         return own
 
     def is_done(self, job: Job) -> bool:
-        return is_finished(self.home(job))
+        return (self._has_current_embeddings if job == EMBEDDINGS else is_finished)(self.home(job))
 
     def has_changed(self, job: Job) -> bool:
         """Whether a finished job was trained under other settings than today's."""
@@ -177,6 +206,7 @@ class Run:
 
     def check_all(self, data: ImageDataModule) -> None:
         refuse_foreign_files(self.folder)
+        self._images = (self._fingerprint(data), data.unlabelled_fingerprint)
         for job in [*self.teachers, MERGER, STUDENT]:
             self.check(job, data)
 
@@ -205,6 +235,14 @@ class Run:
             content = yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True)
             write_bytes(self.folder / CONFIG, content.encode(errors="backslashreplace"))
 
+    def _has_current_embeddings(self, folder: Path) -> bool:
+        """Others are not refused, as other stages' artifacts are: the job makes them again, from what still holds."""
+        if not is_finished(folder):
+            return False
+        made = Artifact.open(folder, EMBEDDINGS.kind).manifest
+        same_images = self._images in (None, (made["data_fingerprint"], made["unlabelled_fingerprint"]))
+        return same_images and not self._changed(EMBEDDINGS, made["settings"])
+
     def _fingerprint(self, data: ImageDataModule) -> str:
         """A manifest's further columns count only where the teachers learn them."""
         if tasks := self.settings["teacher"]["tasks"]:
@@ -213,12 +251,18 @@ class Run:
         return data.fingerprint
 
     def _settings_of(self, job: Job) -> Settings:
-        sections = ["data", *dict.fromkeys(earlier.section for earlier in [*self.inputs(job), job])]
+        shaping = [STUDENT] if job == EMBEDDINGS else [*self.inputs(job), job]
+        sections = ["data", *dict.fromkeys(earlier.section for earlier in shaping)]
         flat = {
             f"{section}.{key}": value for section in sections for key, value in self.settings[section].items()
         }
-        if Path(external := flat.get("meta_distiller.external") or "").is_absolute():
-            flat["meta_distiller.external"] = Path(external).name  # an artifact holds no path
+        for key in ("teacher.backbone", "meta_distiller.backbone", "meta_distiller.external"):
+            if (path := Path(str(flat.get(key)))).is_absolute():
+                flat[key] = path.name  # an artifact holds no path
+        if job == EMBEDDINGS:
+            is_at_own_size = flat["meta_distiller.external_once"] and flat["meta_distiller.external_size"] != "student"
+            kept = _SHAPING_EMBEDDINGS + ["data.image_size"] * (not is_at_own_size)
+            return {"seed": self.settings["seed"], **{key: flat.get(key) for key in kept}}
         own = (
             {"bag": job.bag}
             if job.section == "teacher"
@@ -230,11 +274,11 @@ class Run:
         return {key: value for key, value in everything.items() if key not in WITHOUT_EFFECT}
 
     def _changed(self, job: Job, earlier: Settings) -> dict[str, str]:
-        """A setting that `earlier` lacks is newer than it, and counts as unchanged."""
+        """`earlier` has been migrated, so a setting that it lacks is a change."""
         return {
-            key: f"{key} was {earlier[key]} and is now {value}"
+            key: f"{key} was {earlier.get(key, 'unknown')} and is now {value}"
             for key, value in self._settings_of(job).items()
-            if earlier.get(key, value) != value
+            if key not in earlier or earlier[key] != value
         }
 
 

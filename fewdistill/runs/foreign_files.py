@@ -9,7 +9,7 @@ from fewdistill.runs.scoreboard import COMPARISON
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.images.finding import walk_files
 
-_STAGE_FOLDERS = ("teachers", "merger", "student")
+_STAGE_FOLDERS = ("embeddings", "teachers", "merger", "student")
 _SIGNATURES: dict[str, Callable[[bytes], bool]] = {
     "report.html": lambda content: "· fewdistill</title>".encode() in content[:2000],
     "metrics.json": lambda content: _has_keys(content, "student", "teachers", "vote", "sources"),

@@ -22,6 +22,7 @@ from fewdistill_core.scores import accuracies, paired_gain, vote, wilson_interva
 
 METRICS = "metrics.json"
 REPORT = "report.html"
+SOURCE_TITLES = {"merged": "teachers", "external": "external network"}
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ import torch
 
 from datamodules import ImageDataModule
 from fewdistill.settings.overrides import Settings, merged
-from fewdistill.settings.schema import complete
-from fewdistill.settings.survey import Orientation, Survey, survey, surveyed_data
+from fewdistill.settings.survey import Orientation, Survey, listed_side, survey, surveyed_data
 from fewdistill.settings.trainer import uses_cuda
-from fewdistill_core.networks import BUILT_IN, Architecture, build_network
+from fewdistill_core.networks import BUILT_IN, NetworkSpec, build_network
 from fewdistill_core.networks.layer_rates import parameters_by_depth
+from fewdistill_core.networks.spec import library_of
 from lightning_modules.teacher import backbone_names
 
 _SMALLEST_SIDE = 64  # pretrained networks shrink their input 32 times
@@ -28,20 +28,38 @@ _BY_LAYER: Settings = {"lr_by_depth": [0, 0.2, 0.4, 1], "lr_for_norms": 6}
 _RETIRING_TEACHERS: Settings = {"retire_teachers": True, "meta_lr": 3e-3}
 
 
-def with_automatic(recipe: Settings, chosen: Settings) -> Settings:
-    """Each rule sees what the earlier ones and the user have set."""
+def with_automatic(settings: Settings, chosen: Settings) -> tuple[Settings, ImageDataModule | None]:
+    """Each rule sees what the earlier ones and the user have set. The data comes back too, if it was read."""
 
-    def current() -> Settings:
-        return complete(merged(recipe, chosen))
+    def apply(found: Settings) -> None:
+        nonlocal settings
+        settings = merged(settings, _left_open(found, chosen))
 
+    if settings["recipe"] != "default":
+        data = surveyed_data(settings) if _judged(settings, chosen) else None
+        apply(orientation(settings, chosen, data) if data else {})
+        return settings, data
     for rule in (student_settings, source_settings):
-        recipe = merged(recipe, rule(current()))
-    data = surveyed_data(current())
-    recipe, found = merged(recipe, orientation(current(), chosen, data)), survey(data)
+        apply(rule(settings))
+    # A guess from the files' headers, so that they are decoded at the right size at once.
+    apply(data_settings(Survey(0, 0, listed_side(settings)), settings))
+    data = surveyed_data(settings)
+    apply(orientation(settings, chosen, data))
+    found = survey(data)
     for data_rule in (data_settings, lengths, remixes):
-        recipe = merged(recipe, data_rule(found, current()))
-    recipe = merged(recipe, rates(current()))
-    return current()
+        apply(data_rule(found, settings))
+    apply(rates(settings))
+    return settings, data
+
+
+def _left_open(found: Settings, chosen: Settings) -> Settings:
+    def is_open(key: str, given: Settings) -> bool:
+        return key not in given and not (key == "steps" and given.get("epochs"))
+
+    return {
+        section: {key: value for key, value in own.items() if is_open(key, chosen.get(section) or {})}
+        for section, own in found.items()
+    }
 
 
 def student_settings(settings: Settings) -> Settings:
@@ -74,15 +92,17 @@ def data_settings(found: Survey, settings: Settings) -> Settings:
     }
 
 
-def orientation(settings: Settings, chosen: Settings, data: ImageDataModule | None = None) -> Settings:
+def orientation(settings: Settings, chosen: Settings, data: ImageDataModule) -> Settings:
     """Mirror, and in the default recipe turn, where a pretrained network finds that it changes no label."""
-    rules = {"flip": Orientation.allows_mirroring}
-    rules |= {"rotate": Orientation.allows_turning} if settings["recipe"] == "default" else {}
-    left_open = [key for key in rules if key not in chosen["data"]]
-    if not left_open or not any(settings[section]["pretrained"] for section in ("teacher", "meta_distiller")):
-        return {}
-    judge = Orientation(data or surveyed_data(settings))
-    return {"data": {key: rules[key](judge) for key in left_open}}
+    judge = Orientation(data)
+    rules = {"flip": judge.allows_mirroring, "rotate": judge.allows_turning}
+    return {"data": {key: rules[key]() for key in _judged(settings, chosen)}}
+
+
+def _judged(settings: Settings, chosen: Settings) -> list[str]:
+    may_download = any(settings[section]["pretrained"] for section in ("teacher", "meta_distiller"))
+    keys = ["flip", "rotate"] if settings["recipe"] == "default" else ["flip"]
+    return [key for key in keys if may_download and key not in chosen["data"]]
 
 
 def rates(settings: Settings) -> Settings:
@@ -131,11 +151,11 @@ def _rates_of(section: Settings, size: int) -> Settings:
         return {"lr": _LR["random"]}
     if any(map(_is_transformer, names)):
         return {"lr": _LR["transformer"], **_BY_LAYER}
-    sizes = [_weight_size(Architecture(name, 2, size, section["backbone_args"] or {})) for name in names]
+    sizes = [_weight_size(NetworkSpec(name, 2, size, section["backbone_args"] or {})) for name in names]
     return {"lr": float(f"{_LR_PER_WEIGHT * min(sizes):.1g}"), **_BY_LAYER}
 
 
-def _weight_size(architecture: Architecture) -> float:
+def _weight_size(architecture: NetworkSpec) -> float:
     """The root mean square of the published weights that make the deepest map."""
     deepest = parameters_by_depth(build_network(architecture, pretrained=True))[-2]
     return torch.cat([p.detach().flatten() for p in deepest if p.ndim > 1]).square().mean().sqrt().item()
@@ -143,5 +163,7 @@ def _weight_size(architecture: Architecture) -> float:
 
 def _is_transformer(backbone: str) -> bool:
     """timm's transformers are the networks whose input size is part of their architecture."""
-    config = timm.models.get_pretrained_cfg(backbone)
+    if library_of(backbone) == "transformers":
+        return True  # their gentle rate is the safer guess
+    config = timm.models.get_pretrained_cfg(backbone.removeprefix("timm/"))
     return bool(config and config.fixed_input_size)

@@ -1,7 +1,7 @@
 """Settings as users write them, in files and flags, brought to one nested form."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -111,27 +111,6 @@ def read_config(name: str, of_version_one: Mapping[str, Any] = FRAMING_OF_VERSIO
         beside = path.resolve().parent / base
         settings["reuse"] = str(beside) if (beside / CONFIG).is_file() else base
     return settings
-
-
-def parse_flags(arguments: Sequence[str]) -> Settings:
-    """`--config FILE`, `--key VALUE`, `--key=VALUE` and a bare `--key` for true; later ones win."""
-    layers, rest = [], list(arguments)
-    while rest:
-        flag, has_value, value = rest.pop(0).partition("=")
-        require(flag.startswith("--") or flag == "-c", f"Unexpected argument {flag!r}; flags start with --.")
-        key = "config" if flag == "-c" else flag[2:].replace("-", "_")
-        if not has_value:
-            value = rest.pop(0) if rest and not rest[0].startswith("--") else "true"
-        if key == "config":
-            layers.append(normalise(read_config(value)))
-        elif key in ("data", "data.source", "unlabelled", "unlabeled", "reuse", "out") and not value.startswith(
-            "{"
-        ):
-            layers.append(normalise({key: value}))  # a path is never YAML
-        else:
-            # A sweep's ${args} spells null as None.
-            layers.append(normalise({key: None if value.lower() == "none" else parse_yaml(value, flag)}))
-    return merged(*layers)
 
 
 def normalise(written: Mapping[Any, Any]) -> Settings:

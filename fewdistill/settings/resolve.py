@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
+from datamodules import ImageDataModule
 from datamodules.detect import NAMED
-from fewdistill.settings.automatic import orientation, with_automatic
+from fewdistill.settings.automatic import with_automatic
 from fewdistill.settings.overrides import CONFIG, CONFIGS, Settings, merged, normalise, read_config, read_stored
 from fewdistill.settings.schema import STAGES, complete, import_class
 from fewdistill_core.errors import FewdistillError, require, suggestion
@@ -13,8 +14,11 @@ from fewdistill_core.files import digest_of
 _LENGTHS = {"max_steps": "steps", "max_epochs": "epochs"}
 
 
-def resolve(out: Path, overrides: Settings) -> Settings:
-    """`reuse` comes back relative to `out`, so that the two folders can be moved together."""
+def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule | None]:
+    """The settings, and the data if choosing them read it.
+
+    `reuse` comes back relative to `out`, so that the two folders can be moved together.
+    """
     stage, overrides = place_model(overrides)
     overrides = _trainer_lengths_as_stage_settings(overrides, [stage] if stage else list(STAGES))
     stored = stored_settings(out)
@@ -33,24 +37,25 @@ def resolve(out: Path, overrides: Settings) -> Settings:
         stored = {"seed": stored.get("seed", 0), "data": {"source": stored["data"]["source"]}}
     own_class = data.get("class_path") or stored.get("data", {}).get("class_path")
     source = source or stored.get("data", {}).get("source") or (None if own_class else "digits")
-    defaults = normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml")))
+    # A resolved config takes nothing from today's recipe, which may have changed since.
+    is_new = "teacher" not in stored and not _is_resolved(overrides)
+    defaults = normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml"))) if is_new else {}
     chosen = merged(stored, overrides, {"recipe": recipe, "data": {"source": source}})
-    settings = complete(merged(defaults, chosen))
-    if "teacher" not in stored and not _is_resolved(overrides, settings):
-        is_default = recipe == "default"
-        settings = (
-            with_automatic(defaults, chosen) if is_default else merged(settings, orientation(settings, chosen))
-        )
+    settings, surveyed = complete(merged(defaults, chosen)), None
+    if is_new:
+        settings, surveyed = with_automatic(settings, chosen)
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:
         settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
-    return settings
+    return settings, surveyed
 
 
-def _is_resolved(overrides: Settings, settings: Settings) -> bool:
+def _is_resolved(overrides: Settings) -> bool:
     """As a run's config.yaml is, and what a comparison hands to its runs."""
-    return settings["teacher"].keys() <= (overrides.get("teacher") or {}).keys() and "flip" in overrides.get(
-        "data", {}
+    marks = {"data": "colour_jitter", "teacher": "bag_size", "merger": "form", "meta_distiller": "cache_gb"}
+    is_whole = all(
+        isinstance(own := overrides.get(section), dict) and key in own for section, key in marks.items()
     )
+    return is_whole and "checkpoint_seconds" in overrides
 
 
 def place_model(overrides: Settings) -> tuple[str | None, Settings]:
@@ -75,7 +80,12 @@ def place_model(overrides: Settings) -> tuple[str | None, Settings]:
 
 def _with_absolute_folders(overrides: Settings) -> Settings:
     """Later stages may start in another working directory."""
-    for section, key in (("data", "unlabelled"), ("meta_distiller", "external")):
+    for section, key in (
+        ("data", "unlabelled"),
+        ("meta_distiller", "external"),
+        ("meta_distiller", "backbone"),
+        ("teacher", "backbone"),
+    ):
         values = overrides.get(section)
         if not isinstance(values, dict) or not (name := values.get(key)) or not isinstance(name, str):
             continue

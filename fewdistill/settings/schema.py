@@ -1,8 +1,8 @@
 """Settings checked against the typed signatures that define them, and completed with their defaults."""
 
+import copy
+import inspect
 import json
-from dataclasses import dataclass
-from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
@@ -10,60 +10,13 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from datamodules import ImageDataModule
 from datamodules.detect import datamodule_for
+from fewdistill.settings.general import General, Wandb
 from fewdistill.settings.overrides import SHORT_NAMES, Settings
-from fewdistill_core.errors import FewdistillError, require, require_at_least, suggestion
+from fewdistill.settings.signatures import arguments_of
+from fewdistill_core.errors import FewdistillError, require, suggestion
 from lightning_modules import Merger, MetaDistiller, Teacher
 
 STAGES: dict[str, type] = {"teacher": Teacher, "merger": Merger, "meta_distiller": MetaDistiller}
-MAX_TEACHERS = 1000
-
-
-@dataclass
-class General:
-    """
-    Args:
-        recipe: The set of defaults that the other settings start from.
-        seed: Fixes splits, bags, initial weights and augmentation.
-        teachers: J, the number of teachers.
-        workers: Teachers trained side by side. Unset, one per GPU, or per core up to eight.
-        checkpoint_seconds: The time between checkpoints.
-        baseline: Have `run` also train the student on the labels alone, and show the gain.
-        report: End with report.html.
-        reuse: Another run, whose settings to start from and whose teachers, merger and cache to read.
-    """
-
-    recipe: str = "quick"
-    seed: int = 0
-    teachers: int = 5
-    workers: int | None = None
-    checkpoint_seconds: float = 60.0
-    baseline: bool = False
-    report: bool = True
-    reuse: str | None = None
-
-    def __post_init__(self) -> None:
-        require(
-            0 <= self.teachers <= MAX_TEACHERS,
-            f"teachers is {self.teachers}; it must be from 0 to {MAX_TEACHERS}.",
-        )
-        require(0 <= self.seed < 2**32, f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
-        require_at_least(1, "run", workers=self.workers)
-
-
-@dataclass
-class Wandb:
-    """
-    Args:
-        project: Log to this W&B project. Unset, nothing connects.
-        entity: The team or user that owns it.
-        group: What groups this run's stages; by default it is named after the folder.
-        artifacts: Upload each stage's artifact, with its lineage.
-    """
-
-    project: str | None = None
-    entity: str | None = None
-    group: str | None = None
-    artifacts: bool = False
 
 
 def class_of(section: str, values: Settings) -> type:
@@ -122,51 +75,40 @@ def complete(settings: Settings) -> Settings:
 
 
 def checked(schema: type, values: Settings, prefix: str, also_known: list[str] | None = None) -> Settings:
-    parser = parser_for(schema)
-    result = parser.get_defaults().as_dict()
-    for key, value in values.items():
-        require(
-            key in result, f"Unknown setting {prefix}{key}.{suggestion(key, [*result, *(also_known or [])])}"
-        )
-        result[key] = _typed(parser, key, value, prefix)
-    return result
+    known = arguments_of(schema)
+    for key in values:
+        require(key in known, f"Unknown setting {prefix}{key}.{suggestion(key, [*known, *(also_known or [])])}")
+    return {
+        key: _typed(schema, key, values.get(key), prefix)
+        if key in values or argument.default is inspect.Parameter.empty
+        else copy.deepcopy(argument.default)
+        for key, argument in known.items()
+    }
 
 
-def _typed(parser: ArgumentParser, key: str, value: Any, prefix: str) -> Any:
-    action = next(action for action in parser._actions if action.dest == key)
-    choices = getattr(action, "_typehint", None)
-    if isinstance(value, str) and repr(value.lower()) in str(choices):
+def _typed(schema: type, key: str, value: Any, prefix: str) -> Any:
+    argument = arguments_of(schema)[key]
+    if value == argument.default and type(value) is type(argument.default):
+        return value
+    expected = inspect.formatannotation(argument.hint)
+    if isinstance(value, str) and repr(value.lower()) in expected:
         value = value.lower()
-    elif value is False and "'off'" in str(choices):  # YAML reads a bare `off` as false
+    elif value is False and "'off'" in expected:  # YAML reads a bare `off` as false
         value = "off"
-    require(
-        value is not None or "None" in str(choices) or "Optional" in str(choices),
-        f"{prefix}{key} needs a value.",
-    )
+    require(value is not None or "None" in expected or "Optional" in expected, f"{prefix}{key} needs a value.")
+    parser = ArgumentParser(exit_on_error=False)  # LightningCLI's own check, so the two cannot disagree
+    parser.add_argument("--value", type=argument.hint)
     try:
-        return parser.parse_object({key: value}).as_dict()[key]
+        return parser.parse_object({"value": value}).as_dict()["value"]
     except ArgumentError as error:
-        expected = (
-            getattr(choices, "__name__", "")
-            if isinstance(choices, type)
-            else str(choices).replace("typing.", "")
-        )
         raise FewdistillError(f"{prefix}{key} is {value!r}, which is not of type {expected}.") from error
-
-
-@cache
-def parser_for(schema: type) -> ArgumentParser:
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(schema)
-    return parser
 
 
 def describe() -> str:
     """Every setting with its class default, which a recipe may replace, and its docstring."""
     lines = []
     for section, schema in {"": General, "data": ImageDataModule, **STAGES, "wandb": Wandb}.items():
-        for action in parser_for(schema)._actions:
-            name = f"{section}.{action.dest}".lstrip(".")
-            if action.dest != "help" and name not in SHORT_NAMES:
-                lines.append(f"--{name} {json.dumps(action.default)}\n    {action.help}")
+        for key, argument in arguments_of(schema).items():
+            if (name := f"{section}.{key}".lstrip(".")) not in SHORT_NAMES:
+                lines.append(f"--{name} {json.dumps(argument.default)}\n    {argument.help}")
     return "\n".join([*lines, "--trainer.KEY\n    Any argument of Lightning's Trainer."])

@@ -1,6 +1,7 @@
 """What the recipes need to know about the data. It looks at training images alone."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -10,14 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from datamodules import ImageDataModule
-from fewdistill.settings.overrides import Settings, merged
+from datamodules import Entry, ImageDataModule
+from fewdistill.settings.overrides import Settings
 from fewdistill.settings.schema import instantiate
-from fewdistill_core.batches import to_images
+from fewdistill_core.images.reading import UnreadableImage, naming_failures
 from fewdistill_core.images.symmetry import LEAST_PER_CLASS, is_harmless
-from fewdistill_core.networks import Architecture, Network, build_network
+from fewdistill_core.networks import Network, NetworkSpec, build_network
 
-_JUDGE = Architecture("resnet18", 0, 64)  # the one for which `is_harmless` has its thresholds
+_JUDGED_SIZE = 64
+_JUDGE = NetworkSpec("resnet18", 0, _JUDGED_SIZE)  # the one for which `is_harmless` has its thresholds
 _JUDGED_IMAGES = 600
 _JUDGED_PER_CLASS = (10, 24)
 _MEASURED_IMAGES = 32
@@ -32,16 +34,34 @@ class Survey:
 
 
 def surveyed_data(settings: Settings) -> ImageDataModule:
-    own = merged(settings["data"], {"image_size": _JUDGE.image_size})
-    data: ImageDataModule = instantiate("data", own, seed=settings["seed"])
-    data.load()
+    data: ImageDataModule = instantiate("data", settings["data"], seed=settings["seed"])
+    data.load(further_sizes=[_JUDGED_SIZE, *embedded_sizes(settings)])
     return data
+
+
+def embedded_sizes(settings: Settings) -> list[int]:
+    """At which the external network sees whole images, where the settings say."""
+    student = settings["meta_distiller"]
+    size = student["external_size"]
+    return [size] if student["external"] and student["external_once"] and isinstance(size, int) else []
 
 
 def survey(data: ImageDataModule) -> Survey:
     train = data.splits["train"]
-    measured = train.images[:: max(1, len(train) // _MEASURED_IMAGES)]
-    return Survey(len(train), len(data.unlabelled), round(median(i.entry.short_side() for i in measured)))
+    return Survey(len(train), len(data.unlabelled), _median_side([image.entry for image in train.images]))
+
+
+def listed_side(settings: Settings) -> int:
+    listed = instantiate("data", settings["data"]).list_images()
+    return _median_side([entry for entry in listed if entry.split == "train"])
+
+
+def _median_side(entries: list[Entry]) -> int:
+    sides = []
+    for entry in entries[:: max(1, len(entries) // _MEASURED_IMAGES)]:
+        with suppress(UnreadableImage), naming_failures(entry.source):
+            sides.append(entry.short_side())
+    return round(median(sides or [0]))
 
 
 class Orientation:
@@ -52,10 +72,8 @@ class Orientation:
         per_class = np.clip(_JUDGED_IMAGES // classes, *_JUDGED_PER_CLASS)
         labels = train.labels[train.counted]
         chosen = np.concatenate([train.counted[labels == label][:per_class] for label in range(classes)])
-        self.pixels, self.labels = (
-            torch.tensor(data.store.pixels[train.rows[chosen]]),
-            torch.tensor(train.labels[chosen]),
-        )
+        self.images, self.chosen = data.whole_images(_JUDGED_SIZE), chosen
+        self.labels = torch.tensor(train.labels[chosen])
 
     def allows_mirroring(self) -> bool:
         return self._allows(lambda images: images.flip(3))
@@ -81,7 +99,7 @@ class Orientation:
     def _features(self, change: Callable[[Tensor], Tensor]) -> list[Tensor]:
         """What is in each quarter of a picture, which way its lines run, its parts, and what it shows."""
         batches = []
-        for pixels in self.pixels.split(_BATCH):
-            maps = self._network(change(to_images(pixels))).maps[1:]
+        for start in range(0, len(self.chosen), _BATCH):
+            maps = self._network(change(self.images.at(self.chosen[start : start + _BATCH]))).maps[1:]
             batches.append([F.adaptive_avg_pool2d(maps[0], 2).flatten(1), *(own.mean((2, 3)) for own in maps)])
         return [torch.cat(kind) for kind in zip(*batches, strict=True)]

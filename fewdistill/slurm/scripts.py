@@ -1,12 +1,13 @@
 """The sbatch script of a stage."""
 
+import re
 import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fewdistill.runs.jobs import Job
+from fewdistill.runs.jobs import EMBEDDINGS, Job
 from fewdistill.slurm.queue import FOLDER
 from fewdistill_core.errors import require
 
@@ -19,7 +20,7 @@ _SBATCH_OPTIONS = {
     "nodes": "--nodes={}",
     "time": "--time={}",
 }
-_SECTIONS = ("teacher", "merger", "meta_distiller")
+_SECTIONS = ("embeddings", "teacher", "merger", "meta_distiller")
 _WARNING_SECONDS = 60
 
 
@@ -65,6 +66,9 @@ class Script:
         job = self.jobs[0]
         resources = {name: value for name, value in self.resources.items() if (name, value) != ("gpus", "0")}
         devices = int(resources.get("gpus", "0").rpartition(":")[2]) or self.devices
+        if job == EMBEDDINGS:  # one process does it
+            one_gpu = {"gpus": re.sub(r"\d+$", "1", resources["gpus"])} if "gpus" in resources else {}
+            resources, devices = resources | one_gpu | {"nodes": "1"}, 1
         log = f"{str(self.run).replace('%', '%%')}/{FOLDER}/{job.kind}{'-%a' * self.is_array}.log"
         options = [
             f"--job-name={shlex.quote(f'{self.run.name}-{job.kind}')}",

@@ -30,7 +30,7 @@ def status_table(folder: Path) -> str:
         elif (own / FAILURE).is_file():
             state = "failed"
             failures.append(f"{job.name}: {(own / FAILURE).read_text().strip()}")
-        elif any(found[earlier] in ("failed", "stopped", "blocked") for earlier in run.inputs(job)):
+        elif any(found[earlier] in ("failed", "stopped", "blocked") for earlier in run.waits_for(job)):
             state = "blocked"
         elif entry:
             state = "failed" if can_ask else "submitted"

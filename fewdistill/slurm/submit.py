@@ -47,7 +47,7 @@ def _queue(run: Run, resources: Mapping[str, Mapping[str, str]]) -> list[str]:
     missing: list[Job] = []
     for job in [job for job in run.jobs if not run.is_done(job)]:
         job_id = record.get(job.name, {}).get("id", "")
-        if job_id in states and not any(earlier in missing for earlier in run.inputs(job)):
+        if job_id in states and not any(earlier in missing for earlier in run.waits_for(job)):
             waiting[job] = job_id
             continue
         if job_id in states:
@@ -55,7 +55,7 @@ def _queue(run: Run, resources: Mapping[str, Mapping[str, str]]) -> list[str]:
         missing.append(job)
     lines = [f"Already in the queue: {', '.join(job.name for job in waiting)}."] if waiting else []
     for script in _scripts(run, missing, resources):
-        after = [waiting[job] for job in run.inputs(script.jobs[0]) if job in waiting]
+        after = [waiting[job] for job in run.waits_for(script.jobs[0]) if job in waiting]
         dependency = [f"--dependency=afterok:{':'.join(after)}"] if after else []
         job_id = call("sbatch", "--parsable", *dependency, script=script.text()).partition(";")[0]
         for job in script.jobs:

@@ -1,99 +1,68 @@
-"""How long a run's remaining work will take, from a few timed passes of its own networks."""
+"""How long a run's remaining work will take, from a few real steps of each stage."""
 
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch import Tensor
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from datamodules import ImageDataModule
+from datamodules.base import Feed
 from fewdistill.runs.folder import Run
-from fewdistill.runs.jobs import MERGER
-from fewdistill.settings.trainer import default_precision, uses_cuda
+from fewdistill.runs.jobs import EMBEDDINGS, MERGER
+from fewdistill.settings.trainer import cluster_environment, placement, precision_of
 from fewdistill.training.assembly import Rehearsal, feed_of
+from fewdistill.training.embedding import images_to_embed
 from fewdistill.training.memory import keep_freed_memory
-from fewdistill_core.networks import Network
-from fewdistill_core.sources.source import Source
-from lightning_modules import MetaDistiller
-from lightning_modules.stage import DTYPES, Stage
+from fewdistill.training.stage_cli import quiet_lightning
+from fewdistill_core.errors import Terminated
+from fewdistill_core.sources.source import place
+from lightning_modules.stage import Stage
 
-_TIMED_PIXELS = 32 * 64 * 64  # of a batch on a CPU, so that timing takes little time and memory
-# Each in plain training steps.
-_PREDICTION = 0.3
-_MATCHING = 0.15
-_META_UPDATE = {"cheap": 1.6, "exact": 13.0, "off": 0.0}
+_WORTH_TIMING = 100  # steps of the student; timing a shorter run would be a large part of it
+_MOST_TIMED_STEPS = 8
+_PREDICTION = 0.3  # of a training step
 
 
-class Stopwatch:
-    """Seconds per batch, on the run's device and in its precision."""
-
-    def __init__(self, run: Run, data: ImageDataModule) -> None:
-        cuda = uses_cuda(run.settings["trainer"])
-        self.device = torch.device("cuda" if cuda else "cpu")
-        precision = str(run.settings["trainer"].get("precision") or default_precision(cuda))
-        # Lightning also takes 16, bf16, 32 and 64.
-        self.dtype = next((DTYPES[name] for name in DTYPES if name.startswith(precision)), torch.float32)
-        self.sample, self.batch_size = data.sample().to(self.device), data.batch_size
-
-    def step(self, network: Network) -> float:
-        network.to(self.device)
-
-        def work(images: Tensor) -> None:
-            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype.itemsize == 2):
-                logits = network.classify(images)
-            logits.float().square().mean().backward()
-
-        return self._time(work, network.image_size)
-
-    @torch.no_grad()
-    def forward(self, source: Source, size: int) -> float:
-        source.prepare(self.device, self.dtype, self.sample[:1])
-        return self._time(source, size)
-
-    def _time(self, work: Callable[[Tensor], object], size: int) -> float:
-        count = self.batch_size if self.device.type == "cuda" else _TIMED_PIXELS // size**2
-        images = self.sample[: max(2, min(count, self.batch_size))]
-        for _ in range(2):  # the first pass sets up kernels and memory
-            started = time.perf_counter()
-            work(images)
-            if self.device.type == "cuda":
-                torch.cuda.synchronize()
-        return (time.perf_counter() - started) * self.batch_size / len(images)
-
-
-def estimate(run: Run, data: ImageDataModule, rehearsal: Rehearsal, baseline: bool) -> dict[str, float]:
-    """Seconds by stage on one device, for every unfinished stage from its start."""
+def estimate(run: Run, data: ImageDataModule, rehearsal: Rehearsal, baseline: Stage | None) -> dict[str, float]:
+    """Seconds by stage on one device, for every unfinished stage from its start. Nothing for a short run."""
+    student, trainer = rehearsal.distiller, run.settings["trainer"]
+    if _steps(student, data, feed_of(student)) < _WORTH_TIMING:
+        return {}
     keep_freed_memory()
-    watch, student = Stopwatch(run, data), rehearsal.distiller
-    labelled = math.ceil(len(data.splits["train"]) / data.batch_size)
-    held_out = (len(data.splits["val"]) + len(data.splits["test"])) / data.batch_size
+    held_out = _PREDICTION * (len(data.splits["val"]) + len(data.splits["test"])) / data.batch_size
+    images = data.sample()[: data.batch_size].to(placement(trainer)[0])
+
+    def whole(stage: Stage, feed: Feed, timed_steps: int = 1) -> float:
+        return (_steps(stage, data, feed) + held_out) * seconds_per_step(stage, data, trainer, timed_steps)
+
     seconds = {}
+    if rehearsal.external and EMBEDDINGS in run.jobs and not run.is_done(EMBEDDINGS):
+        place(network := rehearsal.external, *placement(trainer))
+        count = len(images_to_embed(run, data, network).names)
+        seconds["embeddings"] = count * seconds_of(lambda: network(images[:8])) / len(images[:8])
     if pending := [job for job in run.jobs if job.section == "teacher" and not run.is_done(job)]:
-        step = sum(watch.step(teacher.network) for teacher in rehearsal.teachers) / len(rehearsal.teachers)
-        steps = _steps(rehearsal.teachers[0], labelled) + _PREDICTION * (labelled + held_out)
-        seconds["teachers"] = len(pending) * steps * step
-    passes = {}
-    if rehearsal.merged:  # it holds one teacher of each architecture
-        copies = len(run.teachers) / len(rehearsal.teachers)
-        passes["merged"] = copies * watch.forward(rehearsal.merged, data.image_size)
-        if not run.is_done(MERGER):
-            seconds["merger"] = _steps(run.stage(MERGER), labelled) * passes["merged"]
-    data.feed = feed_of(student)
-    epoch, step = len(data.train_dataloader()), watch.step(student.network)
-    if external := student.external_network:
-        passes["external"] = watch.forward(student.sources["external"], external.image_size)
-        if student.needs_probe:
-            images = len(data.train_dataloader().examples.members)
-            batches = images / data.batch_size if student.external_once else labelled
-            seconds["external network"] = batches * passes["external"]
-    steps = _steps(student, epoch)
-    live = min(steps, student.views * epoch) if student.views else steps
-    seconds["student"] = (steps * _relative_cost(student) + _PREDICTION * held_out) * step + live * sum(
-        passes[name] for name in student.sources_per_batch
-    )
+        each = [whole(teacher, Feed(labels=rehearsal.teacher_labels)) for teacher in rehearsal.teachers]
+        seconds["teachers"] = len(pending) * sum(each) / len(each)
+    if rehearsal.merger and not run.is_done(MERGER):
+        rehearsal.merger.requires_grad_()  # the rehearsed student's source froze it
+        feed = Feed(unlabelled=True)
+        seconds["merger"] = _steps(rehearsal.merger, data, feed) * seconds_per_step(
+            rehearsal.merger, data, trainer, 1
+        )
+    seconds["student"] = whole(student, feed_of(student), min(student.meta_every, _MOST_TIMED_STEPS))
+    if student.views:
+        recorded = max(
+            0, _steps(student, data, feed_of(student)) - student.views * len(data.train_dataloader())
+        )
+        live = [source for source in student.sources.values() if source.is_live]
+        spared = recorded * sum(seconds_of(lambda own=own: own.to(images.device)(images)) for own in live)  # type: ignore[misc]
+        seconds["student"] = max(seconds["student"] - spared, seconds["student"] / 10)
     if baseline:
-        seconds["baseline"] = (_steps(student, labelled) + _PREDICTION * held_out) * step
+        seconds["baseline"] = whole(baseline, Feed())
     return seconds
 
 
@@ -106,10 +75,48 @@ def in_words(seconds: dict[str, float]) -> str:
     return f"This should take about {total / length:.0f} {unit}: {parts}."
 
 
-def _steps(stage: Stage, epoch: int) -> int:
-    return stage.epochs * epoch if stage.epochs else stage.steps or 0
+def seconds_per_step(stage: Stage, data: ImageDataModule, settings: dict[str, Any], steps: int) -> float:
+    """The first step sets up kernels and memory, and is not counted."""
+    ends: list[float] = []
+
+    class Clock(Callback):
+        def on_train_batch_end(self, *_: Any) -> None:
+            ends.append(_now())
+
+    with quiet_lightning():
+        trainer = Trainer(
+            accelerator=placement(settings)[0].type,
+            devices=1,
+            precision=precision_of(settings),  # type: ignore[arg-type]
+            max_steps=steps + 1,
+            limit_val_batches=0,
+            callbacks=[Clock()],
+            plugins=[*cluster_environment(distributed=False)],
+            barebones=True,
+        )
+        try:
+            trainer.fit(stage, datamodule=data)
+        except SIGTERMException:
+            raise Terminated from None
+        finally:
+            data.trainer = None
+    return (ends[-1] - ends[0]) / steps
 
 
-def _relative_cost(student: MetaDistiller) -> float:
-    meta = _META_UPDATE[student.hypergradient] / student.meta_every if student.guidance.phases else 0
-    return 1 + _MATCHING * len(student.guidance.scales) + meta
+@torch.no_grad()
+def seconds_of(work: Callable[[], object]) -> float:
+    work()
+    started = _now()
+    work()
+    return _now() - started
+
+
+def _now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def _steps(stage: Stage, data: ImageDataModule, feed: Feed) -> int:
+    data.feed = feed
+    return math.ceil(stage.epochs * len(data.train_dataloader())) if stage.epochs else stage.steps or 0

@@ -1,11 +1,9 @@
 """All of a run's stages, in order."""
 
-import copy
 import logging
 import subprocess
 import sys
 
-from jsonargparse import ArgumentError
 from pytorch_lightning import Trainer
 
 from datamodules import ImageDataModule
@@ -13,14 +11,20 @@ from fewdistill.reporting import write_report
 from fewdistill.runs.baseline import baseline_of
 from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
-from fewdistill.runs.jobs import STUDENT, Job
+from fewdistill.runs.jobs import EMBEDDINGS, STUDENT, Job
 from fewdistill.runs.results import Result, conclude
 from fewdistill.settings.automatic import in_brief
 from fewdistill.settings.resolve import stored_settings
-from fewdistill.settings.schema import parser_for
-from fewdistill.settings.trainer import as_trainer_error, default_workers, is_distributed, refuse_cutting_short
+from fewdistill.settings.trainer import (
+    as_trainer_error,
+    check_types,
+    default_workers,
+    is_distributed,
+    refuse_cutting_short,
+)
 from fewdistill.training import tracking
 from fewdistill.training.assembly import Rehearsal, rehearse
+from fewdistill.training.embedding import embed
 from fewdistill.training.estimate import estimate, in_words
 from fewdistill.training.memory import release_memory
 from fewdistill.training.stage_cli import StageCLI, quiet_lightning
@@ -39,7 +43,7 @@ def train(run: Run) -> Result:
         refuse_foreign_files(baseline_of(run).folder)
         stored_settings(baseline_of(run).folder)  # refuses a config that is not a run's
         baseline_of(run).check(STUDENT, data)
-    seconds = estimate(run, data, rehearsal, has_baseline) if rehearsal else None
+    seconds = _estimated(run, data, rehearsal, has_baseline) if rehearsal else {}
     del rehearsal  # its networks would stay in memory throughout
     with run.claimed(data):
         _announce(run, data, seconds)
@@ -51,7 +55,15 @@ def train(run: Run) -> Result:
         return finish(run)
 
 
-def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float] | None) -> None:
+def _estimated(run: Run, data: ImageDataModule, rehearsal: Rehearsal, has_baseline: bool) -> dict[str, float]:
+    baseline = rehearse(baseline_of(run), data) if has_baseline else None
+    try:
+        return estimate(run, data, rehearsal, baseline.distiller if baseline else None)
+    except FewdistillError:  # steps without a warm-up may diverge where the real ones will not
+        return {}
+
+
+def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float]) -> None:
     sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
     sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
     names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
@@ -71,10 +83,7 @@ def finish(run: Run) -> Result:
 
 def check(run: Run) -> tuple[ImageDataModule, Rehearsal | None]:
     """Find all that can be wrong before anything is written. It also downloads the data and the weights."""
-    try:
-        parser_for(Trainer).parse_object(copy.deepcopy(run.settings["trainer"]))  # it edits nested values
-    except ArgumentError as error:
-        raise FewdistillError(f"The trainer's settings cannot be used: {error}") from error
+    check_types(run.settings["trainer"])
     refuse_cutting_short(run.settings["trainer"])
     data = run.load_data()
     run.check_all(data)
@@ -90,6 +99,9 @@ def train_jobs(run: Run, jobs: list[Job]) -> None:
     pending = [job for job in jobs if not run.is_done(job)]
     if finished := [job.name for job in jobs if job not in pending]:
         log.info("Already finished: %s.", ", ".join(finished))
+    if EMBEDDINGS in pending:
+        pending.remove(EMBEDDINGS)
+        embed(run, run.load_data(), run.settings["trainer"])
     independent = [job for job in pending if job.section == "teacher" and not run.is_boosted]
     workers = min(len(independent), run.settings["workers"] or default_workers(run.settings["trainer"]))
     if workers > 1 and not tracking.in_sweep() and not is_distributed(run.settings["trainer"]):

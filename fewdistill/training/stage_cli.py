@@ -5,7 +5,7 @@ import logging
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
@@ -17,21 +17,31 @@ from callbacks import Checkpoint, GradientFlow, History, Progress
 from callbacks.checkpoint import AtomicCheckpointIO
 from datamodules import ImageDataModule
 from fewdistill.runs.folder import Run
-from fewdistill.runs.jobs import CHECKPOINT, FAILURE, LOCK, MERGER, STARTED, STUDENT, Job
+from fewdistill.runs.jobs import (
+    CHECKPOINT,
+    EMBEDDINGS,
+    FAILURE,
+    LOCK,
+    MERGER,
+    STARTED,
+    STUDENT,
+    Job,
+    recording_failure,
+)
 from fewdistill.settings.overrides import Settings
 from fewdistill.settings.schema import STAGES, class_of, init_args
 from fewdistill.settings.trainer import (
     as_trainer_error,
     cluster_environment,
-    default_precision,
+    precision_of,
     refuse_cutting_short,
-    uses_cuda,
 )
 from fewdistill.training import tracking
-from fewdistill.training.assembly import assemble
+from fewdistill.training.assembly import assemble, rehearse, weigh_sources
+from fewdistill.training.embedding import embed
 from fewdistill.training.memory import keep_freed_memory
 from fewdistill_core.artifacts import is_finished
-from fewdistill_core.errors import FewdistillError, Terminated, require
+from fewdistill_core.errors import Terminated, require
 from fewdistill_core.files import claim, remove_partial_files, write_json
 from fewdistill_core.seeding import derive_seed
 
@@ -103,13 +113,17 @@ class StageCLI(LightningCLI):
         return config
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
-        self.datamodule.load(self.run.caches)
+        self.run.load(self.datamodule)
         self.run.check_all(self.datamodule)
         self._given = given = self._get(self.config_init, "trainer").as_dict()
+        if self.command == "fit":
+            tracking.check_sweep(self.job, self.datamodule)
+            refuse_cutting_short(given)
+            self._embed_if_missing()
         callbacks = assemble(self.run, self.job, self.model, self.datamodule)
         distributed = str(given["devices"]) != "1" or given["num_nodes"] != 1
         own: Settings = {
-            "precision": given["precision"] or default_precision(uses_cuda(given)),
+            "precision": precision_of(given),
             "default_root_dir": self.folder,
             "logger": given["logger"] or False,  # ours start once the folder is claimed
             "enable_progress_bar": False,
@@ -121,6 +135,16 @@ class StageCLI(LightningCLI):
             own["callbacks"] = [*own["callbacks"], *self._fit_callbacks(callbacks)]
         with as_trainer_error():
             return super().instantiate_trainer(**own)
+
+    def _embed_if_missing(self) -> None:
+        run, data = self.run, self.datamodule
+        if EMBEDDINGS in run.waits_for(self.job) and not run.is_done(EMBEDDINGS):
+            run.provenance(
+                self.job, data
+            )  # a missing teacher or a bad network must not cost the embedding's time
+            rehearse(run, data)
+            run.save(data)
+            embed(run, data, self._given)
 
     def _schedule(self) -> Settings:
         """How long to train, and when to validate: only the student, and only with validation images."""
@@ -145,8 +169,6 @@ class StageCLI(LightningCLI):
         return [*preparing, *progress, *flow, History(self.folder), checkpoint, saving]
 
     def fit(self, **kwargs: Any) -> None:
-        tracking.check_sweep(self.job, self.datamodule)
-        refuse_cutting_short(self._given)
         if not self.trainer.is_global_zero:
             if not is_finished(self.folder):
                 self._train(**kwargs)
@@ -162,7 +184,7 @@ class StageCLI(LightningCLI):
                 log.info("%s is already finished.", self.folder)
             else:
                 self._start()
-                with self._recording_failure(), tracking.tracked(self.run, self.job, self.trainer):
+                with recording_failure(self.folder), tracking.tracked(self.run, self.job, self.trainer):
                     self._train(**kwargs)
             for spent in (CHECKPOINT, STARTED):
                 (self.folder / spent).unlink(missing_ok=True)
@@ -181,6 +203,8 @@ class StageCLI(LightningCLI):
         if kwargs["ckpt_path"] is None and (self.folder / CHECKPOINT).is_file():
             kwargs["ckpt_path"] = self.folder / CHECKPOINT
             log.info("Resuming %s from its checkpoint.", self.folder)
+        if self.job == STUDENT:
+            weigh_sources(self.model, self.datamodule, self.trainer.is_global_zero)
         try:
             self.trainer.fit(**kwargs)
         except SIGTERMException:
@@ -188,17 +212,6 @@ class StageCLI(LightningCLI):
         except SystemExit:
             if self.trainer.interrupted:
                 raise KeyboardInterrupt from None
-            raise
-
-    @contextmanager
-    def _recording_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            with suppress(OSError):
-                (self.folder / FAILURE).write_text(f"{error}\n")
-            if isinstance(error, OSError) and error.errno and not error.filename:
-                raise FewdistillError(f"Cannot write the logs in {self.folder}: {error.strerror}.") from error
             raise
 
     def before_validate(self) -> None:
@@ -225,6 +238,7 @@ def quiet_lightning() -> Iterator[None]:
             "The number of training batches",
             "You're resuming from a checkpoint",
             "You called `self.log",
+            "You are trying to `self.log",
             "The `srun` command is available",
             "There is a wandb run already in progress",
             "`isinstance.treespec, LeafSpec",

@@ -19,7 +19,8 @@ from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.files import read_json, write_bytes
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
-from fewdistill_core.networks import BUILT_IN, Architecture
+from fewdistill_core.networks import BUILT_IN, NetworkSpec
+from fewdistill_core.networks.from_timm import timm_args
 from fewdistill_core.networks.small_resnet import SmallResNet
 
 _CONFIG, _WEIGHTS = "config.json", "model.safetensors"
@@ -78,16 +79,19 @@ def _is_free_or_ours(folder: Path) -> bool:
 
 
 def _timm_config(student: Student) -> dict[str, object]:
-    architecture = Architecture(**student.manifest["architecture"])
-    if architecture.name == BUILT_IN:
-        built_in = SmallResNet(**architecture.args)
+    spec = NetworkSpec(**student.manifest["architecture"])
+    require(
+        spec.library != "transformers", f"{spec.name} is from transformers, and not in timm; export as onnx."
+    )
+    if spec.name == BUILT_IN:
+        built_in = SmallResNet(**spec.args)
         require(
             built_in.is_in_timm,
             "timm's ResNets have BatchNorm, residual connections and no sigmoid or tanh; export as onnx.",
         )
         name, args = "resnet18", built_in.timm_args()
     else:
-        name, args = architecture.name.split(".")[0], architecture.timm_args()
+        name, args = spec.name.split(".")[0], timm_args(spec) | ({"depth": spec.blocks} if spec.blocks else {})
     defaults = timm.models.get_pretrained_cfg(name)
     layer_names = {key: getattr(defaults, key) for key in ("first_conv", "classifier")} if defaults else {}
     return {

@@ -1,13 +1,14 @@
 """New images made from pairs of real ones, for the sources to label."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from fewdistill_core.files import digest_of
 from fewdistill_core.images.augment import DRAWS_PER_IMAGE, Augmentation
 from fewdistill_core.seeding import generator
 
@@ -45,6 +46,12 @@ class Remixes:
 
     def __len__(self) -> int:
         return len(self.pairs)
+
+    def names(self, originals: Sequence[str]) -> list[str]:
+        """A hash of all that makes each remix."""
+        how = astuple(self.augmentation)
+        made = zip(self.pairs.tolist(), self.draws.flatten(1).tolist(), strict=True)
+        return [digest_of([originals[at] for at in pair], draws, how) for pair, draws in made]
 
     def images(self, numbers: np.ndarray, originals: Callable[[np.ndarray], Tensor]) -> Tensor:
         """`originals` gives the images at some positions."""

@@ -1,26 +1,83 @@
 """Which sources teach the student on a step, and how strongly."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from torch import Tensor
+
+from fewdistill_core.errors import require
 from fewdistill_core.meta.hypergradient import Phase
-from fewdistill_core.sources.weighing import Weighing
+from fewdistill_core.sources import Source
+from fewdistill_core.sources.weighing import Weighing, weigh
 
 
 @dataclass(frozen=True)
 class Guidance:
     weighing: Weighing
-    scales: Mapping[str, float]  # of the map losses that are on
-    phases: Sequence[Phase]  # of the look-ahead
+    matched: Sequence[Phase]  # the sources whose maps count, each scaled by its trust
 
     @classmethod
-    def of(cls, weighing: Weighing, asked: Sequence[Phase], looks_ahead: bool) -> "Guidance":
-        """The `asked` phases, each scaled by its source's trust."""
-        scaled = [Phase(p.source, p.steps, p.scale * weighing.trust.get(p.source, 0)) for p in asked]
-        scales = {phase.source: phase.scale for phase in scaled if phase.scale}
-        return cls(weighing, scales, [phase for phase in scaled if looks_ahead and phase.scale and phase.steps])
+    def of(cls, sources: Sequence[Source], weighing: Weighing) -> "Guidance":
+        phases = (
+            Phase(own.name, own.map_use.look_ahead_steps, own.map_use.weight * weighing.trust.get(own.name, 0))
+            for own in sources
+        )
+        return cls(weighing, [phase for phase in phases if phase.scale])
 
     @property
     def sources(self) -> list[str]:
         """The others are not run at all."""
         return [name for name, trust in self.weighing.trust.items() if trust]
+
+    @property
+    def phases(self) -> list[Phase]:
+        """Of the look-ahead."""
+        return [phase for phase in self.matched if phase.steps]
+
+
+@dataclass(frozen=True)
+class Syllabus:
+    """Guidance over a whole training: each entry holds from that share of the steps on."""
+
+    periods: Mapping[float, Guidance]
+
+    @classmethod
+    def equal(cls, sources: Sequence[Source]) -> "Syllabus":
+        voters = [source.name for source in sources if source.classes]
+        trust = {source.name: 1.0 for source in sources}
+        return cls({0: Guidance.of(sources, replace(Weighing.equal(voters), trust=trust))})
+
+    @classmethod
+    def weighed(
+        cls, sources: Sequence[Source], held_out: Mapping[str, Tensor | None], labels: Tensor
+    ) -> "Syllabus":
+        """A source without logits cannot be judged, and keeps full trust."""
+        evidence = {name: logits for name, logits in held_out.items() if logits is not None}
+        lacking = [source.name for source in sources if source.classes and source.name not in evidence]
+        require(
+            not lacking, f"weigh_sources needs held-out predictions, and these have none: {', '.join(lacking)}."
+        )
+        if not evidence:
+            return cls.equal(sources)
+        unjudged = {source.name: 1.0 for source in sources if source.name not in evidence}
+
+        def guidance() -> Guidance:
+            weighing = weigh(evidence, labels)
+            return Guidance.of(sources, replace(weighing, trust=weighing.trust | unjudged))
+
+        periods = {0.0: guidance()}
+        trust = periods[0].weighing.trust
+        for share, name in sorted((trust[own.name], own.name) for own in sources if own.retires):
+            if 0 < share < 1:
+                evidence = {
+                    other: logits for other, logits in evidence.items() if other != name and trust[other]
+                }
+                periods[share] = guidance()
+        return cls(periods)
+
+    def at(self, share_of_steps: float) -> Guidance:
+        return self.periods[max(start for start in self.periods if start <= share_of_steps)]
+
+    def share_of_steps(self, source: str) -> float:
+        """The source is run on this share of the steps, from the first."""
+        return min((start for start, own in self.periods.items() if source not in own.sources), default=1.0)

@@ -109,6 +109,15 @@ class LookAhead:
             return functional_call(self.learner, state, (self.images, {s: self.targets[s] for s in sources}))
 
 
+def carrier(weights: BySource, hypergradient: BySource) -> Tensor:
+    """Zero, with the hypergradient as its gradient. In the loss, DDP and a scaler treat it like the rest."""
+    terms = [
+        (a * h).sum() for name, own in hypergradient.items() for a, h in zip(weights[name], own, strict=True)
+    ]
+    total = sum(terms[1:], terms[0])
+    return total - total.detach()
+
+
 @contextmanager
 def _repeatable(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     """Every pass draws the same dropout masks, and none leaves casts of its weights in autocast's cache."""

@@ -1,16 +1,16 @@
 """θ: the student together with the linear maps r that carry its maps to each source's."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, cast
+from typing import cast
 
 from torch import Tensor, nn
 
 from fewdistill_core.errors import require
 from fewdistill_core.meta.matching import Matching, Pair, PairChoice, candidate_pairs
-from fewdistill_core.networks import MapShape, Network, Outputs
+from fewdistill_core.networks import Network, Outputs
+from fewdistill_core.sources import Source
 
 BySource = dict[str, list[Tensor]]
-ExternalMap = Literal["own", "fixed", "shared"]
 
 
 class Learner(nn.Module):
@@ -18,7 +18,6 @@ class Learner(nn.Module):
         super().__init__()
         self.student = student
         self.matchings = nn.ModuleDict(matchings)
-        self.embedding_map: nn.Linear | None = None  # from the pooled last map to the external embedding
 
     def forward(self, images: Tensor, targets: Mapping[str, Sequence[Tensor]]) -> tuple[Outputs, BySource]:
         """The student's outputs, and its errors against each source in `targets`."""
@@ -32,21 +31,18 @@ class Learner(nn.Module):
         return cast(Matching, self.matchings[source]).pairs
 
 
-def build_learner(
-    student: Network, sources: Mapping[str, Sequence[MapShape]], pairs: PairChoice, external_map: ExternalMap
-) -> Learner:
-    matchings = {
-        name: Matching(candidate_pairs(pairs, len(shapes), len(student.shapes)), shapes, student.shapes)
-        for name, shapes in sources.items()
-    }
-    if "external" in sources and external_map == "fixed":
-        matchings["external"].requires_grad_(False)
-    if "external" in sources and external_map == "shared":
-        channels = {name: [shape.channels for shape in shapes] for name, shapes in sources.items()}
-        require(
-            channels.get("merged") == channels["external"],
-            f"meta_distiller.external_map is shared, but the external maps have {channels['external']} "
-            f"channels and the merged maps {channels.get('merged', 'are off')}. Use own or fixed.",
-        )
-        matchings["external"].linear_maps = matchings["merged"].linear_maps
+def build_learner(student: Network, sources: Sequence[Source], pairs: PairChoice) -> Learner:
+    matchings = {}
+    for source in sources:
+        candidates = candidate_pairs(pairs, len(source.shapes), len(student.shapes))
+        matching = matchings[source.name] = Matching(candidates, source.shapes, student.shapes)
+        matching.requires_grad_(source.map_use.linear_map != "fixed")
+        if source.map_use.linear_map == "shared":
+            ours, theirs = ([shape.channels for shape in own.shapes] for own in (source, sources[0]))
+            require(
+                source is not sources[0] and ours == theirs,
+                f"meta_distiller.external_map is shared, but the {source.name} maps have {ours} channels "
+                f"and the merged maps {'are off' if source is sources[0] else theirs}. Use own or fixed.",
+            )
+            matching.linear_maps = matchings[sources[0].name].linear_maps
     return Learner(student, matchings)

@@ -1,113 +1,49 @@
-"""Networks by name: the built-in one, or any of timm's."""
+"""The one builder of students, teachers and external networks."""
 
-import inspect
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import replace
 
 import timm
-from torch import nn
 
-from fewdistill_core.errors import FewdistillError, require, suggestion
-from fewdistill_core.networks.convolutions import adapt_convolutions
-from fewdistill_core.networks.network import DEPTHS, IMAGENET_MEAN, IMAGENET_STD, Network, evenly_spaced
-from fewdistill_core.networks.small_resnet import SmallResNet
-
-BUILT_IN = "small_resnet"
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """All that is needed to build a network again."""
-
-    name: str
-    outputs: int
-    image_size: int
-    args: dict[str, Any] = field(default_factory=dict)
-
-    def timm_args(self) -> dict[str, Any]:
-        """The arguments of `timm.create_model`. Transformers size their position embeddings from the image."""
-        config = timm.models.get_pretrained_cfg(self.name)
-        fixed_size = config is not None and config.fixed_input_size
-        return {"img_size": self.image_size, **self.args} if fixed_size else dict(self.args)
+from fewdistill_core.errors import FewdistillError, suggestion
+from fewdistill_core.networks.from_timm import from_timm
+from fewdistill_core.networks.network import Network
+from fewdistill_core.networks.spec import BUILT_IN, NetworkSpec, is_folder, library_of
 
 
 def require_known(*names: str) -> None:
-    for name in names:
-        if name != BUILT_IN and not timm.is_model(name):
+    """Repositories and folders, which have a slash, are checked when they are loaded."""
+    for name in (name.removeprefix("timm/") for name in names):
+        if name != BUILT_IN and "/" not in name and not timm.is_model(name):
             raise FewdistillError(
                 f"Unknown backbone {name!r}.{suggestion(name, [BUILT_IN, *timm.list_models()])} "
-                f"Use {BUILT_IN} or a name from timm.list_models()."
+                f"Use {BUILT_IN}, a name from timm.list_models(), or a Hugging Face repository."
             )
 
 
-def build_network(architecture: Architecture, pretrained: bool = False) -> Network:
-    require_known(name := architecture.name)
+def build_network(spec: NetworkSpec, pretrained: bool = False) -> Network:
+    """Its `spec` is the given one, completed."""
+    if not spec.library:
+        require_known(spec.name)
+        spec = replace(spec, library=library_of(spec.name))
     try:
-        body = _built_in(architecture, pretrained) if name == BUILT_IN else _from_timm(architecture, pretrained)
-        return as_network(body, architecture.image_size)
-    except (TypeError, ValueError, RuntimeError, AssertionError) as error:
-        raise FewdistillError(
-            f"Cannot build {name} for {architecture.image_size} px images with arguments {architecture.args}: "
-            f"{error}. Check the name, image_size and backbone_args."
-        ) from error
+        if spec.library != "transformers":
+            return from_timm(spec, pretrained)
+        from fewdistill_core.networks.hugging_face import from_transformers  # it takes seconds to import
 
-
-def as_network(body: nn.Module, image_size: int) -> Network:
-    """Wrap a model that describes itself as timm's do."""
-    config = getattr(body, "pretrained_cfg", {})
-    return Network(
-        adapt_convolutions(body),
-        _taps(body),
-        image_size,
-        config.get("mean", IMAGENET_MEAN),
-        config.get("std", IMAGENET_STD),
-        channels_last_taps=str(getattr(body, "output_fmt", "")).endswith("NHWC"),
-    )
-
-
-def _built_in(architecture: Architecture, pretrained: bool) -> nn.Module:
-    require(
-        not pretrained, f"{BUILT_IN} has no pretrained weights; set pretrained to false or name a timm model."
-    )
-    known = list(inspect.signature(SmallResNet).parameters)
-    for key in architecture.args:
-        require(key in known, f"{BUILT_IN} has no argument {key!r}; it takes {', '.join(known)}.")
-    return SmallResNet(**architecture.args).build(architecture.outputs)
-
-
-def _from_timm(architecture: Architecture, pretrained: bool) -> nn.Module:
-    try:
-        body = timm.create_model(
-            architecture.name, pretrained, num_classes=architecture.outputs, **architecture.timm_args()
-        )
+        return from_transformers(spec, pretrained)
     except OSError as error:
+        remedy = (
+            "It needs its weights and, from transformers, a preprocessor_config.json."
+            if is_folder(spec.name)
+            else "Check its name. Run `fewdistill fetch` with the same flags where huggingface.co can be "
+            "reached, or set pretrained (for the external network, external_pretrained) to false."
+        )
         raise FewdistillError(
-            f"Cannot get the pretrained weights of {architecture.name} ({type(error).__name__}). "
-            "Run `fewdistill fetch` with the same flags where huggingface.co can be reached, "
-            "or set pretrained (for the external network, external_pretrained) to false."
+            f"Cannot get the network {spec.name} ({type(error).__name__}). {remedy}"
         ) from error
-    _quieten(body.get_classifier())  # type: ignore[operator]
-    return body
-
-
-def _quieten(classifier: nn.Module) -> None:
-    """timm sizes MobileNets' and EfficientNets' heads by their classes, so a few give huge first logits."""
-    if isinstance(classifier, nn.Linear):
-        excess = classifier.weight.detach().std() * classifier.in_features**0.5
-        if excess > 1:
-            classifier.weight.detach().div_(excess * 3**0.5)  # to PyTorch's usual spread
-
-
-def _taps(body: nn.Module) -> list[str]:
-    """The last four resolutions of a pyramid, or four evenly spaced blocks of a network with one resolution."""
-    levels = list(getattr(body, "feature_info", ()))
-    modules = dict(body.named_modules())
-    names = [level["module"] for level in levels if level["module"] in modules]
-    if len({level["reduction"] for level in levels}) > 1 and names:
-        return names[-DEPTHS:]
-    if not names:
-        stack = next((name for name in ("blocks", "stages", "layers", "transformers") if name in modules), None)
-        if stack is None:
-            raise ValueError("it declares no feature maps")
-        names = [f"{stack}.{child}" for child, _ in modules[stack].named_children()]
-    return evenly_spaced(names)
+    except (TypeError, ValueError, KeyError, RuntimeError, AssertionError) as error:
+        size = f"{spec.image_size} px images" if spec.image_size else "its own size"
+        raise FewdistillError(
+            f"Cannot build {spec.name} for {size} with arguments {spec.args}: {error}. "
+            "It must be an image backbone; check its name, its input size and backbone_args."
+        ) from error

@@ -80,3 +80,9 @@ def adapt_convolutions(network: nn.Module) -> nn.Module:
         ):
             module.__class__ = NarrowShortcutConv2d
     return network
+
+
+def restore_convolutions(network: nn.Module) -> None:
+    for module in network.modules():
+        if type(module) in (SmallMapConv2d, NarrowShortcutConv2d, SmallMapDepthwiseConv2d):
+            module.__class__ = nn.Conv2d

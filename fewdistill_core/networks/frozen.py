@@ -7,7 +7,12 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
-from fewdistill_core.networks.convolutions import NarrowShortcutConv2d, SmallMapConv2d, SmallMapDepthwiseConv2d
+from fewdistill_core.networks.convolutions import (
+    NarrowShortcutConv2d,
+    SmallMapConv2d,
+    SmallMapDepthwiseConv2d,
+    adapt_convolutions,
+)
 from fewdistill_core.networks.network import Network
 
 # Exact types, because another subclass may do more than its weights say.
@@ -24,6 +29,7 @@ _FOLDABLE = (
 def freeze(network: Network) -> Network:
     """A copy in eval mode that takes no gradient, with BatchNorm folded into the convolutions before it."""
     original = copy.deepcopy(network).cpu().eval().requires_grad_(False)
+    adapt_convolutions(original)
     folded = copy.deepcopy(original)
     size = network.image_size
     probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))

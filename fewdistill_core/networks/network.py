@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fewdistill_core.networks.spec import NetworkSpec
+
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 DEPTHS = 4
@@ -41,6 +43,7 @@ class Network(nn.Module):
 
     mean: Tensor
     std: Tensor
+    spec: NetworkSpec | None = None  # None for one that the caller built
 
     def __init__(
         self,
@@ -80,10 +83,16 @@ class Network(nn.Module):
 
     def classify(self, images: Tensor) -> Tensor:
         """Logits alone, for images with values from 0 to 1."""
+        return self.body(self.normalised(images))
+
+    def normalised(self, images: Tensor) -> Tensor:
         if images.shape[2:] != (self.image_size, self.image_size):
             images = F.interpolate(images, self.image_size, mode="bicubic", antialias=True)
         normalised = (images - self.mean) / self.std
-        return self.body(normalised.to(next(self.body.parameters()).dtype, memory_format=torch.channels_last))
+        return normalised.to(next(self.body.parameters()).dtype, memory_format=torch.channels_last)
+
+    def extra_repr(self) -> str:
+        return f"{self.image_size} px, {self.normalisation}, maps from {self.taps}"
 
     def _as_map(self, tapped: Tensor) -> Tensor:
         if tapped.ndim == 3:

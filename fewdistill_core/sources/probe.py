@@ -1,8 +1,9 @@
 """The external network's classifier, fitted to the labelled images' embeddings in closed form."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -24,12 +25,9 @@ class Probe:
     bias: Tensor
     depths: int
 
-    def read_from(self, embeddings: Tensor) -> Tensor:
-        """The columns of those depths."""
-        return embeddings[:, -len(self.mean) :]
-
     def standardised(self, embeddings: Tensor) -> Tensor:
-        return (self.read_from(embeddings) - self.mean) / self.std
+        """The columns of those depths."""
+        return (embeddings[:, -len(self.mean) :] - self.mean) / self.std
 
     def __call__(self, embeddings: Tensor) -> Tensor:
         with torch.autocast(embeddings.device.type, enabled=False):
@@ -40,14 +38,34 @@ class Probe:
         return Probe(mean, std, weight, bias, self.depths)
 
 
+class FittedProbe(NamedTuple):
+    probe: Probe
+    held_out: Tensor  # each image's logits from a fit that leaves it and its group out
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {**vars(self.probe), "depths": torch.tensor(self.probe.depths), "held_out": self.held_out}
+
+    @classmethod
+    def blank(cls, width: int, images: int, classes: int) -> "FittedProbe":
+        probe = Probe(
+            torch.zeros(width), torch.ones(width), torch.zeros(width, classes), torch.zeros(classes), 1
+        )
+        return cls(probe, torch.zeros(images, classes))
+
+    @classmethod
+    def from_tensors(cls, saved: Mapping[str, Tensor]) -> "FittedProbe":
+        probe = Probe(saved["mean"], saved["std"], saved["weight"], saved["bias"], int(saved["depths"]))
+        return cls(probe, saved["held_out"])
+
+
 def fit_probe(
     embeddings: Tensor,
     labels: Tensor,
     classes: int,
     widths: Sequence[int] | None = None,
     groups: Tensor | None = None,
-) -> tuple[Probe, Tensor]:
-    """Calibrated ridge regression, and each image's logits from a fit that leaves it and its group out.
+) -> FittedProbe:
+    """Calibrated ridge regression.
 
     Every class weighs the same. `widths` divides the columns into depths, shallowest first. The deepest tells
     objects apart and earlier ones textures, so it reads as many of the last as predict left-out images best.
@@ -75,7 +93,7 @@ def fit_probe(
         )
 
     candidates = (fitted(depths, width) for depths, width in enumerate(accumulate(reversed(widths)), 1))
-    return min(candidates, key=lambda candidate: candidate[0])[1:]
+    return FittedProbe(*min(candidates, key=lambda candidate: candidate[0])[1:])
 
 
 def ridge(

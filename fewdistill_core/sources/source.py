@@ -1,84 +1,81 @@
-"""The frozen networks that a student learns from."""
+"""What every source is: it gives a batch its targets, and has held-out predictions by which it is weighed."""
 
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from fewdistill_core.networks import MapShape, Network, Outputs
-from fewdistill_core.sources.merging import Merge
-from fewdistill_core.sources.standardise import Standardiser, measure
+from fewdistill_core.networks import MapShape, Network
 
 MEASURING_BATCH = 32
+LinearMap = Literal["own", "fixed", "shared"]
+
+
+@dataclass
+class Targets:
+    logits: Tensor | None = None  # (B, classes)
+    embedding: Tensor | None = None  # (B, D), standardised
+    maps: list[Tensor] = field(default_factory=list)  # (B, C, H, W) each, standardised, the shallowest first
+
+    def to(self, map_dtype: torch.dtype) -> "Targets":
+        logits, embedding = (None if own is None else own.float() for own in (self.logits, self.embedding))
+        return Targets(logits, embedding, [feature_map.to(map_dtype) for feature_map in self.maps])
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The labelled images by which sources are fitted and weighed: one of each set of copies."""
+
+    labels: Tensor
+    images: Callable[[], Iterable[Tensor]]  # gives them in batches, as they are
+    groups: Tensor | None = None  # images with one number must be held out together
+
+
+@dataclass(frozen=True)
+class MapUse:
+    """How the student matches a source's maps."""
+
+    weight: float = 0.0  # of their loss; 0 leaves them out
+    look_ahead_steps: int = 1
+    linear_map: LinearMap = "own"  # trained, left at its random start, or the first source's
+    setting: str = "weight"  # what messages call the weight
 
 
 class Source(nn.Module):
-    """Gives standardised maps. It stays in eval mode and takes no gradient."""
+    """Stays in eval mode and takes no gradient. A subclass says what it gives, and writes `forward`."""
 
-    shapes: list[MapShape]
-    outputs: int
+    name: str  # in metrics and manifests
+    classes: int = 0  # of its logits
+    embedding_width: int = 0
+    shapes: Sequence[MapShape] = ()
+    map_use = MapUse()
+    retires = False  # it teaches on the first steps only, a share equal to its trust
+    is_live = True  # it runs on each batch, unless the views are recorded
 
-    def train(self, mode: bool = True) -> "Source":
-        return super().train(False)
+    def forward(self, images: Tensor) -> Targets:
+        raise NotImplementedError
+
+    def targets(self, batch: Sequence[Any]) -> Targets:
+        return self(batch[0])
+
+    def held_out(self, training: TrainingSet) -> Tensor | None:
+        """Each training image's logits from a fit that never saw it, or NaN. It may fit the source too."""
+        return None
 
     def prepare(self, device: torch.device, dtype: torch.dtype, sample: Tensor) -> None:
         """Move to where training happens. `sample` holds training images, for a source that measures itself."""
         place(self, device, dtype)
 
+    def train(self, mode: bool = True) -> "Source":
+        return super().train(False)
 
-class MergedTeachers(Source):
-    """The merged maps H of frozen teachers; its logits are the log of their mean probabilities."""
-
-    def __init__(self, teachers: Sequence[Network], merge: Merge, classes: int) -> None:
-        super().__init__()
-        self.teachers = nn.ModuleList(teachers)
-        self.merge = merge
-        self.shapes, self.outputs = merge.shapes, classes
-        self.eval().requires_grad_(False)
-
-    def forward(self, images: Tensor) -> Outputs:
-        votes = []
-
-        def one_teacher_at_a_time() -> Iterator[list[Tensor]]:
-            for teacher in self.teachers:
-                outputs = teacher(images)
-                votes.append(outputs.logits[:, : self.outputs].float().log_softmax(1))
-                yield outputs.maps
-
-        with torch.autocast(images.device.type, enabled=False):
-            maps = self.merge(one_teacher_at_a_time())
-        return Outputs(torch.stack(votes).logsumexp(0).log_softmax(1), maps)
-
-
-class External(Source):
-    """The maps I of one frozen network. It has no classifier: its logits are its embeddings.
-
-    Those are the mean of each map but the last, and then the network's own output.
-    """
-
-    def __init__(self, network: Network, with_maps: bool = True) -> None:
-        super().__init__()
-        self.network = network
-        self.widths = [*(shape.channels for shape in network.shapes[:-1]), network.outputs]
-        self.shapes, self.outputs = network.shapes if with_maps else [], sum(self.widths)
-        self.standardisers = [Standardiser(shape.channels) for shape in self.shapes]
-        self.registered_standardisers = nn.ModuleList(self.standardisers)
-        self.eval().requires_grad_(False)
-
-    def prepare(self, device: torch.device, dtype: torch.dtype, sample: Tensor) -> None:
-        super().prepare(device, dtype, sample)
-        if self.shapes:
-            parts = sample.split(MEASURING_BATCH)
-            measure(self.standardisers, (self.network(part.to(device)).maps for part in parts))
-
-    def forward(self, images: Tensor) -> Outputs:
-        with torch.autocast(images.device.type, enabled=False):
-            found = self.network(images)
-        embeddings = torch.cat([*(m.mean((2, 3)) for m in found.maps[:-1]), found.logits], 1)
-        return Outputs(embeddings, [own(found.maps[depth]) for depth, own in enumerate(self.standardisers)])
-
-    def unstandardised(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        return [m * own.std + own.mean for own, m in zip(self.standardisers, maps, strict=True)]
+    @property
+    def target_widths(self) -> tuple[int, int]:
+        """Of the logits and the embedding that it gives, once it is fitted."""
+        return self.classes, self.embedding_width
 
 
 def place(frozen: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
@@ -87,3 +84,11 @@ def place(frozen: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
         if isinstance(module, Network):
             module.body.to(dtype)
     frozen.to(device)
+
+
+def fingerprint(frozen: nn.Module) -> str:
+    """A hash of its layers and weights."""
+    digest = hashlib.sha256(repr(frozen).encode())
+    for parameter in frozen.parameters():
+        digest.update(parameter.detach().float().cpu().contiguous().numpy().data)
+    return digest.hexdigest()[:24]

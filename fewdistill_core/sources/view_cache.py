@@ -11,20 +11,19 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.files import atomic_write, claim, remove_partial_files
-from fewdistill_core.networks import Outputs
-from fewdistill_core.sources.source import Source
+from fewdistill_core.sources.source import Source, Targets
 
 log = logging.getLogger("fewdistill")
 
 
 class ViewCache:
-    """One file per view, and in it one row of two-byte floats per image: its logits, then its maps."""
+    """One file per view, and in it one row of two-byte floats per image: its logits, embedding and maps."""
 
     def __init__(self, folder: Path, source: Source, images: int, dtype: torch.dtype) -> None:
         self.folder = folder
         self.source = source
         self.dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float16
-        self.widths = [source.outputs, *(math.prod(shape) for shape in source.shapes)]
+        self.widths = [*source.target_widths, *(math.prod(shape) for shape in source.shapes)]
         self.view_bytes = 2 * images * sum(self.widths)
         self.views: dict[int, np.ndarray] = {}
 
@@ -52,14 +51,14 @@ class ViewCache:
                     self._record(path, batches)
         self.views[view] = np.memmap(path, np.int16, "r").reshape(-1, sum(self.widths))
 
-    def read(self, view: int, indices: np.ndarray, device: torch.device) -> Outputs:
+    def read(self, view: int, indices: np.ndarray, device: torch.device) -> Targets:
         rows = torch.from_numpy(self.views[view][indices]).to(device, non_blocking=True).view(self.dtype)
-        logits, *flat_maps = rows.split(self.widths, 1)
+        logits, embedding, *flat_maps = rows.split(self.widths, 1)
         maps = [
             flat.reshape(-1, shape.height, shape.width, shape.channels).contiguous().permute(0, 3, 1, 2)
             for flat, shape in zip(flat_maps, self.source.shapes, strict=True)
         ]
-        return Outputs(logits, maps)
+        return Targets(logits if logits.numel() else None, embedding if embedding.numel() else None, maps)
 
     @torch.no_grad()
     def _record(self, path: Path, batches: Iterable[Tensor]) -> None:
@@ -68,9 +67,13 @@ class ViewCache:
         remove_partial_files(self.folder, path.name)
         with atomic_write(path) as stream:
             for images in batches:
-                outputs = self.source(images)
-                columns = [outputs.logits, *(m.permute(0, 2, 3, 1).flatten(1) for m in outputs.maps)]
-                rows = torch.cat([column.to(self.dtype) for column in columns], 1)
+                found = self.source(images)
+                columns = [
+                    found.logits,
+                    found.embedding,
+                    *(m.permute(0, 2, 3, 1).flatten(1) for m in found.maps),
+                ]
+                rows = torch.cat([column.to(self.dtype) for column in columns if column is not None], 1)
                 stream.write(rows.view(torch.int16).cpu().numpy().data)
 
     def _path(self, view: int) -> Path:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill_core.sources.calibration import calibrating_factors, class_balance, spread
@@ -49,13 +48,3 @@ def weigh(held_out: Mapping[str, Tensor], labels: Tensor) -> Weighing:
         {name: share / max(shares.values()) for name, share in shares.items()},
         {name: own.mean().item() for name, own in hits.items()},
     )
-
-
-def pooled(logits: Mapping[str, Tensor], weights: Mapping[str, float]) -> Tensor:
-    return torch.stack([weights[name] * own for name, own in logits.items()]).sum(0)
-
-
-def soft_label_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
-    """T² KL(softmax(teacher / T) ‖ softmax(student / T))"""
-    ours, theirs = ((logits.float() / temperature).log_softmax(1) for logits in (student, teacher))
-    return F.kl_div(ours, theirs, reduction="batchmean", log_target=True) * temperature**2

@@ -1,6 +1,6 @@
 import pytest
 
-from fewdistill_core.sources.source import MergedTeachers
+from fewdistill_core.sources import MergedTeachers
 from lightning_modules import MetaDistiller
 from support.commands import weights
 from support.networks import flat
@@ -25,7 +25,9 @@ def test_each_batch_gets_from_the_record_what_the_live_sources_give(distil, monk
     def compared(self, name, batch):
         assert batch.view in self.caches[name].views
         recorded, live = read(self, name, batch), self.sources[name](batch.images)
-        first, second = (flat([outputs.logits, *outputs.maps]) for outputs in (recorded, live))
+        first, second = (
+            flat(t for t in (outputs.logits, *outputs.maps) if t is not None) for outputs in (recorded, live)
+        )
         errors.append((first - second).norm() / second.norm())
         return recorded
 
@@ -43,7 +45,6 @@ def test_without_a_budget_the_sources_run_live(distil, run_copy):
 def test_a_second_run_shares_the_record_and_trains_without_running_a_teacher(distil, monkeypatch):
     first, _ = distil("first")
     monkeypatch.setattr("callbacks.save_artifact.record_analysis", lambda *_: None)  # it draws test images
-    monkeypatch.setattr("fewdistill.training.estimate.Stopwatch.forward", lambda *_: 0.0)  # it times a batch
     monkeypatch.delattr(MergedTeachers, "forward")
     assert distil("second")[0] == first
 

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -45,7 +46,7 @@ def test_an_epoch_shows_every_image_and_every_batch_has_labels(colours, tmp_path
 def test_the_student_and_the_external_network_see_the_same_remixes(colours, tmp_path):
     data = loaded(colours, class_folders(tmp_path, first=50), per_class=2, batch_size=8)
     data.feed = Feed(unlabelled=True, remixes=21)
-    batches, whole = data.train_dataloader(), torch.cat(list(data.whole_images(8, unlabelled=True)))
+    batches, whole = data.train_dataloader(), data.whole_images(8, True, 21).at(np.arange(57))
     seen = {index for batch in batches for index in batch.indices}
     assert seen == set(range(6 + 30 + 21)) == set(range(len(whole)))
     for batch in batches:

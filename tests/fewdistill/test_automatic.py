@@ -13,11 +13,13 @@ from datamodules.detect import datamodule_for
 from fewdistill.comparing.plan import Plan
 from fewdistill.runs.folder import Run
 from fewdistill.settings.automatic import lengths, remixes
-from fewdistill.settings.overrides import parse_flags
+from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.survey import Survey
 from fewdistill_core.images.reading import Reader
 from support.commands import manifest
 from support.pictures import class_folders, picture, save, scene
+
+pytestmark = pytest.mark.slow
 
 SHORT = (
     *("--teachers", 2, "--workers", 1, "--image_size", 32, "--data.batch_size", 8, "--report", "false"),
@@ -156,7 +158,7 @@ def test_a_comparison_chooses_as_a_run_does_and_its_map_methods_have_maps(tmp_pa
 
 
 def test_the_default_recipe_trains_from_published_weights(cli, colours, tmp_path, monkeypatch):
-    done = cli("run", "--data", colours, "--out", tmp_path, *SHORT, *LONGER)
+    done = cli("run", "--data", colours, "--out", tmp_path, *SHORT, "--meta_distiller.steps", 100)
     assert done.err.index("This should take") < done.err.index("teachers/00") and "fine-tuning" in done.out
     assert manifest(tmp_path / "student")["sources"]["external"]["held_out_accuracy"] > 0.9
     right = [

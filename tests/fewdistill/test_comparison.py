@@ -8,7 +8,8 @@ from fewdistill.cli import main
 from fewdistill.comparing.plan import Plan
 from fewdistill.methods import SHIPPED
 from fewdistill.runs.folder import Run
-from fewdistill.settings.overrides import CONFIGS, merged, parse_flags
+from fewdistill.settings.flags import parse_flags
+from fewdistill.settings.overrides import CONFIGS, merged
 from support.commands import TINY, manifest, snapshot, weights
 
 NO_DOWNLOAD = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")

@@ -9,6 +9,8 @@ from support.commands import REPOSITORY, TINY, finish, manifest, start
 from support.networks import same_state
 from support.pictures import class_folders
 
+pytestmark = pytest.mark.slow
+
 TWO_PROCESSES = ("--trainer.accelerator", "cpu", "--trainer.devices", 2)
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(REPOSITORY / "tests")}
 

@@ -1,20 +1,23 @@
 import pytest
 
 from fewdistill.runs.folder import Run
-from fewdistill.settings.overrides import parse_flags
-from fewdistill.training.estimate import Stopwatch, estimate, in_words
+from fewdistill.settings.flags import parse_flags
+from fewdistill.training.estimate import estimate, in_words
 from fewdistill.training.pipeline import check
 from support.commands import TINY
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def seconds(monkeypatch):
-    """Of a run on a machine where every pass takes a second."""
-    monkeypatch.setattr(Stopwatch, "_time", lambda *_: 1.0)
+    """Of a run on a machine where a step takes a second, and a source's pass a quarter of that."""
+    monkeypatch.setattr("fewdistill.training.estimate.seconds_per_step", lambda *_: 1.0)
+    monkeypatch.setattr("fewdistill.training.estimate.seconds_of", lambda _: 0.25)
 
     def of(out, *flags):
-        run = Run.resolve(out, parse_flags([str(flag) for flag in flags]))
-        return estimate(run, *check(run), baseline=False)
+        run = Run.resolve(out, parse_flags([str(flag) for flag in (*flags, "--meta_distiller.steps", 100)]))
+        return estimate(run, *check(run), baseline=None)
 
     return of
 
@@ -22,10 +25,9 @@ def seconds(monkeypatch):
 def test_the_estimate_counts_each_teacher_and_spares_recorded_views(seconds, colours, tmp_path):
     two = seconds(tmp_path, "--data", colours, *TINY)
     four = seconds(tmp_path, "--data", colours, *TINY, "--teachers", 4)
-    assert four["teachers"] == pytest.approx(2 * two["teachers"]) and (two["merger"], four["merger"]) == (6, 12)
-    assert four["student"] - two["student"] == pytest.approx(2 * 12)
+    assert four["teachers"] == pytest.approx(2 * two["teachers"]) and two["merger"] == 3
     recorded = seconds(tmp_path, "--data", colours, *TINY, "--meta_distiller.views", 1)
-    assert two["student"] - recorded["student"] == pytest.approx(2 * (12 - 3))
+    assert two["student"] - recorded["student"] == pytest.approx(0.25 * (100 - 3))
 
 
 def test_finished_stages_cost_nothing(seconds, finished, tmp_path):

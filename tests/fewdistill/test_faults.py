@@ -9,6 +9,8 @@ import pytest
 
 from support.commands import REPOSITORY, TINY, finish, snapshot, start, wait_until, weights
 
+pytestmark = pytest.mark.slow
+
 STUDENT = ("fit", "--config", "configs/meta_distiller.yaml")
 
 

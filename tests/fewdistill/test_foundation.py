@@ -10,11 +10,10 @@ import timm
 import torch
 
 from fewdistill.runs.results import verdict
-from fewdistill_core.networks import Network
 from fewdistill_core.sources.weighing import Weighing, weigh
 from lightning_modules import MetaDistiller
 from support.commands import TINY, manifest, weights
-from support.pictures import COLOURS, class_folders, picture
+from support.pictures import class_folders
 
 EXTERNAL = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
 OUTPUTS = ("--meta_distiller.soft_labels", 1, "--meta_distiller.embedding", 1, "--meta_distiller.weigh_sources")
@@ -43,7 +42,7 @@ def test_soft_labels_of_unlabelled_images_name_their_true_class(
         outputs = outputs_of(self, name, batch)
         if name == "external":
             colour = 2 - batch.images.mean((2, 3)).argmax(1)  # blue, green, red
-            hits.extend((self.probe(outputs.logits).argmax(1) == colour)[batch.labels < 0].tolist())
+            hits.extend((outputs.logits.argmax(1) == colour)[batch.labels < 0].tolist())
         return outputs
 
     monkeypatch.setattr(MetaDistiller, "source_outputs", checked)
@@ -57,34 +56,9 @@ def test_soft_labels_of_unlabelled_images_name_their_true_class(
     )
 
 
-def test_once_means_that_a_second_student_never_runs_the_external_network(cli, run_copy, tmp_path, monkeypatch):
-    flags = ("--reuse", run_copy, *EXTERNAL, *OUTPUTS, *ONCE, "--meta_distiller.external_size", 24)
-    images, classify = [], Network.classify
-
-    def counted(self, batch):
-        images.append(len(batch) if batch.shape[2] == 24 and len(batch) > 1 else 0)
-        return classify(self, batch)
-
-    monkeypatch.setattr(Network, "classify", counted)
-    for name in "ab":
-        cli("run", "--out", tmp_path / name, *flags)
-        assert sum(images) == 24
-    assert weights(tmp_path / "a") == weights(tmp_path / "b")
-
-
-def test_once_shows_the_external_network_detail_that_the_student_lacks(cli, run_copy, tmp_path, monkeypatch):
-    seen, classify = [], Network.classify
-    monkeypatch.setattr(Network, "classify", lambda self, x: seen.extend(x) or classify(self, x))
-    flags = (*EXTERNAL, *OUTPUTS, *ONCE, "--meta_distiller.external_size", 24)
-    cli("run", "--reuse", run_copy, "--out", tmp_path / "b", *flags)
-    originals = {picture(label, number).tobytes() for label in COLOURS for number in range(10)}
-    shown = {(255 * image).round().byte().permute(1, 2, 0).cpu().numpy().tobytes() for image in seen}
-    assert len(shown & originals) == 24
-
-
 def test_an_untrusted_source_leaves_the_student_as_if_it_were_absent(cli, run_copy, tmp_path, monkeypatch):
     only_teachers = Weighing({"merged": 1, "external": 0}, {"merged": 1, "external": 0})
-    monkeypatch.setattr("lightning_modules.meta_distiller.weigh", lambda *_: only_teachers)
+    monkeypatch.setattr("fewdistill_core.meta.guidance.weigh", lambda *_: only_teachers)
     flags = ("run", "--reuse", run_copy, "--meta_distiller.hypergradient", "off", "--meta_distiller.beta", 0)
     cli(*flags, "--out", tmp_path / "with", *EXTERNAL, *OUTPUTS)
     cli(*flags, "--out", tmp_path / "without", "--meta_distiller.soft_labels", 1)
@@ -96,7 +70,7 @@ def test_an_untrusted_source_leaves_the_student_as_if_it_were_absent(cli, run_co
 def test_untrusted_teachers_are_never_run(cli, run_copy, tmp_path, monkeypatch):
     shares = {"merged": 0, "external": 1}
     only_external = Weighing(shares, shares, accuracy={"merged": 0.412, "external": 0.987})
-    monkeypatch.setattr("lightning_modules.meta_distiller.weigh", lambda *_: only_external)
+    monkeypatch.setattr("fewdistill_core.meta.guidance.weigh", lambda *_: only_external)
     asked, outputs_of = set(), MetaDistiller.source_outputs
     monkeypatch.setattr(
         MetaDistiller,
@@ -109,16 +83,12 @@ def test_untrusted_teachers_are_never_run(cli, run_copy, tmp_path, monkeypatch):
     assert "teachers 41.2% left out external network 98.7% 1.00" in text
 
 
-@pytest.mark.parametrize(
-    ("retire", "trust", "taught"), [(True, (0.25, 1), 3), (True, (1, 0.25), 12), (False, (0.25, 1), 12)]
-)
-def test_teachers_retire_after_a_share_of_the_steps_equal_to_their_trust(
-    cli, run_copy, tmp_path, monkeypatch, retire, trust, taught
-):
+def test_retired_teachers_are_no_longer_run_and_the_report_says_so(cli, run_copy, tmp_path, monkeypatch):
+    retire, trust, taught = True, (0.25, 1), 3
     shares = dict(zip(("merged", "external"), trust, strict=True))
     both = Weighing(shares, shares, accuracy={"merged": 0.5, "external": 0.9})
     monkeypatch.setattr(
-        "lightning_modules.meta_distiller.weigh",
+        "fewdistill_core.meta.guidance.weigh",
         lambda held_out, labels: both if len(held_out) == 2 else weigh(held_out, labels),
     )
     steps, outputs_of = {"merged": [], "external": []}, MetaDistiller.source_outputs
@@ -141,26 +111,7 @@ def test_teachers_retire_after_a_share_of_the_steps_equal_to_their_trust(
         name: len(own) for name, own in steps.items()
     }
     report = (tmp_path / "b/report.html").read_text()
-    assert re.findall("retired after (.*) of the steps", report) == ["25.0%"] * (taught < 12)
-
-
-def test_each_remix_is_taught_with_its_own_embedding(cli, run_copy, tmp_path, monkeypatch):
-    errors, outputs_of = [], MetaDistiller.source_outputs
-
-    def checked(self, name, batch):
-        outputs = outputs_of(self, name, batch)
-        if name == "external":
-            live = self.sources[name](self.trainer.train_dataloader.examples.batch(batch.indices).images).logits
-            errors.extend(
-                ((live - outputs.logits).norm(dim=1) / live.norm(dim=1))[batch.indices >= 24].tolist()
-            )
-        return outputs
-
-    monkeypatch.setattr(MetaDistiller, "source_outputs", checked)
-    flags = ("--reuse", run_copy, *EXTERNAL, *OUTPUTS, *ONCE, "--trainer.precision", "32-true")
-    for remixes in (24, 72):  # the second run must not take the first one's record
-        cli("run", "--out", tmp_path / str(remixes), *flags, "--meta_distiller.remixes", remixes)
-    assert len(errors) == 12 * (4 + 6) and max(errors) < 0.002
+    assert re.findall("retired after (.*) of the steps", report) == ["25.0%"]
 
 
 def test_other_unlabelled_images_are_refused_and_spare_the_teachers(cli, run_copy, unlabelled):

@@ -1,6 +1,7 @@
 import pytest
 
-from fewdistill.settings.overrides import MAX_CONFIG_BYTES, parse_flags
+from fewdistill.settings.flags import parse_flags
+from fewdistill.settings.overrides import MAX_CONFIG_BYTES
 from fewdistill.settings.resolve import resolve
 from fewdistill_core.errors import FewdistillError
 
@@ -22,7 +23,7 @@ SPELLINGS = {
 def settings(tmp_path):
     def resolved(text, *flags, encoding="utf-8"):
         (tmp_path / "mine.yaml").write_bytes(text.encode(encoding))
-        return resolve(tmp_path / "run", parse_flags(["--config", str(tmp_path / "mine.yaml"), *flags]))
+        return resolve(tmp_path / "run", parse_flags(["--config", str(tmp_path / "mine.yaml"), *flags]))[0]
 
     return resolved
 

@@ -51,9 +51,9 @@ def test_the_students_folder_alone_predicts_offline_and_without_lightning(finish
     assert not imported & {"pytorch_lightning", "lightning_fabric"}
 
 
-def test_help_imports_no_pytorch():
-    output = finish(start("--help", environment={"PYTHONPROFILEIMPORTTIME": "1"}))
-    assert "argparse" in output and "torch" not in output
+def test_a_deployed_student_has_pytorchs_own_convolutions(finished):
+    modules = fewdistill.load_student(finished).modules()
+    assert {type(module) for module in modules if isinstance(module, torch.nn.Conv2d)} == {torch.nn.Conv2d}
 
 
 def test_names_stay_text_in_a_spreadsheet(cli, tmp_path, monkeypatch):

@@ -3,11 +3,15 @@ import json
 import shutil
 
 import pytest
+import torch
 import yaml
 
 import fewdistill
 from fewdistill.settings.overrides import CONFIGS
+from fewdistill_core.optimizers import JointOptimizer
+from lightning_modules import MetaDistiller
 from support.commands import TINY, TINY_NETWORK, finish, manifest, snapshot, start, weights
+from support.networks import flat
 from support.pictures import class_folders
 
 
@@ -192,11 +196,28 @@ def test_a_run_may_name_itself_as_reused(cli, run_copy):
 
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "32-true", "64-true"])
-def test_a_whole_run_works_in_each_precision(cli, colours, tmp_path, precision):
+def test_a_whole_run_computes_in_each_precision(cli, colours, tmp_path, precision, monkeypatch):
+    seen = set()
+
+    def noted(self, batch, student, sources):
+        seen.update(t.dtype for t in (student.logits, *sources["merged"].maps, *sources["external"].maps))
+        return {}
+
+    monkeypatch.setattr(MetaDistiller, "extra_losses", noted)
     external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
-    flags = (*external, "--meta_distiller.views", 2, "--trainer.precision", precision)
+    flags = (
+        *external,
+        "--meta_distiller.views",
+        2,
+        "--trainer.precision",
+        precision,
+        "--meta_distiller.steps",
+        40,
+    )
     cli("run", "--data", colours, "--out", tmp_path, *TINY, *flags)
-    assert 0 < next(fewdistill.load_student(tmp_path).predict(colours)).confidence <= 1
+    assert seen == {getattr(torch, {"bf": "bfloat16", "32": "float32", "64": "float64"}[precision[:2]])}
+    predictions = list(fewdistill.load_student(tmp_path).predict(colours))
+    assert sum(found.label == found.path.parent.name for found in predictions) >= 25
 
 
 def test_a_reused_run_with_other_images_is_refused_without_advice_to_delete_it(cli, finished, tmp_path):
@@ -230,10 +251,20 @@ def test_a_printed_config_can_be_given_back(cli, colours, finished, tmp_path):
     assert weights(tmp_path / "run", "teachers/00") == weights(finished, "teachers/00")
 
 
-def test_the_trainer_takes_callbacks_clipping_and_a_validation_interval(cli, colours, tmp_path):
+def test_the_trainer_takes_callbacks_clipping_and_a_validation_interval(cli, colours, tmp_path, monkeypatch):
+    norms, step = [], JointOptimizer.step
+
+    def measured(self, closure=None):
+        loss = step(self, closure)
+        norms.append(
+            flat(p.grad for group in self.param_groups for p in group["params"] if p.grad is not None).norm()
+        )
+        return loss
+
+    monkeypatch.setattr(JointOptimizer, "step", measured)
     flags = [
         *("--trainer.callbacks", "[{class_path: pytorch_lightning.callbacks.LearningRateMonitor}]"),
-        *("--trainer.gradient_clip_val", 1, "--trainer.precision", "bf16-mixed"),
+        *("--trainer.gradient_clip_val", 0.01, "--trainer.precision", "bf16-mixed"),
         *("--trainer.val_check_interval", 5, "--data.val_share", 0.2),
     ]
     cli("run", "--data", colours, "--out", tmp_path, *TINY, *flags)
@@ -241,3 +272,4 @@ def test_the_trainer_takes_callbacks_clipping_and_a_validation_interval(cli, col
         rows = list(csv.DictReader(stream))
     assert [row["step"] for row in rows if row["student/val_loss"]] == ["4", "9"]
     assert any(column.startswith("lr-") for column in rows[0])
+    assert norms == pytest.approx([0.01] * (2 * 6 + 12), rel=0.01)

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import json
 import shutil
 
 import pytest
 import safetensors.torch
 import torch
 
+from lightning_modules import MetaDistiller
 from support.commands import VERSION_ONE, manifest, snapshot, weights
 
 DATA = ("--data", "photos")
@@ -60,6 +62,25 @@ def test_a_run_stopped_in_mid_stage_ends_as_it_would_have(cli, stored):
         safetensors.torch.load(weights(stored / run))["fc.weight"] for run in ("stopped", "finished")
     )
     torch.testing.assert_close(ours, theirs, atol=0.01, rtol=0)
+
+
+def test_a_student_that_was_learning_an_embedding_resumes_with_its_linear_map(cli, stored, monkeypatch):
+    saved, found = torch.load("stopped_with_external/student/checkpoint.ckpt")["state_dict"], []
+
+    def noted(self, *_):
+        found.append(self.losses["embedding"].linear_maps["external"].weight.detach().cpu().clone())
+        return {}
+
+    monkeypatch.setattr(MetaDistiller, "extra_losses", noted)
+    assert "Resuming" in cli("run", "--out", "stopped_with_external", *DATA).err
+    assert torch.equal(found[0], saved["learner.embedding_map.weight"]) and len(found) < 60
+
+
+def test_a_setting_that_an_artifact_lacks_is_a_change(cli, stored):
+    made = manifest(stored / "finished" / "student")
+    del made["settings"]["meta_distiller.beta"]
+    (stored / "finished" / "student" / "manifest.json").write_text(json.dumps(made))
+    assert "beta was unknown and is now 0.5" in cli("run", "--out", "finished", *DATA, status=1).err
 
 
 def test_a_stored_run_serves_reuse(cli, stored):

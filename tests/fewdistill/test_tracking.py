@@ -13,6 +13,8 @@ from fewdistill.settings.overrides import CONFIGS
 from support.commands import TINY, finish, manifest, snapshot, start, wait_until
 from support.wandb_server import WandbServer
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def server():

@@ -1,4 +1,6 @@
 import json
+import shutil
+from dataclasses import asdict
 
 import pytest
 import timm
@@ -6,8 +8,9 @@ import torch
 import transformers
 
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.networks import build_external, freeze
-from fewdistill_core.sources.source import External
+from fewdistill_core.networks import NetworkSpec, build_network, freeze
+from fewdistill_core.networks.layer_rates import parameters_by_depth
+from fewdistill_core.sources.embeddings import embedding_in, widths_of
 
 MEAN, STD = [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]
 TOKENS = {"hidden_size": 8, "num_hidden_layers": 8, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
@@ -16,6 +19,10 @@ CONFIGS = {
     "vit": (transformers.ViTConfig(**TOKENS, intermediate_size=8), [4, 4, 4, 4]),
     "resnet": (transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8] * 4, depths=[1] * 4), [8, 4, 2, 1]),
 }
+
+
+def build_external(name, size, pretrained):
+    return build_network(NetworkSpec(name, 0, size), pretrained)
 
 
 def saved(config, folder):
@@ -48,11 +55,11 @@ def test_a_hugging_face_folder_runs_at_its_own_size_and_normalisation(tmp_path, 
 
 def test_the_embeddings_are_the_mean_patches_of_three_depths_and_then_the_output(tmp_path):
     model, images = saved(CONFIGS["dinov2"][0], tmp_path), torch.rand(2, 3, 32, 32)
-    source = External(freeze(build_external(str(tmp_path), None, True)), with_maps=False)
+    network = freeze(build_external(str(tmp_path), None, True))
     normalised = (images - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
     states = model(normalised, output_hidden_states=True).hidden_states
-    expected = [*(states[block][:, 1:].mean(1) for block in (2, 4, 6)), source.network.classify(images)]
-    torch.testing.assert_close(list(source(images).logits.split(source.widths, 1)), expected)
+    expected = [*(states[block][:, 1:].mean(1) for block in (2, 4, 6)), network.classify(images)]
+    torch.testing.assert_close(list(embedding_in(network(images)).split(widths_of(network), 1)), expected)
 
 
 def test_a_timm_folder_gives_its_own_weights(tmp_path):
@@ -76,3 +83,22 @@ def test_folders_that_hold_no_image_backbone_are_named(tmp_path):
     (tmp_path / "preprocessor_config.json").unlink()
     with pytest.raises(FewdistillError, match=r"preprocessor_config\.json"):
         build_external(str(tmp_path), None, True)
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_a_hugging_face_student_has_weights_at_every_depth_and_is_built_again_without_its_folder(
+    tmp_path, kind
+):
+    saved(CONFIGS[kind][0], tmp_path / "net")
+    network, images = (
+        build_network(NetworkSpec(str(tmp_path / "net"), 3), True).eval(),
+        torch.rand(2, 3, 32, 32),
+    )
+    depths = parameters_by_depth(network)
+    assert len(depths) == 5 and all(depths)
+    shutil.rmtree(tmp_path / "net")
+    written = json.dumps(asdict(network.spec))
+    assert str(tmp_path) not in written
+    (again := build_network(NetworkSpec(**json.loads(written))).eval()).load_state_dict(network.state_dict())
+    assert again.normalisation == {"mean": MEAN, "std": STD}
+    torch.testing.assert_close(again.classify(images), network.classify(images))

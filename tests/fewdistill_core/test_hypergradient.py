@@ -9,11 +9,11 @@ from fewdistill_core.meta.learner import build_learner
 from fewdistill_core.meta.lookahead import inner_optimizer
 from fewdistill_core.meta.matching import transfer_loss
 from fewdistill_core.meta.meta_networks import uniform_weights
-from fewdistill_core.networks import Architecture, build_network
+from fewdistill_core.networks import NetworkSpec, build_network
 from fewdistill_core.networks.layer_rates import LayerRates
 from fewdistill_core.optimizers import build_optimizer
 from fewdistill_core.seeding import seeded
-from support.networks import copy_of_state, cosine, flat, images_and_labels, same_state, tiny_network
+from support.networks import Maps, copy_of_state, cosine, flat, images_and_labels, same_state, tiny_network
 
 PHASES = [Phase("merged", 2, 1.0), Phase("external", 1, 0.5)]
 
@@ -25,8 +25,8 @@ def scene(lr, optimizer_name="sgd", student=None, dtype=torch.float64, by_depth=
     sources = {"merged": tiny_network(1).to(dtype), "external": tiny_network(2, width=6).to(dtype)}
     with seeded(3), torch.no_grad():
         targets = {name: source(images).maps for name, source in sources.items()}
-        shapes = {name: source.shapes for name, source in sources.items()}
-        learner = build_learner(student or tiny_network(activation="gelu"), shapes, "near", "own").to(dtype)
+        shapes = [Maps(name, source) for name, source in sources.items()]
+        learner = build_learner(student or tiny_network(activation="gelu"), shapes, "near").to(dtype)
     weights = {
         name: [a.to(dtype) for a in uniform_weights(learner.pairs(name), maps).combined()]
         for name, maps in targets.items()
@@ -113,7 +113,7 @@ def test_look_ahead_leaves_weights_momentum_and_batch_norm_untouched(mode, optim
 )
 def test_both_modes_work_through_hardsigmoid_and_attention(name, args):
     with seeded(0):
-        student = build_network(Architecture(name, 3, 32, args))
+        student = build_network(NetworkSpec(name, 3, 32, args))
     make_twice_differentiable(student)
     look_ahead, weights, _ = scene(1e-9, student=student)
     assert cosine(flat(look_ahead.exact(weights)["merged"]), flat(look_ahead.cheap()["merged"])) > 0.99

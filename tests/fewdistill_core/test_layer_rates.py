@@ -2,12 +2,12 @@ import pytest
 import torch
 
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.networks import Architecture, build_network
+from fewdistill_core.networks import NetworkSpec, build_network
 from fewdistill_core.networks.layer_rates import LayerRates, parameters_by_depth
 
 
 def shares_by_name(by_depth, for_norms=1):
-    network = build_network(Architecture("resnet18", 3, 32))
+    network = build_network(NetworkSpec("resnet18", 3, 32))
     shares = LayerRates("teacher", by_depth, for_norms).apply(network)
     return {name: shares.get(p) if p.requires_grad else "frozen" for name, p in network.body.named_parameters()}
 
@@ -35,7 +35,7 @@ def test_a_list_of_another_length_ends_at_the_deepest_map():
     "name", ["small_resnet", "mobilenetv3_small_050", "convnext_atto", "vit_tiny_patch16_224"]
 )
 def test_a_map_depends_on_its_own_depth_and_on_no_later_one(name):
-    network = build_network(Architecture(name, 3, 32))
+    network = build_network(NetworkSpec(name, 3, 32))
     depths = parameters_by_depth(network)
     assert sum(map(len, depths)) == len(list(network.parameters()))
     for depth, feature_map in enumerate(network(torch.rand(2, 3, 32, 32)).maps):

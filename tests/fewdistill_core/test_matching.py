@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,7 +9,7 @@ from fewdistill_core.meta.learner import build_learner
 from fewdistill_core.meta.matching import Matching, candidate_pairs, transfer_loss
 from fewdistill_core.meta.meta_networks import MetaNetworks
 from fewdistill_core.networks import MapShape
-from support.networks import tiny_network
+from support.networks import Maps, tiny_network
 
 SOURCE = [MapShape(5, 8, 8), MapShape(6, 3, 3)]
 STUDENT = [MapShape(2, 16, 16), MapShape(3, 4, 4)]
@@ -60,13 +62,20 @@ def test_candidate_pairs():
 def test_the_external_map_is_trained_fixed_or_shared():
     student = tiny_network()
 
-    def trained(sources, choice):
-        return len(build_learner(student, sources, "same", choice).trainable())
+    def learner(shapes, choice):
+        sources = [
+            Maps(name, SimpleNamespace(shapes=own), choice if name == "external" else "own")
+            for name, own in shapes.items()
+        ]
+        return build_learner(student, sources, "same")
+
+    def trained(shapes, choice):
+        return len(learner(shapes, choice).trainable())
 
     both, alone = {"merged": SOURCE, "external": SOURCE}, trained({"merged": SOURCE}, "own")
     assert trained(both, "own") == alone + 4
     assert trained(both, "fixed") == trained(both, "shared") == alone
-    shared = build_learner(student, both, "same", "shared").matchings
+    shared = learner(both, "shared").matchings
     assert shared["external"].linear_maps is shared["merged"].linear_maps
     with pytest.raises(FewdistillError, match="Use own or fixed"):
         trained({"merged": SOURCE, "external": STUDENT}, "shared")

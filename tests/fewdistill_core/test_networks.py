@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.networks import Architecture, Network, build_network, freeze
+from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
 from fewdistill_core.networks.convolutions import adapt_convolutions
 from support.networks import images_and_labels, tiny_network
 
@@ -23,10 +23,12 @@ from support.networks import images_and_labels, tiny_network
     ],
 )
 def test_backbones_give_four_maps_as_declared_and_the_same_when_frozen(name, args):
-    network = build_network(Architecture(name, 5, 64, args))
+    network = build_network(NetworkSpec(name, 5, 64, args))
     images, _ = images_and_labels(4, 64)
     network(images)  # moves the BatchNorm statistics off their start
     outputs, frozen = network.eval()(images), freeze(network)
+    hooked = Network.forward(network, images)
+    torch.testing.assert_close([outputs.logits, *outputs.maps], [hooked.logits, *hooked.maps])
     assert outputs.logits.shape == (4, 5)
     assert [tuple(m.shape) for m in outputs.maps] == [(4, *shape) for shape in network.shapes]
     heights = [shape.height for shape in network.shapes]
@@ -101,12 +103,23 @@ def test_small_map_convolutions_in_bf16_stay_close_to_float32():
 
 def test_unknown_names_come_with_suggestions():
     with pytest.raises(FewdistillError, match="Did you mean resnet18"):
-        build_network(Architecture("resnet_18", 2, 32))
+        build_network(NetworkSpec("resnet_18", 2, 32))
     with pytest.raises(FewdistillError, match="no argument 'widht'; it takes width"):
         tiny_network(widht=3)
 
 
 def test_a_mobilenet_with_few_classes_starts_with_modest_logits():
     torch.manual_seed(0)
-    network = build_network(Architecture("mobilenetv3_small_050", 2, 32))
+    network = build_network(NetworkSpec("mobilenetv3_small_050", 2, 32))
     assert network.classify(torch.rand(16, 3, 32, 32)).std() < 1
+
+
+def test_a_transformer_with_blocks_dropped_gives_the_whole_ones_earlier_maps():
+    whole, short = (
+        build_network(NetworkSpec("vit_tiny_patch16_224", 3, 32, blocks=own)).eval() for own in (None, 6)
+    )
+    assert (
+        not short.load_state_dict(whole.state_dict(), strict=False).missing_keys and len(short.body.blocks) == 6
+    )
+    images, _ = images_and_labels()
+    torch.testing.assert_close(short(images).maps[-1], whole(images).maps[1])

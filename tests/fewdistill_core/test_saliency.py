@@ -3,12 +3,12 @@ import torch
 
 from fewdistill_core.meta.learner import build_learner
 from fewdistill_core.meta.saliency import effective_pixel_ratio, saliency
-from support.networks import images_and_labels, tiny_network
+from support.networks import Maps, images_and_labels, tiny_network
 
 
 def test_saliency_matches_finite_differences_at_a_pixel():
     source, images = tiny_network(1).double().eval(), images_and_labels(2)[0].double()
-    learner = build_learner(tiny_network(), {"merged": source.shapes}, "all", "own").double().eval()
+    learner = build_learner(tiny_network(), [Maps("merged", source)], "all").double().eval()
     maps, weights = [m.detach() for m in source(images).maps], torch.rand(2, 32, dtype=torch.float64)
 
     def loss(colour, step):

@@ -6,8 +6,12 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import entropy
 
+from fewdistill_core.losses import Lesson, SoftLabelLoss
+from fewdistill_core.meta.guidance import Syllabus
+from fewdistill_core.networks import Outputs
+from fewdistill_core.sources import MapUse, Source, Targets
 from fewdistill_core.sources.calibration import balanced_loss, calibrating_factors
-from fewdistill_core.sources.weighing import Weighing, soft_label_loss, weigh
+from fewdistill_core.sources.weighing import Weighing, weigh
 
 LABELS = torch.arange(4).repeat(500)
 
@@ -70,6 +74,28 @@ def test_images_without_a_prediction_are_no_evidence():
 def test_soft_labels_match_scipys_divergence():
     student, teacher = np.random.default_rng(0).normal(size=(2, 6, 4))
     expected = 9 * entropy(softmax(teacher / 3, 1), softmax(student / 3, 1), axis=1).mean()
-    assert soft_label_loss(torch.tensor(student), torch.tensor(teacher), 3).item() == pytest.approx(
-        expected, 1e-4
-    )
+    halves = dict.fromkeys("ab", Targets(torch.tensor(teacher)))
+    lesson = Lesson(None, Outputs(torch.tensor(student), []), halves, Weighing.equal(["a", "b"]), {}, {})
+    assert SoftLabelLoss(1, 3)(lesson).item() == pytest.approx(expected, 1e-4)
+
+
+def test_three_sources_are_weighed_together():
+    found = weigh({"a": scores(1, 0), "b": scores(2, 1), "c": scores(1.5, 2), "d": scores(0, 3)}, LABELS)
+    assert found.weights == pytest.approx({"a": 1, "b": 2, "c": 1.5, "d": 0}, rel=0.25)
+
+
+def source(name, classes=4, retires=False):
+    own = Source()
+    own.name, own.classes, own.retires, own.map_use = name, classes, retires, MapUse(2)
+    return own
+
+
+@pytest.mark.parametrize(("retires", "signal"), [(True, 1), (True, 3), (False, 1)])
+def test_a_source_retires_after_a_share_of_the_steps_equal_to_its_trust(retires, signal):
+    sources = [source("teachers", retires=retires), source("network"), source("maps alone", classes=0)]
+    syllabus = Syllabus.weighed(sources, {"teachers": scores(signal, 0), "network": scores(2, 1)}, LABELS)
+    trust = syllabus.at(0).weighing.trust["teachers"]
+    share = trust if retires else 1
+    assert (trust < 1) == (signal < 2) and syllabus.share_of_steps("teachers") == share
+    assert syllabus.at(share - 0.01).matched[0].scale == 2 * trust
+    assert syllabus.at(0.99).sources == ["teachers"] * (share == 1) + ["network", "maps alone"]

@@ -2,13 +2,26 @@
 
 import torch
 
-from fewdistill_core.networks import Architecture, build_network
+from fewdistill_core.networks import NetworkSpec, build_network
+from fewdistill_core.networks.convolutions import adapt_convolutions
 from fewdistill_core.seeding import seeded
+from fewdistill_core.sources import MapUse, Source
 
 
 def tiny_network(seed=0, size=32, classes=3, **args):
     with seeded(seed):
-        return build_network(Architecture("small_resnet", classes, size, {"width": 4, **args}))
+        # As in training: without it, oneDNN's backward pass corrupts the heap at this width.
+        return adapt_convolutions(
+            build_network(NetworkSpec("small_resnet", classes, size, {"width": 4, **args}))
+        )
+
+
+class Maps(Source):
+    """A source that only declares a network's maps."""
+
+    def __init__(self, name, network, linear_map="own"):
+        super().__init__()
+        self.name, self.shapes, self.map_use = name, network.shapes, MapUse(1, linear_map=linear_map)
 
 
 def images_and_labels(count=8, size=32, seed=0):

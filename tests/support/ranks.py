@@ -3,13 +3,14 @@ from pathlib import Path
 import torch
 from pytorch_lightning import Callback
 
+from fewdistill_core.meta.guidance import Guidance, Syllabus
 from fewdistill_core.sources.weighing import Weighing
 
 
 class DistrustTeachers(Callback):
     def on_train_batch_start(self, trainer, module, *_):
         shares = {"merged": 0, "external": 1}
-        module.guidance = module._guidance_by(Weighing(shares, shares))
+        module.syllabus = Syllabus({0: Guidance.of(list(module.sources.values()), Weighing(shares, shares))})
 
 
 class SaveEachRank(Callback):

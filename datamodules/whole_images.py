@@ -1,0 +1,51 @@
+"""Images as they are, at a size of the caller's, for a frozen network to see once."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules.store import ImageStore, Stored
+from fewdistill_core.batches import to_images
+from fewdistill_core.images.reading import Reader
+from fewdistill_core.images.remix import Remixes
+
+_KEPT_DECODED_BYTES = 2**29
+
+
+class WholeImages:
+    """Stored images and then their remixes. A size that the store lacks is read from the files."""
+
+    def __init__(
+        self,
+        store: ImageStore,
+        images: Sequence[Stored],
+        size: int,
+        reader: Reader,
+        remixes: Remixes | None = None,
+    ) -> None:
+        self.size, self._images, self._remixes = size, images, remixes
+        self._kept, self._reader = store.by_size.get(size), reader
+        self._pixels = lru_cache(_KEPT_DECODED_BYTES // (3 * size**2))(self._read)  # remixes return to a file
+        digests = [image.digest for image in images]
+        self.names = digests + (remixes.names(digests) if remixes else [])
+
+    def at(self, positions: np.ndarray) -> Tensor:
+        is_remix = positions >= len(self._images)
+        images = self._originals(np.where(is_remix, 0, positions))
+        if self._remixes and is_remix.any():
+            images[torch.from_numpy(is_remix)] = self._remixes.images(
+                positions[is_remix] - len(self._images), self._originals
+            )
+        return images
+
+    def _originals(self, positions: np.ndarray) -> Tensor:
+        return to_images(torch.from_numpy(np.stack([self._pixels(at) for at in positions.tolist()])))
+
+    def _read(self, position: int) -> np.ndarray:
+        image = self._images[position]
+        return (
+            self._reader.pixels(image.entry.source, self.size) if self._kept is None else self._kept[image.row]
+        )

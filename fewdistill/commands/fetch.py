@@ -1,0 +1,21 @@
+import tempfile
+from pathlib import Path
+
+from fewdistill.commands.resolving import RunFlags, resolved_run
+
+
+def fetch(flags: RunFlags, out: Path | None = None) -> None:
+    """Download a run's data and weights, for nodes without a network.
+
+        fewdistill fetch --data photos
+
+    Args:
+        flags: As for `run`.
+        out: A run's folder, whose settings to use. Nothing is written there.
+    """
+    with tempfile.TemporaryDirectory() as no_run:
+        run = resolved_run(out or Path(no_run), flags)
+        from fewdistill.training.pipeline import check
+
+        check(run)
+    print("The data and the weights are here. On nodes without a network, set HF_HUB_OFFLINE=1.")

@@ -1,0 +1,19 @@
+from pathlib import Path
+
+from fewdistill.commands.resolving import RunFlags, resolved_run
+
+
+def run(out: Path, flags: RunFlags) -> None:
+    """Train the teachers, the merger and the student.
+
+        fewdistill run --data photos --out runs/photos --workers 2
+        fewdistill run --reuse runs/photos --out runs/longer --meta_distiller.steps 2000
+
+    Args:
+        out: The run's folder. Repeating a command resumes it.
+        flags: Any other is --SECTION.KEY VALUE; `fewdistill settings` lists them.
+    """
+    resolved = resolved_run(out, flags)
+    from fewdistill.training.pipeline import train
+
+    print(train(resolved))

@@ -1,0 +1,59 @@
+"""The flags that give settings. They are kept in the order typed, since later ones win."""
+
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from fewdistill.settings.overrides import Settings, merged, normalise, parse_yaml, read_config
+from fewdistill_core.errors import require
+
+_PATHS = ("data", "data.source", "unlabelled", "unlabeled", "reuse", "out")
+
+
+class Flag(NamedTuple):
+    name: str  # with its dashes
+    value: str | None
+
+    def as_typed(self) -> list[str]:
+        return [self.name] if self.value is None else [f"{self.name}={self.value}"]
+
+
+class KeepInOrder(Action):
+    def __call__(self, parser: ArgumentParser, options: Namespace, value: Any, name: str | None = None) -> None:
+        options.flags = [*options.flags, Flag(str(name), value)]
+
+
+def accept_settings(parser: ArgumentParser, arguments: Sequence[str]) -> None:
+    """Let the parser take every flag among `arguments`: which settings exist depends on the classes named."""
+    parser.set_defaults(flags=[])
+    for name in {argument.partition("=")[0] for argument in arguments if argument.startswith("--")} - {"--"} | {
+        "-c"
+    }:
+        with suppress(ArgumentError):  # the parser has it already
+            parser.add_argument(name, action=KeepInOrder, nargs="?", dest="flags", default=[], help=SUPPRESS)
+
+
+def overrides_from(flags: Sequence[Flag]) -> Settings:
+    """A bare flag means true."""
+    layers = []
+    for name, given in flags:
+        key, value = (
+            "config" if name == "-c" else name[2:].replace("-", "_"),
+            "true" if given is None else given,
+        )
+        if key == "config":
+            layers.append(read_config(value))
+        elif key in _PATHS and not value.startswith("{"):
+            layers.append({key: value})  # a path is never YAML
+        else:  # a sweep's ${args} spells null as None
+            layers.append({key: None if value.lower() == "none" else parse_yaml(value, name)})
+    return merged(*map(normalise, layers))
+
+
+def parse_flags(arguments: Sequence[str]) -> Settings:
+    """For a script that takes settings as the commands do."""
+    accept_settings(parser := ArgumentParser(add_help=False, allow_abbrev=False), arguments)
+    options, stray = parser.parse_known_args(arguments)
+    require(not stray, f"Unexpected argument {''.join(stray[:1])!r}; flags start with --.")
+    return overrides_from(options.flags)

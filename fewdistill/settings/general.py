@@ -1,0 +1,83 @@
+"""The settings that belong to no stage. The stages' and the data's are their constructors' arguments."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from fewdistill_core.errors import require, require_at_least
+
+MAX_TEACHERS = 1000
+
+
+@dataclass
+class General:
+    """
+    Args:
+        recipe: The defaults to start from: default (with --data), quick (without) or paper.
+        seed: Fixes splits, bags, initial weights and augmentation.
+        teachers: J, the number of teachers.
+        workers: Teachers trained side by side. Unset, one per GPU, or per core up to eight.
+        checkpoint_seconds: The time between checkpoints.
+        baseline: Have `run` also train the student on the labels alone, and show the gain.
+        report: End with report.html.
+        reuse: Another run, whose settings to start from and whose finished stages and cache to read.
+    """
+
+    recipe: str = "quick"
+    seed: int = 0
+    teachers: int = 5
+    workers: int | None = None
+    checkpoint_seconds: float = 60.0
+    baseline: bool = False
+    report: bool = True
+    reuse: str | None = None
+
+    def __post_init__(self) -> None:
+        require(
+            0 <= self.teachers <= MAX_TEACHERS,
+            f"teachers is {self.teachers}; it must be from 0 to {MAX_TEACHERS}.",
+        )
+        require(0 <= self.seed < 2**32, f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
+        require_at_least(1, "run", workers=self.workers)
+
+
+@dataclass
+class Wandb:
+    """
+    Args:
+        project: Log to this W&B project. Unset, nothing connects.
+        entity: The team or user that owns it.
+        group: What groups this run's stages; by default it is named after the folder.
+        artifacts: Upload each stage's artifact, with its lineage.
+    """
+
+    project: str | None = None
+    entity: str | None = None
+    group: str | None = None
+    artifacts: bool = False
+
+
+@dataclass
+class Shortcuts:
+    """Flags for the commonest settings of other sections.
+
+    Args:
+        data: A folder of class folders, a CSV manifest, cub200 or cifar10. Unset, the built-in digits.
+        unlabelled: A folder of further images, without labels.
+        config: Settings in YAML or JSON; may be repeated.
+        per_class: Use so many labelled images per class.
+        classes: Use the first so many classes.
+        image_size: The student's input, in pixels.
+        student: small_resnet, a timm name, a Hugging Face repository or a folder.
+        external: A strong network to learn from too, named in the same way.
+        skip_unreadable: Leave out images that cannot be read.
+    """
+
+    data: Path | None = None
+    unlabelled: Path | None = None
+    config: Path | None = None
+    per_class: int | None = None
+    classes: int | None = None
+    image_size: int | None = None
+    student: str | None = None
+    external: str | None = None
+    skip_unreadable: bool = False

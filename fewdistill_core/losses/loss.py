@@ -1,0 +1,36 @@
+"""What every term of the loss is: a small module from the student's outputs and the targets to a number."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from fewdistill_core.networks import Outputs
+from fewdistill_core.sources import Targets
+from fewdistill_core.sources.weighing import Weighing
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One batch. The mappings are by source, and hold those that teach on this step."""
+
+    labels: Tensor
+    student: Outputs
+    targets: Mapping[str, Targets]
+    weighing: Weighing
+    errors: Mapping[str, Sequence[Tensor]]  # of the matched maps, (B, channels) per pair
+    transfer_weights: Mapping[str, Sequence[Tensor]]  # λ * w, of the same shapes
+
+
+class Loss(nn.Module):
+    """Its own parameters train with the student's, and stay out of the student's artifact."""
+
+    name: str  # it is logged as NAME_loss
+
+    def __init__(self, weight: float = 1.0) -> None:
+        super().__init__()
+        self.weight = weight  # the distiller multiplies by it
+
+    def forward(self, lesson: Lesson) -> Tensor | None:
+        """None where this batch has nothing for it."""
+        raise NotImplementedError

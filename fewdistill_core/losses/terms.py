@@ -1,0 +1,75 @@
+"""The paper's losses on labels and maps, and those on a source's probabilities and embedding."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.losses.loss import Lesson, Loss
+from fewdistill_core.meta.matching import transfer_loss
+from fewdistill_core.sources import Source
+
+
+class LabelLoss(Loss):
+    """L_org"""
+
+    name = "label"
+
+    def forward(self, lesson: Lesson) -> Tensor:
+        return F.cross_entropy(lesson.student.logits, lesson.labels, ignore_index=NO_LABEL)
+
+
+class MapLoss(Loss):
+    """β L_de or γ L_wfm, times the source's trust."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source.map_use.weight)
+        self.name = source.name
+
+    def forward(self, lesson: Lesson) -> Tensor | None:
+        if self.name not in lesson.errors:
+            return None
+        return lesson.weighing.trust[self.name] * transfer_loss(
+            lesson.errors[self.name], lesson.transfer_weights[self.name]
+        )
+
+
+class EmbeddingLoss(Loss):
+    """A linear map of the student's pooled last map must give each source's embedding."""
+
+    name = "embedding"
+
+    def __init__(self, weight: float, student_width: int, sources: list[Source]) -> None:
+        super().__init__(weight)
+        self.linear_maps = nn.ModuleDict(
+            {own.name: nn.Linear(student_width, own.embedding_width) for own in sources}
+        )
+
+    def forward(self, lesson: Lesson) -> Tensor | None:
+        pooled, errors = lesson.student.maps[-1].mean((2, 3)), []
+        for name, targets in lesson.targets.items():
+            if (wanted := targets.embedding) is not None:
+                # A source may give only its last columns, those of the depths that its probe reads.
+                predicted = self.linear_maps[name](pooled)[:, -wanted.shape[1] :]
+                errors.append(lesson.weighing.trust[name] * F.mse_loss(predicted.float(), wanted))
+        return sum(errors[1:], errors[0]) if errors else None
+
+
+class SoftLabelLoss(Loss):
+    """T² KL(softmax(sources / T) ‖ softmax(student / T)), on the weighted sum of the sources' logits."""
+
+    name = "soft_label"
+
+    def __init__(self, weight: float, temperature: float) -> None:
+        super().__init__(weight)
+        self.temperature = temperature
+
+    def forward(self, lesson: Lesson) -> Tensor | None:
+        weights = lesson.weighing.weights
+        terms = [weights[name] * own.logits for name, own in lesson.targets.items() if own.logits is not None]
+        if not terms:
+            return None
+        ours, theirs = (
+            (logits.float() / self.temperature).log_softmax(1)
+            for logits in (lesson.student.logits, sum(terms[1:], terms[0]))
+        )
+        return F.kl_div(ours, theirs, reduction="batchmean", log_target=True) * self.temperature**2

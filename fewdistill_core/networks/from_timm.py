@@ -1,0 +1,121 @@
+"""timm's networks, by name or from a folder, and the built-in one, which is one of timm's ResNets."""
+
+import inspect
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from fewdistill_core.errors import require
+from fewdistill_core.files import read_json
+from fewdistill_core.networks.network import (
+    DEPTHS,
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Network,
+    Outputs,
+    evenly_spaced,
+)
+from fewdistill_core.networks.small_resnet import SmallResNet
+from fewdistill_core.networks.spec import BUILT_IN, NetworkSpec, is_folder
+
+_USUAL_SIZE = 224
+
+
+class _WithIntermediates(Network):
+    """Asks the model for its maps, where hooks would have to guess how its tokens lie."""
+
+    def forward(self, images: Tensor) -> Outputs:
+        body: Any = self.body
+        levels = [level["module"] for level in body.feature_info]
+        last, maps = body.forward_intermediates(
+            self.normalised(images), [levels.index(tap) for tap in self.taps]
+        )
+        return Outputs(body.forward_head(last), maps)
+
+
+def from_timm(spec: NetworkSpec, pretrained: bool) -> Network:
+    body, spec = _built_in(spec, pretrained) if spec.library == "built_in" else _created(spec, pretrained)
+    if spec.blocks:
+        require(hasattr(body, "prune_intermediate_layers"), f"{spec.name} cannot drop blocks.")
+        body.prune_intermediate_layers([spec.blocks - 1], prune_head=False)
+        body.feature_info = body.feature_info[: spec.blocks]
+    config = getattr(body, "pretrained_cfg", {})
+    size = spec.image_size or config.get("input_size", [_USUAL_SIZE])[-1]
+    mean, std = spec.mean or config.get("mean", IMAGENET_MEAN), spec.std or config.get("std", IMAGENET_STD)
+    network = Network(body, _taps(body), size, mean, std, str(getattr(body, "output_fmt", "")).endswith("NHWC"))
+    if _has_true_intermediates(network):
+        network.__class__ = _WithIntermediates
+    network.spec = replace(spec, image_size=size, mean=list(mean), std=list(std))
+    return network
+
+
+def timm_args(spec: NetworkSpec) -> dict[str, Any]:
+    """For `timm.create_model`. Transformers size their position embeddings from the image."""
+    config = timm.models.get_pretrained_cfg(spec.name)
+    is_sized = config is not None and config.fixed_input_size and spec.image_size
+    return {"img_size": spec.image_size, **spec.args} if is_sized else dict(spec.args)
+
+
+def _built_in(spec: NetworkSpec, pretrained: bool) -> tuple[Any, NetworkSpec]:
+    require(
+        not pretrained, f"{BUILT_IN} has no pretrained weights; set pretrained to false or name a timm model."
+    )
+    known = list(inspect.signature(SmallResNet).parameters)
+    for key in spec.args:
+        require(key in known, f"{BUILT_IN} has no argument {key!r}; it takes {', '.join(known)}.")
+    return SmallResNet(**spec.args).build(spec.outputs), spec
+
+
+def _created(spec: NetworkSpec, pretrained: bool) -> tuple[Any, NetworkSpec]:
+    if is_folder(spec.name):
+        saved, source = read_json(Path(spec.name) / "config.json"), f"local-dir:{spec.name}"
+        args = {key: value for key, value in saved.get("model_args", {}).items() if key != "num_classes"}
+        spec = replace(spec, name=saved["architecture"], args=args | spec.args)
+    else:
+        spec = replace(spec, name=spec.name.removeprefix("timm/"))
+        source = f"{spec.name.partition('.')[0]}.{spec.weights}" if pretrained and spec.weights else spec.name
+    body: Any = timm.create_model(source, pretrained, num_classes=spec.outputs, **timm_args(spec))
+    _quieten(body.get_classifier())
+    return body, replace(spec, weights=body.pretrained_cfg.get("tag")) if pretrained else spec
+
+
+def _quieten(classifier: nn.Module) -> None:
+    """timm sizes MobileNets' and EfficientNets' heads by their classes, so a few give huge first logits."""
+    if isinstance(classifier, nn.Linear):
+        excess = classifier.weight.detach().std() * classifier.in_features**0.5
+        if excess > 1:
+            classifier.weight.detach().div_(excess * 3**0.5)  # to PyTorch's usual spread
+
+
+def _taps(body: nn.Module) -> list[str]:
+    """The last four resolutions of a pyramid, or four evenly spaced blocks of a network with one resolution."""
+    levels = list(getattr(body, "feature_info", ()))
+    modules = dict(body.named_modules())
+    names = [level["module"] for level in levels if level["module"] in modules]
+    if len({level["reduction"] for level in levels}) > 1 and names:
+        return names[-DEPTHS:]
+    if not names:
+        stack = next((name for name in ("blocks", "stages", "layers", "transformers") if name in modules), None)
+        if stack is None:
+            raise ValueError("it declares no feature maps")
+        names = [f"{stack}.{child}" for child, _ in modules[stack].named_children()]
+    return evenly_spaced(names)
+
+
+@torch.no_grad()
+def _has_true_intermediates(network: Network) -> bool:
+    """Some models lack them, and some leave a last layer out of them, which would change the logits."""
+    probe = torch.rand(1, 3, network.image_size, network.image_size, generator=torch.Generator().manual_seed(0))
+    try:
+        found = _WithIntermediates.forward(network.eval(), probe)  # type: ignore[arg-type]
+        return len(found.maps) == len(network.taps) and torch.allclose(
+            found.logits, network.classify(probe), atol=1e-4
+        )
+    except (AttributeError, ValueError, RuntimeError, AssertionError):
+        return False
+    finally:
+        network.train()

@@ -1,0 +1,54 @@
+"""All that is needed to build a network again, whichever library it is from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from fewdistill_core.errors import require
+from fewdistill_core.files import read_json
+
+BUILT_IN = "small_resnet"
+Library = Literal["built_in", "timm", "transformers"]
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    """A builder fills in what is None. That complete spec builds the same network with no download or folder.
+
+    Args:
+        name: small_resnet, a timm name, a Hugging Face repository, or a folder that either library saved.
+        outputs: The number of logits; 0 gives the embedding.
+        image_size: The input's side, or None for the published one.
+        args: For the constructor or, from transformers, the configuration.
+        blocks: Keep only so many of a transformer's blocks.
+        weights: Which published weights it started from: timm's tag, or the repository's commit.
+        mean: Subtracted from RGB values that run from 0 to 1.
+        std: Divides them next.
+    """
+
+    name: str
+    outputs: int = 0
+    image_size: int | None = None
+    args: dict[str, Any] = field(default_factory=dict)
+    blocks: int | None = None
+    library: Library | None = None
+    weights: str | None = None
+    mean: list[float] | None = None
+    std: list[float] | None = None
+
+
+def library_of(name: str) -> Library:
+    if "/" not in name.removeprefix("timm/"):
+        return "built_in" if name == BUILT_IN else "timm"
+    if not is_folder(name):
+        return "transformers"
+    config = Path(name) / "config.json"
+    require(
+        config.is_file(),
+        f"The network {name} is not a folder with a config.json, as timm and transformers save them.",
+    )
+    return "timm" if "architecture" in read_json(config) else "transformers"
+
+
+def is_folder(name: str) -> bool:
+    return "/" in name and (Path(name).is_absolute() or Path(name).is_dir())

@@ -1,0 +1,61 @@
+"""A frozen network's vectors by image and depth. They open without the network or a Trainer."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from fewdistill_core.artifacts import Artifact
+from fewdistill_core.networks import Network, Outputs
+
+KIND = "embeddings"
+VECTORS = "embeddings.safetensors"
+
+
+def widths_of(network: Network) -> list[int]:
+    return [*(shape.channels for shape in network.shapes[:-1]), network.outputs]
+
+
+def embedding_in(outputs: Outputs) -> Tensor:
+    """The mean of each map but the last, and then the network's own output."""
+    return torch.cat([*(feature_map.mean((2, 3)) for feature_map in outputs.maps[:-1]), outputs.logits], 1)
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    names: list[str]  # the hash of each image's content
+    vectors: Tensor  # (images, all depths' widths), in two-byte floats
+    widths: list[int]  # the shallowest first
+
+    @classmethod
+    def open(cls, folder: Path) -> "Embeddings":
+        return cls.from_tensors(Artifact.open(folder, KIND).tensors(VECTORS))
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Embeddings":
+        depths = [tensors[f"depth_{depth}"] for depth in range(1, len(tensors))]
+        names = [row.tobytes().hex() for row in tensors["images"].numpy()]
+        return cls(names, torch.cat(depths, 1), [depth.shape[1] for depth in depths])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Embeddings"]) -> "Embeddings":
+        return cls(
+            [n for part in parts for n in part.names], torch.cat([p.vectors for p in parts]), parts[0].widths
+        )
+
+    def tensors(self) -> dict[str, Tensor]:
+        names = torch.frombuffer(bytearray.fromhex("".join(self.names)), dtype=torch.uint8)
+        depths = {f"depth_{depth}": own for depth, own in enumerate(self.vectors.split(self.widths, 1), 1)}
+        return {"images": names.view(len(self.names), -1), **depths}
+
+    def of(self, names: Iterable[str]) -> "Embeddings":
+        """Those images', in that order."""
+        names = list(names)
+        return Embeddings(names, self.vectors[[self._rows[name] for name in names]], self.widths)
+
+    @cached_property
+    def _rows(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self.names)}
