@@ -1,0 +1,1 @@
+"""A run's folder: its jobs, its files and its results."""
