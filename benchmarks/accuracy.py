@@ -1,121 +1,88 @@
-"""The default recipe against tuned fine-tuning. Further flags are `fewdistill run`'s, for every run."""
+"""The default recipe beside its frozen probe, fine-tuning and DINOv2. It writes the table in docs/results.md.
 
+Further flags are `fewdistill run`'s, for every run; the table is then only printed.
+"""
+
+import re
+import shutil
 import sys
-import time
 from argparse import ArgumentParser
-from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 
 from fewdistill.exits import exit_status
-from fewdistill.runs.baseline import LABELS_ALONE
 from fewdistill.runs.folder import Run
+from fewdistill.runs.jobs import EMBEDDINGS
 from fewdistill.runs.results import METRICS
 from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.overrides import Settings, merged
 from fewdistill.training.pipeline import train
-from fewdistill_core.files import read_json, write_json
+from fewdistill_core.artifacts import is_finished
+from fewdistill_core.files import read_json
 from rows import ROWS, Row
 
-FEWER_ERRORS = 0.2
-MINUTES = 30
-LR_FACTORS = (0.5, 1, 2, 4)  # of the recipe's, for the baseline; the grid grows while the best is at its edge
-ABLATIONS: dict[str, Settings] = {
-    "teachers": {"teachers": 0, "meta_distiller": {"beta": 0}},
-    "merged_maps": {"meta_distiller": {"beta": 0}},
-    "meta_learning": {"meta_distiller": {"hypergradient": "off"}},
-    "external_network": {"meta_distiller": {"external": None}},
+PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+TABLE = re.compile(r"(?<=<!-- benchmarks/accuracy.py writes this table -->\n\n)(\|.*\n)*")
+COLUMNS = {
+    "the same, frozen": "frozen",
+    "the same by fine-tuning": "fine-tuning",
+    "facebook/dinov2-small": "DINOv2",
 }
 
 
-@dataclass
-class Trial:
-    row: Row
-    data: Path
-    out: Path
-    changes: Settings
-    tuning: bool  # score on validation images, and leave the test images alone
-
-    def default(self, seed: int) -> Run:
-        name = f"{'tuning_' * self.tuning}seed_{seed}"
-        own = self.row.settings(self.data, self.out, self.tuning) | {"seed": seed}
-        return Run.resolve(self.out / self.row.name / name, merged(own, self.changes))
-
-    def varied(self, seed: int, name: str, changes: Settings) -> float:
-        base = self.default(seed)
-        base.save(base.load_data())
-        own = {"reuse": str(base.folder), "baseline": False, "report": False}
-        return accuracy(Run.resolve(base.folder.with_name(f"{base.folder.name}_{name}"), merged(own, changes)))
-
-    def fine_tuned(self, seed: int, lr: float, steps: int) -> float:
-        return self.varied(seed, f"lr_{lr:g}", {"meta_distiller": LABELS_ALONE | {"lr": lr, "steps": steps}})
-
-    def tuned_lr(self, lr: float, steps: int) -> float:
-        tuning = replace(self, tuning=True)
-        found = {lr * factor: tuning.fine_tuned(0, lr * factor, steps) for factor in LR_FACTORS}
-        while True:
-            best = max(found, key=lambda each: (found[each], each == lr))
-            if min(found) < best < max(found):
-                return best
-            further = best * 2 if best == max(found) else best / 2
-            found[further] = tuning.fine_tuned(0, further, steps)
+def measured(row: Row, seed: int, datasets: Path, out: Path, changes: Settings, tuning: bool) -> Path:
+    folder = out / row.name / f"{'tuning_' * tuning}seed_{seed}"
+    if not (folder / METRICS).is_file():
+        run = Run.resolve(folder, merged(row.settings(datasets, out, tuning), {"seed": seed}, changes))
+        _borrow_embeddings(row, out, folder / EMBEDDINGS.name)
+        print(train(run), flush=True)
+    return folder
 
 
-def accuracy(run: Run) -> float:
-    """A run is timed the first time that it goes from nothing to its end."""
-    is_fresh, started = not any(map(run.is_done, run.jobs)), time.monotonic()
-    result = train(run)
-    if is_fresh:
-        write_json(run.folder / "minutes.json", (time.monotonic() - started) / 60)
-    assert result.accuracy is not None
-    print(f"{run.folder}: {result.accuracy:.1%}", flush=True)
-    return 100 * result.accuracy
+def _borrow_embeddings(row: Row, out: Path, own: Path) -> None:
+    """Another run on the dataset has seen its test images. The job keeps what holds, and no result changes."""
+    alike = (out / other.name for other in ROWS.values() if other.dataset == row.dataset)
+    found = [each for folder in alike for each in folder.glob(f"*/{EMBEDDINGS.name}") if is_finished(each)]
+    if found and not own.exists():
+        shutil.copytree(max(found, key=lambda each: each.parents[1] == own.parents[1]), own)
 
 
-def judged(trial: Trial, seeds: range, ablate: bool) -> str:
-    runs = [trial.default(seed) for seed in seeds]
-    ours = mean(map(accuracy, runs))
-    lr, steps = (runs[0].settings["meta_distiller"][key] for key in ("lr", "steps"))
-    best = trial.tuned_lr(lr, steps)
-    theirs = mean(
-        100 * own["test_accuracy"]
-        if best == lr and (own := read_json(run.folder / METRICS)["baseline"])
-        else trial.fine_tuned(seed, best, steps)
-        for seed, run in zip(seeds, runs, strict=True)
+def table_row(row: Row, folders: list[Path]) -> str:
+    runs = [read_json(folder / METRICS) for folder in folders]
+    ours = [100 * run["student"]["test_accuracy"] for run in runs]
+    models = [model for run in runs for model in (run["options"] or {}).get("rows", [])]
+    others = (
+        [100 * m["accuracy"] for m in models if m["name"].startswith(name) and m["accuracy"]]
+        for name in COLUMNS
     )
-    fewer = (ours - theirs) / (100 - theirs) if theirs < 100 else 0
-    timed = [read_json(file) for run in runs if (file := run.folder / "minutes.json").is_file()]
-    figures = [
-        _against(f"student {ours:.1f}", trial.row.target, ours >= (trial.row.target or 0)),
-        f"fine-tuning {theirs:.1f} at {best:g}",
-        _against(f"{fewer:.0%} fewer errors", f"{FEWER_ERRORS:.0%}", fewer >= FEWER_ERRORS),
-        _against(f"{max(timed):.0f} minutes", MINUTES, max(timed) <= MINUTES) if timed else "not timed",
-    ]
-    for name, changes in ABLATIONS.items() if ablate else ():
-        without = mean(trial.varied(seed, f"without_{name}", changes) for seed in seeds)
-        figures.append(f"without {name} {without:.1f}")
-    return f"{trial.row.name}: {'; '.join(figures)}"
-
-
-def _against(figure: str, target: object, is_met: bool) -> str:
-    return figure if target is None else f"{figure} ({'meets' if is_met else 'MISSES'} {target})"
+    cells = [f"{mean(own):.1f}" if own else "" for own in others]
+    students = dict.fromkeys(m["name"].removeprefix("student: ") for m in models if m["kind"] == "student")
+    if row.target and mean(ours) < row.target:
+        print(f"{row.name} MISSES its target of {row.target}: {mean(ours):.1f}", file=sys.stderr)
+    return (
+        f"| {row.title} | {'; '.join(students)} | {len(runs)} | **{mean(ours):.1f}** | {' | '.join(cells)} |\n"
+    )
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("--datasets", type=Path, required=True, help="holds cifar10, eurosat and CUB_200_2011")
+    parser.add_argument("--datasets", type=Path, required=True, help="holds the unpacked sets")
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="finished work is reused")
     for_cpu = [row.name for row in ROWS.values() if not row.needs_gpu]
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=for_cpu)
-    parser.add_argument("--ablate", nargs="*", choices=ROWS, default=["eurosat_unlabelled", "cub"])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--tuning", action="store_true", help="score on validation images instead")
+    parser.add_argument("--tuning", action="store_true", help="score on the tuning images instead")
     options, flags = parser.parse_known_args()
-    trials = [
-        Trial(ROWS[name], options.datasets.resolve(), options.out.resolve(), parse_flags(flags), options.tuning)
-        for name in options.rows
-    ]
-    print("\n".join([judged(t, range(options.seeds), t.row.name in options.ablate) for t in trials]))
+    places = options.datasets.resolve(), options.out.resolve()
+    table = f"| data | student | seeds | fewdistill | {' | '.join(COLUMNS.values())} |\n{'| --- ' * 7}|\n"
+    for row in map(ROWS.__getitem__, options.rows):
+        folders = [
+            measured(row, seed, *places, parse_flags(flags), options.tuning) for seed in range(options.seeds)
+        ]
+        table += table_row(row, folders)
+    print(table)
+    if options.rows == for_cpu and not (flags or options.tuning):
+        PAGE.write_text(TABLE.sub(lambda _: table, PAGE.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":

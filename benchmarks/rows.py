@@ -9,15 +9,17 @@ from pathlib import Path
 from datamodules.detect import datamodule_for
 from fewdistill.settings.overrides import Settings
 
+Files = dict[str, dict[str, list[Path]]]  # by class and split
+
 
 @dataclass(frozen=True)
 class Row:
     name: str
+    title: str
     dataset: str
-    per_class: int | None
-    image_size: int
     target: float | None  # percent
-    validation: int  # training images per class that stand in for the test images while tuning
+    per_class: int | None = None
+    validation: int = 0  # training images per class that stand in for the test images; 0 for a tuning folder
     classes: int | None = None
     unlabelled: bool = False  # the images set aside or, with none, the dataset's own folder
     set_aside: int = 0  # training images per class that never get a label
@@ -25,44 +27,62 @@ class Row:
 
     def settings(self, root: Path, out: Path, tuning: bool) -> Settings:
         folder = out / self.name / ("tuning_images" if tuning else "images")
-        self._link(root / self.dataset, folder, tuning)
-        unlabelled = (folder if self.set_aside else root / self.dataset) / "unlabelled"
-        return {
-            "data": {
-                "source": str(folder),
-                "unlabelled": str(unlabelled) if self.unlabelled else None,
-                "per_class": self.per_class,
-                "image_size": self.image_size,
-            }
-        }
-
-    def _link(self, source: Path, folder: Path, tuning: bool) -> None:
-        files: dict[str, dict[str, list[Path]]] = defaultdict(lambda: defaultdict(list))
-        for entry in datamodule_for(str(source))(str(source)).list_images():
-            assert isinstance(entry.image, Path)
-            files[entry.label][entry.split].append(entry.image.resolve())
-        for label in sorted(files)[: self.classes]:
-            train, test = sorted(files[label]["train"]), files[label]["test"]
-            random.Random(0).shuffle(train)  # CIFAR-10's file names are sorted by kind
-            unlabelled, train = train[: self.set_aside], train[self.set_aside :]
-            if tuning:
-                test, train = train[: self.validation], train[self.validation :]
-            for split, images in {"train": train, "test": test, "unlabelled": unlabelled}.items():
+        for label, splits in self._files(root, tuning).items():
+            for split, images in splits.items():
                 for image in images:
                     link = folder / split / label / image.name
                     link.parent.mkdir(parents=True, exist_ok=True)
                     with suppress(FileExistsError):  # from an earlier run, or one beside this
                         link.symlink_to(image)
+        unlabelled = (folder if self.set_aside else root / self.dataset) / "unlabelled"
+        own = {"source": str(folder), "unlabelled": str(unlabelled) if self.unlabelled else None}
+        return {"data": own | {"per_class": self.per_class}}
+
+    def tuning_files(self, root: Path) -> list[list[Path]]:
+        """By class. None is a test image."""
+        return [own["test"] + own["train"] for own in self._files(root, tuning=True).values()]
+
+    def _files(self, root: Path, tuning: bool) -> Files:
+        listed, found = _listed(root / self.dataset), {}
+        for label in sorted(listed)[: self.classes]:
+            train, test = sorted(listed[label]["train"]), listed[label]["test"]
+            random.Random(0).shuffle(train)  # CIFAR-10's file names are sorted by kind
+            unlabelled, train = train[: self.set_aside], train[self.set_aside :]
+            if tuning:
+                test, train = train[: self.validation], train[self.validation :]
+                test = test or sorted((root / f"{self.dataset}_tuning" / label).resolve().iterdir())
+            found[label] = {"train": train, "test": test, "unlabelled": unlabelled}
+        return found
+
+
+def _listed(source: Path) -> Files:
+    files: Files = defaultdict(lambda: defaultdict(list))
+    for entry in datamodule_for(str(source))(str(source)).list_images():
+        assert isinstance(entry.image, Path)
+        files[entry.label][entry.split].append(entry.image.resolve())
+    return files
 
 
 ROWS = {
     row.name: row
     for row in [
-        Row("cifar", "cifar10", 100, 64, 83, validation=200, set_aside=400),
-        Row("cifar_unlabelled", "cifar10", 100, 64, 88, validation=200, set_aside=400, unlabelled=True),
-        Row("eurosat_unlabelled", "eurosat", 10, 64, 85, validation=30, unlabelled=True),
-        Row("eurosat", "eurosat", 20, 64, None, validation=30),
-        Row("cub", "CUB_200_2011", None, 112, 84, validation=10, classes=20),
-        Row("cub_60", "CUB_200_2011", None, 128, None, validation=10, classes=60, needs_gpu=True),
+        Row("cifar", "CIFAR-10, 100 per class", "cifar10", 91.5, 100, 200, set_aside=400),
+        Row("cifar_unlabelled", "the same, and 4,000 unlabelled", "cifar10", 93, 100, 200, None, True, 400),
+        Row("eurosat", "EuroSAT, 20 per class", "eurosat", 93, 20, 30),
+        Row(
+            "eurosat_unlabelled",
+            "EuroSAT, 10 per class, and 2,000 unlabelled",
+            "eurosat",
+            92.5,
+            10,
+            30,
+            None,
+            True,
+        ),
+        Row("cub", "CUB-200, first 20 classes, 30 per class", "CUB_200_2011", 88.5, None, 10, 20),
+        Row("trashnet", "TrashNet, 20 per class", "trashnet", 82),
+        Row("trashnet_unlabelled", "the same, and 600 unlabelled", "trashnet", 84, unlabelled=True),
+        Row("dtd", "DTD, first 10 classes, 20 per class", "dtd", 86),
+        Row("cub_60", "CUB-200, first 60 classes", "CUB_200_2011", None, None, 10, 60, needs_gpu=True),
     ]
 }

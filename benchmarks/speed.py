@@ -1,12 +1,11 @@
 """What the method costs, as ratios of timings taken in turn. Run it on a quiet machine.
 
-The images are noise and the weights random, so nothing is downloaded.
+The images are noise and the weights random, so nothing is downloaded, except with --trashnet.
 """
 
 import json
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
 from argparse import ArgumentParser
@@ -20,6 +19,7 @@ import torch
 from PIL import Image
 
 import timing
+import whole_run
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT, Job
 from fewdistill.settings.overrides import merged, normalise
@@ -39,6 +39,7 @@ TARGETS = {
     "tenfold_time": "11 or less",
     "peak_gb": "4 or less",
     "tenfold_copies": "13 or less",
+    "many_classes": "30 or less",
 }
 SETTINGS = {
     "recipe": "quick",
@@ -125,23 +126,12 @@ class Benchmark:
         settings = {"image_size": 224, "meta_distiller": {"steps": 2, "meta_every": 1}}
         run = self._run("peak", settings, per_class=4)
         run.save(run.load_data())
-        # A child's figure starts from its parent's, so a small process stands between.
-        report = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
-        report += "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-        command = [
-            sys.executable,
-            "-c",
-            report,
-            sys.executable,
-            "-m",
-            "fewdistill",
-            "run",
-            "--out",
-            str(run.folder),
-        ]
-        kilobytes = int(subprocess.check_output(command, text=True).split()[-1])
+        found = whole_run.run_with_peak("--out", run.folder)[1]
         shutil.rmtree(run.folder)
-        return kilobytes * 1024 / 1e9
+        return found
+
+    def many_classes(self) -> float:
+        return whole_run.many_classes()
 
     def pipeline(self) -> dict[str, dict[str, float]]:
         """Seconds per stage, at a thirtieth of the usual steps on as many fewer images."""
@@ -188,6 +178,7 @@ def as_markdown(results: dict[str, Any]) -> str:
     lines += [
         f"| `{key}` | {results[key]:.2f} | {target} |" for key, target in TARGETS.items() if key in results
     ]
+    lines += [f"| `{key}` | {value:.2f} | |" for key, value in results.get("default_run", {}).items()]
     if "pipeline" in results:
         lines += [
             "",
@@ -205,7 +196,8 @@ def main() -> None:
     rows = [*TARGETS, "pipeline"]
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    parser.add_argument("--rows", nargs="*", choices=rows, default=rows)
+    parser.add_argument("--trashnet", type=Path, help="its folder, to time a whole default run on it")
     options = parser.parse_args()
     keep_freed_memory()  # for the yardstick too
     where = torch.cuda.get_device_name() if CUDA else f"{torch.get_num_threads()} of {os.cpu_count()} CPU cores"
@@ -217,6 +209,8 @@ def main() -> None:
         for row in options.rows:
             results[row] = getattr(benchmark, row)()
             print(row, results[row], file=sys.stderr)
+        if options.trashnet:
+            results["default_run"] = whole_run.default_run(options.trashnet, Path(scratch) / "default")
     print(json.dumps(results, indent=1) if options.json else as_markdown(results))
 
 

@@ -1,4 +1,4 @@
-"""Record the distiller's sources on the fixed views before training, as far as the disk budget goes."""
+"""Store the distiller's sources and its student's frozen layers on the fixed views, within a disk budget."""
 
 import itertools
 import logging
@@ -8,12 +8,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import cast
 
+import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from callbacks.progress import progress_bar
 from datamodules.loaders import TrainingBatches
 from fewdistill_core.files import digest_of
+from fewdistill_core.sources import Source
+from fewdistill_core.sources.frozen_layers import FrozenLayers
 from fewdistill_core.sources.source import fingerprint
 from fewdistill_core.sources.view_cache import ViewCache
 from lightning_modules import MetaDistiller
@@ -35,10 +38,17 @@ class RecordViews(Callback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         distiller, batches = cast(MetaDistiller, pl_module), cast(TrainingBatches, trainer.train_dataloader)
         wanted = min(batches.views, math.ceil(trainer.estimated_stepping_batches / len(batches)))
-        live = [name for name in distiller.guidance.sources if distiller.sources[name].is_live]
+        live = [
+            source
+            for source in map(distiller.sources.get, distiller.guidance.sources)
+            if source and source.is_live
+        ]
+        if cut := distiller.learner.cut:
+            live.append(frozen := FrozenLayers(cut))
+            frozen.prepare(distiller.device, distiller.compute_dtype, torch.empty(0))
         if not wanted or not live:
             return
-        caches = {name: self._cache(name, distiller, batches, wanted) for name in live}
+        caches = {source.name: self._cache(source, distiller, batches, wanted) for source in live}
         views = min(wanted, self._affordable_views(list(caches.values()), distiller.cache_gb))
         if views < wanted and trainer.is_global_zero:
             log.info(
@@ -53,10 +63,12 @@ class RecordViews(Callback):
                 bar.update()
                 if trainer.received_sigterm:
                     raise SIGTERMException
-        distiller.caches = caches
+        distiller.caches, batches.imageless_views = caches, views if cut else 0
 
-    def _cache(self, name: str, distiller: MetaDistiller, batches: TrainingBatches, views: int) -> ViewCache:
-        source, dtype = distiller.sources[name], distiller.compute_dtype
+    def _cache(
+        self, source: Source, distiller: MetaDistiller, batches: TrainingBatches, views: int
+    ) -> ViewCache:
+        dtype = distiller.compute_dtype
         key = digest_of(
             _LAYOUT_VERSION,
             fingerprint(source),
@@ -69,7 +81,7 @@ class RecordViews(Callback):
             source.shapes,
         )
         return ViewCache.among(
-            self.folders, f"{name}-{key}", source, len(batches.examples.members), dtype, views
+            self.folders, f"{source.name}-{key}", source, len(batches.examples.members), dtype, views
         )
 
     @staticmethod

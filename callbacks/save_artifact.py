@@ -80,18 +80,24 @@ class SaveClassifier(SaveArtifact):
     @torch.no_grad()
     def _predict(self, trainer: Trainer, stage: Classifier, *splits: str) -> Tensors:
         """Logits and labels of whole splits. Ranks share the work, and each image counts once."""
-        if trainer.world_size > 1:
-            for buffer in stage.network.buffers():
-                torch.distributed.broadcast(buffer, 0)  # ranks' BatchNorm statistics differ by the last batch
+        _agree_on_buffers(trainer, stage)
         stage.eval()
         predictions: Tensors = {}
         for name in splits:
             labels = torch.from_numpy(self.data.splits[name].labels)
             logits = torch.zeros(len(labels), stage.classes, device=stage.device)
-            for batch in self.data.evaluation_batches(name):
-                if len(batch.images):
+            plain, head = torch.zeros_like(logits), stage.network.head
+            for batch in (batch for batch in self.data.evaluation_batches(name) if len(batch.images)):
+                if head:
+                    found = stage.network(batch.images)
+                    logits[batch.indices], plain[batch.indices] = (
+                        found.logits.float(),
+                        head.plain_logits(found.embedding).float(),
+                    )
+                else:
                     logits[batch.indices] = stage(batch.images).float()
-            logits = trainer.strategy.reduce(logits, reduce_op="sum")
+            logits, plain = (trainer.strategy.reduce(own, reduce_op="sum") for own in (logits, plain))
+            predictions |= {f"{name}_plain_logits": plain.cpu()} if head else {}
             predictions |= {f"{name}_logits": logits.cpu(), f"{name}_labels": labels}
         return predictions
 
@@ -134,6 +140,8 @@ class SaveStudent(SaveClassifier):
 
     def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
         student = cast(Classifier, stage)
+        _agree_on_buffers(trainer, student)
+        cast(MetaDistiller, stage).finish()
         if self.best:
             last = self._predict(trainer, student, "val")
             if (
@@ -144,6 +152,10 @@ class SaveStudent(SaveClassifier):
         predictions = self._predict(trainer, student, "val", "test")
         entries, files = self._describe(student, predictions)
         entries["temperature"] = fit_temperature(predictions["val_logits"], predictions["val_labels"])
+        for split in ("val", "test") if student.network.head else ():
+            entries["metrics"] |= accuracies(
+                predictions[f"{split}_plain_logits"], predictions[f"{split}_labels"], f"plain_{split}"
+            )
         distiller = cast(MetaDistiller, stage)
         weighing = distiller.guidance.weighing
         entries["unlabelled_images"] = len(self.data.unlabelled) if self.data.feed.unlabelled else 0
@@ -159,3 +171,9 @@ class SaveStudent(SaveClassifier):
             # It holds users' pictures, so it stays out of the folder that they deploy.
             record_analysis(self.folder.parent / ANALYSIS, distiller, self.data, predictions)
         return entries, files
+
+
+def _agree_on_buffers(trainer: Trainer, stage: Classifier) -> None:
+    """Ranks' BatchNorm statistics differ by the last batch."""
+    for buffer in stage.network.buffers() if trainer.world_size > 1 else ():
+        torch.distributed.broadcast(buffer, 0)

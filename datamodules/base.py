@@ -13,7 +13,7 @@ from torch import Tensor
 
 from datamodules.arrangement import Arrangement
 from datamodules.entries import SPLITS, UNLABELLED, Entry
-from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches
+from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches, Vectors
 from datamodules.masks import without_masks
 from datamodules.selection import Selection, candidates, choose_classes
 from datamodules.splits import Split
@@ -44,6 +44,7 @@ class Feed:
     views: int = 0
     unlabelled: bool = False  # mix the unlabelled images in
     remixes: int = 0  # and so many remixes with them
+    vectors: np.ndarray | None = None  # embeddings by the store's rows, in place of the images
 
 
 class ImageDataModule(LightningDataModule):
@@ -139,7 +140,7 @@ class ImageDataModule(LightningDataModule):
         self._pixels: Pixels | None = None
         self._arrangement: Arrangement
         self._entries: list[Entry]
-        self._store_name: str
+        self._listing: str
         self.store: ImageStore
 
     def list_images(self) -> list[Entry]:
@@ -161,16 +162,15 @@ class ImageDataModule(LightningDataModule):
         listing = [
             (entry.name, entry.label, entry.split, entry.group, entry.stamp()) for entry in self._entries
         ]
-        self._store_name = "images-" + digest_of(
-            _STORE_VERSION, listing, asdict(self.selection), size, asdict(self.reader)
-        )
+        self._listing = digest_of(_STORE_VERSION, listing, asdict(self.selection), asdict(self.reader))
+        self._store_name = "images-" + digest_of(self._listing, size)
         found = (
             ImageStore.load(cache / self._store_name, self._entries, size, self.reader) for cache in caches
         )
         self._is_kept = bool(kept := next(filter(None, found), None))
         arrangement: Arrangement | None = None
-        if like and like._store_name == self._store_name:
-            self._entries, self.store, arrangement = like._entries, like.store, like._arrangement
+        if like and like._listing == self._listing and size in like.store.by_size:
+            self._entries, self.store, arrangement = like._entries, like.store.at(size), like._arrangement
         elif kept:
             self.store, arrangement = kept[0], Arrangement(**kept[1])
         else:
@@ -197,7 +197,9 @@ class ImageDataModule(LightningDataModule):
         entries = self.list_images()
         if self.unlabelled_folder:
             entries = without_its_class(entries, self.unlabelled_folder)
-            entries += list_unlabelled(self.unlabelled_folder, self.notes)
+            entries += list_unlabelled(
+                self.unlabelled_folder, [] if self.selection.is_version_one else entries, self.notes
+            )
         if self.selection.is_version_one:
             self.notes.append(
                 "This run keeps the splits of format version 1, which knew no near-copies, groups or masks. "
@@ -250,6 +252,12 @@ class ImageDataModule(LightningDataModule):
         images = self.splits["train"].images + (self.unlabelled.images if unlabelled else [])
         return WholeImages(self.store, images, size, self.reader, self._remixes(remixes) if remixes else None)
 
+    def held_out_images(self, size: int) -> WholeImages:
+        """The validation images, and then the test images."""
+        return WholeImages(
+            self.store, self.splits["val"].images + self.splits["test"].images, size, self.reader
+        )
+
     def training_set(self) -> TrainingSet:
         train = self.splits["train"]
 
@@ -266,9 +274,10 @@ class ImageDataModule(LightningDataModule):
         examples = self._examples("train", self.feed.bag, self.feed.labels)
         if self.feed.unlabelled:
             examples = examples.extended(self.unlabelled.rows, self._remixes(self.feed.remixes))
+        augmentation = self.augmentation if self.feed.vectors is None else Augmentation(1, False, 0)
         next_step = (lambda: trainer.global_step) if trainer else counter.__next__
         return TrainingBatches(
-            examples, self.augmentation, self.seed, self.feed.stream, self.feed.views, next_step, self.balance
+            examples, augmentation, self.seed, self.feed.stream, self.feed.views, next_step, self.balance
         )
 
     def val_dataloader(self) -> EvaluationBatches:
@@ -291,7 +300,7 @@ class ImageDataModule(LightningDataModule):
         if self._pixels is None or self._pixels.device != device:
             self._pixels = Pixels(self.store.pixels, device)
         return Examples(
-            self._pixels,
+            self._pixels if self.feed.vectors is None else Vectors(self.feed.vectors, device),
             split.rows,
             split.labels if labels is None else labels,
             np.arange(len(split)) if members is None else members,

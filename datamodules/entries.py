@@ -14,6 +14,7 @@ from fewdistill_core.images.reading import Source, short_side
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"
+UNLABELLED_NAMES = ("unlabelled", "unlabeled")
 SPLIT_NAMES = {
     "train": "train",
     "training": "train",

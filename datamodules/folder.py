@@ -1,16 +1,17 @@
 """A folder of class folders or of label files, with or without split folders above them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from datamodules.base import ImageDataModule
-from datamodules.entries import Entry, clean_label, split_named
+from datamodules.entries import UNLABELLED_NAMES, Entry, clean_label, split_named
 from datamodules.manifest import read_manifest, tidied
+from datamodules.manifests.table import NoLabels
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.images.finding import is_image_name, walk_files
 
-_UNLABELLED = ("unlabelled", "unlabeled")
 _LABEL_FILES = ("_classes.csv", "metadata.csv", "labels.csv")
 
 File = tuple[Path, tuple[str, ...]]  # with the folders that say what it is, and its name
@@ -25,12 +26,12 @@ class FolderDataModule(ImageDataModule):
         depth = len(root.parts)
         files = [(path, path.parts[depth:]) for path in walk_files(root)]
         images = [(path, parts) for path, parts in files if is_image_name(path)]
-        images = [(path, parts) for path, parts in images if parts[0].casefold() not in _UNLABELLED]
+        images = [(path, parts) for path, parts in images if parts[0].casefold() not in UNLABELLED_NAMES]
         require(images, f"{root} holds no images. Give a folder that holds one folder of images per class.")
         if not self.selection.is_version_one:
-            images = _unwrapped(images)
-        if label_files := _label_files(files, images):
-            return self._from_label_files(root, label_files, images)
+            if entries := self._from_label_files(root, files, images):
+                return entries
+            images = _splits_first(_unwrapped(images), root)
         has_splits = _has_splits([parts for _, parts in images], root)
         self._check_top_level([parts for _, parts in images], has_splits, root)
         entries, unplaced = [], []
@@ -48,17 +49,33 @@ class FolderDataModule(ImageDataModule):
             )
         return entries
 
-    def _from_label_files(self, root: Path, label_files: list[Path], images: list[File]) -> list[Entry]:
-        entries = []
-        for file in label_files:
+    def _from_label_files(self, root: Path, files: list[File], images: list[File]) -> list[Entry]:
+        """Nothing where they list few of the images, or give no labels."""
+        entries, notes = [], list[str]()
+        for file in (path for path, _ in files if path.name.casefold() in _LABEL_FILES):
             folder = file.parent.relative_to(root)
-            for entry in read_manifest(file, self.notes, _split_in(folder)):
-                # One file for all splits may leave it to the folders to hold images out.
-                own = entry.split if entry.split != "train" else _split_in(Path(entry.source).parent, root)  # type: ignore[arg-type]
-                entries.append(replace(entry, name=(folder / entry.name).as_posix(), split=own))
+            split = next(filter(None, map(split_named, reversed(folder.parts))), "train")
+            try:
+                entries += [
+                    replace(e, name=(folder / e.name).as_posix()) for e in read_manifest(file, notes, split)
+                ]
+            except NoLabels as error:
+                self.notes.append(f"{error} It is passed over.")
         listed = {entry.image for entry in entries}
-        if unlisted := [path.relative_to(root).as_posix() for path, _ in images if path not in listed]:
-            self.notes.append(f"These images are in no label file and are left out:{bullets(unlisted, 3)}")
+        unlisted = [path.relative_to(root) for path, _ in images if path not in listed]
+        missed = [
+            path for path in unlisted if not any(own.casefold().startswith("test") for own in path.parent.parts)
+        ]
+        if len(missed) > len(entries):
+            self.notes += ["The label files list under half of the images, and are passed over."] * bool(
+                entries
+            )
+            return []
+        if unlisted and entries:
+            notes.append(
+                f"These images are in no label file and are left out:{bullets(map(Path.as_posix, unlisted), 3)}"
+            )
+        self.notes += notes
         return tidied(entries, self.notes)
 
     def _check_top_level(self, images: list[tuple[str, ...]], has_splits: bool, root: Path) -> None:
@@ -84,9 +101,9 @@ class FolderDataModule(ImageDataModule):
 def _unwrapped(images: list[File]) -> list[File]:
     """Without a folder that holds everything, or everything of a split, as unpacking an archive leaves them."""
     while len({parts[0] for _, parts in images}) == 1 and all(len(parts) > 2 for _, parts in images):
-        if split_named(images[0][1][0]):
+        if split_named(images[0][1][0]) and not _holds_splits(parts[1:] for _, parts in images):
             break
-        images = [(path, parts[1:]) for path, parts in images]
+        images = [(path, parts[1:]) for path, parts in images if parts[1].casefold() not in UNLABELLED_NAMES]
     inside = defaultdict(set)
     for _, parts in images:
         inside[parts[0]].add(parts[1] if len(parts) > 3 else "")
@@ -98,19 +115,25 @@ def _unwrapped(images: list[File]) -> list[File]:
     return [(path, (parts[0], *parts[2:]) if parts[0] in wrapped else parts) for path, parts in images]
 
 
-def _label_files(files: list[File], images: list[File]) -> list[Path]:
-    """They give the labels where the training images are not sorted into class folders."""
-    training = [parts[1:] for _, parts in images if split_named(parts[0]) == "train"]
-    folders = {parts[0] for parts in training or (parts for _, parts in images) if len(parts) > 1}
-    is_class = training and any(len(parts) > 1 and not split_named(parts[0]) for _, parts in images)
-    if len(folders) > 1 or is_class:
-        return []
-    return [path for path, _ in files if path.name.casefold() in _LABEL_FILES]
+def _splits_first(images: list[File], root: Path) -> list[File]:
+    """`CLASS/test/...` is held out as `test/CLASS/...` is."""
+    inside = defaultdict(list)
+    for _, parts in images:
+        inside[parts[0]].append(parts[1:])
+    split_up = [top for top, own in inside.items() if not split_named(top) and _holds_splits(own)]
+    if not split_up or any(map(split_named, inside)):
+        return images
+    require(
+        len(split_up) == sum(any(own) for own in inside.values()),
+        f"{root / split_up[0]} holds train and held-out folders, and the folders beside it do not. "
+        "Give that folder as --data, or split every class alike.",
+    )
+    return [(path, (parts[1], parts[0], *parts[2:]) if len(parts) > 2 else parts) for path, parts in images]
 
 
-def _split_in(folder: Path, root: Path = Path()) -> str:
-    parts = folder.parts[len(root.parts) :]
-    return next(filter(None, map(split_named, parts)), "train")
+def _holds_splits(paths: Iterable[tuple[str, ...]]) -> bool:
+    found = {split_named(parts[0]) for parts in paths if len(parts) > 1}
+    return "train" in found and bool(found & {"val", "test"})
 
 
 def _some(names: set[str]) -> str:

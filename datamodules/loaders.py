@@ -16,6 +16,7 @@ from fewdistill_core.images.remix import Remixes
 from fewdistill_core.seeding import generator
 
 _SHARE_OF_GPU_MEMORY = 0.2
+_MOST_IN_ONE_PASS = 30_000
 _LEAST_LABELLED_SHARE = 0.25  # of a batch: the meta-networks learn from labels alone
 
 
@@ -36,6 +37,13 @@ class Pixels:
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.device, non_blocking=True)
+
+
+class Vectors(Pixels):
+    """Stands in for the images where a stage works on their stored embeddings, by the store's rows."""
+
+    def images(self, rows: np.ndarray) -> Tensor:
+        return self.tensor(self.store[rows]).float()
 
 
 @dataclass
@@ -109,6 +117,7 @@ class TrainingBatches:
     views: int  # epochs cycle through this many fixed views of each image; 0 makes every view new
     next_step: Callable[[], int]
     balance: bool = False  # an epoch draws the labelled images so that classes are about equally common
+    imageless_views: int = 0  # so many are stored for every network, and their batches need no images
     _tables: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
 
     @property
@@ -131,7 +140,13 @@ class TrainingBatches:
         if self._repeats is not None and not self.views:  # or an epoch would show one view many times
             draws = generator(self.seed, self.stream, "step", step, examples.rank).random
             return self._augmented(slots, draws((len(slots), DRAWS_PER_IMAGE), np.float32))
-        return self._view(slots, view)._replace(view=view if self.views else None)
+        return self._view(slots, view)
+
+    def each_once(self) -> Iterator[Batch]:
+        """The first view of every member, or of an even spread of a great many."""
+        members = len(self.examples.members)
+        slots = np.arange(0, members, math.ceil(members / _MOST_IN_ONE_PASS))
+        return (self._view(slots[at : at + self.batch_size], 0) for at in range(0, len(slots), self.batch_size))
 
     def images_of_view(self, view: int) -> Iterator[Tensor]:
         """One view of every member, in order."""
@@ -168,9 +183,13 @@ class TrainingBatches:
         return found if self.balance and found.max() > 1 else None
 
     def _view(self, slots: np.ndarray, view: int) -> Batch:
+        if view < self.imageless_views:
+            examples, indices = self.examples, self.examples.members[slots]
+            labels = examples.pixels.tensor(examples.labels[indices])
+            return Batch(labels.new_empty(len(slots), 0), labels, indices, view)
         shape = (len(self.examples.members), DRAWS_PER_IMAGE)
         draws = self._table("view", view, lambda random: random.random(shape, np.float32))[slots]
-        return self._augmented(slots, draws)
+        return self._augmented(slots, draws)._replace(view=view if self.views else None)
 
     def _augmented(self, slots: np.ndarray, draws: np.ndarray) -> Batch:
         batch = self.examples.batch(self.examples.members[slots])

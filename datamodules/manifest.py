@@ -4,11 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from datamodules.base import ImageDataModule
-from datamodules.entries import UNLABELLED, Entry
-from datamodules.manifests.labels import as_meant, note_joined_labels, one_hot_labels
+from datamodules.entries import UNLABELLED, Entry, split_named
+from datamodules.manifests.labels import (
+    as_meant,
+    binary_columns,
+    is_one_hot,
+    note_joined_labels,
+    one_hot_labels,
+)
 from datamodules.manifests.locator import Locator
 from datamodules.manifests.split_columns import column_of_splits, split_columns, splits_of
-from datamodules.manifests.table import read_rows
+from datamodules.manifests.table import NoLabels, Rows, read_rows
 from fewdistill_core.errors import bullets, require
 
 
@@ -19,36 +25,73 @@ class ManifestDataModule(ImageDataModule):
         file = Path(str(self.source)).expanduser()
         if self.selection.is_version_one:
             rows = read_rows(file)[0]
-            splits, locate = column_of_splits(rows, "split", file), Locator(file)
-            names = {line: row["path"].replace("\\", "/") for line, row in rows.items()}
-            return [
-                Entry(names[line], row["label"], splits[line], locate(names[line], "", ""), row)
-                for line, row in rows.items()
-            ]
+            names, splits = _names(rows), column_of_splits(rows, "split", file)
+            locate = Locator(file, list(names.values()))
+            return [Entry(names[n], row["label"], splits[n], locate(names[n]), row) for n, row in rows.items()]
         return tidied(read_manifest(file, self.notes), self.notes)
 
 
 def read_manifest(file: Path, notes: list[str], split: str = "train") -> list[Entry]:
-    """Its rows as they stand. `split` is for those that no column holds out."""
+    """Its rows as they stand. `split` is for those that nothing holds out."""
     rows, headings = read_rows(file)
     pathless = [f"line {line}: no path" for line, row in rows.items() if not row["path"]]
     require(not pathless, f"{file} has rows that cannot be used:{bullets(pathless, 50)}")
-    flags = split_columns(rows)
-    if "label" in headings:
-        labels = {line: row["label"] for line, row in rows.items()}
+    if is_one_hot(rows, headings, file):
+        flags, classes = [], [column for column in headings if column != "path"]
     else:
-        flags = [column for column in flags if column != "train"]  # a class of vehicles
-        free = {column: own for column, own in headings.items() if column not in ("path", "group", *flags)}
-        labels = one_hot_labels(rows, free, file)
-        headings = {column: own for column, own in headings.items() if own not in labels.values()}
-    splits, locate = splits_of(rows, headings, flags, file, notes), Locator(file)
-    entries = []
-    for line, row in rows.items():
-        name, own = row["path"].replace("\\", "/"), split if splits[line] == "train" else splits[line]
-        entries.append(
-            Entry(name, labels[line], own, locate(name, labels[line], own), row, row.get("group", ""))
+        flags = split_columns(rows, headings)
+        classes = (
+            []
+            if "label" in headings
+            else binary_columns(rows, [c for c in headings if c not in ("group", *flags)])
         )
-    return entries
+        if "label" not in headings and len(classes) < 2:
+            raise NoLabels(
+                f"{file} has no header with a `label` column, and no column of ones and zeros per class."
+            )
+    labels = (
+        one_hot_labels(rows, {c: headings[c] for c in classes})
+        if classes
+        else {n: row["label"] for n, row in rows.items()}
+    )
+    headings = {column: own for column, own in headings.items() if column not in classes}
+    names, splits = _names(rows), splits_of(rows, headings, flags, file, notes)
+    locate = Locator(file, list(names.values()))
+    files = {
+        line: locate(name, labels[line], splits[line] if splits else split) for line, name in names.items()
+    }
+    splits = splits or _splits_by_folder(files, labels, file, notes)
+    return [
+        Entry(
+            names[n],
+            labels[n],
+            split if splits[n] == "train" else splits[n],
+            files[n],
+            row,
+            row["group"] if "group" in headings else "",
+        )
+        for n, row in rows.items()
+    ]
+
+
+def _names(rows: Rows) -> dict[int, str]:
+    return {line: row["path"].replace("\\", "/") for line, row in rows.items()}
+
+
+def _splits_by_folder(
+    files: dict[int, Path], labels: dict[int, str], file: Path, notes: list[str]
+) -> dict[int, str]:
+    """Where no column says, files in train/ and test/ are in those splits."""
+    found = {}
+    for line, path in files.items():
+        folders = path.parent.parts[len(file.parent.parts) if path.is_relative_to(file.parent) else 0 :]
+        found[line] = next(
+            (split_named(own) for own in reversed(folders) if split_named(own) and own != labels[line]), None
+        )
+    if "train" not in found.values() or not {"val", "test"} & set(found.values()):
+        return dict.fromkeys(files, "train")
+    notes.append(f"{file.name} has no split column, so the folders of its files give the splits.")
+    return {line: own or "train" for line, own in found.items()}
 
 
 def tidied(entries: list[Entry], notes: list[str]) -> list[Entry]:

@@ -16,7 +16,7 @@ from fewdistill_core.images.reading import Reader, UnreadableImage, as_rgb, nami
 _WORD = r"(?:masks?|msk|seg|segmentations?|segmented|gt|ground[ _-]?truths?|labels?|annotations?|anno|roi)"
 _SUFFIX = re.compile(rf"(.+?)[ _.-]*{_WORD}(?:[ _.-]?\d+)?")
 _PREFIX = re.compile(rf"{_WORD}[ _.-]*(.+)")
-_FOLDER = re.compile(rf"(?:.*[ _-])?{_WORD}")
+_FOLDER = re.compile(rf"{_WORD}|.*[ _-](?:masks|gt|segmentations?)")
 _PICTURE_WORD = re.compile(r"^(?:image|img)[ _.-]*|[ _.-]*(?:image|img|sat|rgb|raw)$")
 _LEVELS = 8  # the most that a mask mainly consists of
 

@@ -7,7 +7,7 @@ import tempfile
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,9 @@ class ImageStore:
     @property
     def by_size(self) -> dict[int, np.ndarray]:
         return self.further | {self.pixels.shape[1]: self.pixels}
+
+    def at(self, size: int) -> "ImageStore":
+        return replace(self, pixels=self.by_size[size][: len(self.images)], further=self.by_size)
 
     @classmethod
     def decode(

@@ -77,8 +77,9 @@ class Artifact:
             raise damaged(self.folder / name, "its checksum is not the one in the manifest")
         return safetensors.torch.load(content)
 
-    def network(self) -> Network:
-        network = build_network(NetworkSpec(**self.manifest["architecture"]))
+    def network(self, empty: Network | None = None) -> Network:
+        """`empty` takes the weights, for a network that its spec alone cannot build."""
+        network = empty or build_network(NetworkSpec(**self.manifest["architecture"]))
         network.body.load_state_dict(self.tensors())
         return network.eval()
 

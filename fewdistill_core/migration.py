@@ -11,6 +11,21 @@ DATA_OF_VERSION_ONE = FRAMING_OF_VERSION_ONE | {
     "train_on_all": False,
     "rules_version": 1,
 }
+OTHERS_OF_VERSION_ONE: dict[str, Any] = {
+    "teacher": {"frozen_at": None},
+    "meta_distiller": {"start_from_probe": False, "blocks": None},
+}
+
+
+def migrated_config(config: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a run or a comparison. One of version 1 gains the settings that it lacks, with these for `data`."""
+    if not isinstance(config.get("data"), dict) or not is_version_one(set(config["data"])):
+        return dict(config)
+    added = OTHERS_OF_VERSION_ONE | {"data": data}
+    sections = {
+        name: {**own, **config[name]} for name, own in added.items() if isinstance(config.get(name), dict)
+    }
+    return {"max_ms": None, "max_mb": None, "choice": None, **config, **sections}
 
 
 def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,7 +42,10 @@ def migrated_provenance(provenance: Mapping[str, Any]) -> dict[str, Any]:
     """Of an artifact or a checkpoint."""
     settings = provenance.get("settings", {})
     if is_version_one({key.removeprefix("data.") for key in settings}):
-        settings = settings | {f"data.{key}": value for key, value in DATA_OF_VERSION_ONE.items()}
+        added = OTHERS_OF_VERSION_ONE | {"data": DATA_OF_VERSION_ONE}
+        settings = settings | {
+            f"{name}.{key}": value for name, own in added.items() for key, value in own.items()
+        }
     return {**provenance, "settings": settings}
 
 

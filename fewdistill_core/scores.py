@@ -31,9 +31,14 @@ def vote(logits: Sequence[Tensor], says: Sequence[float] | None = None) -> Tenso
     return torch.einsum("j,jnc->nc", weights / weights.sum(), probabilities).log()
 
 
+def left_out(bags: Sequence[Tensor], groups: Tensor) -> Tensor:
+    """(bags, images): whether the bag holds nothing of the image's group."""
+    return torch.stack([~torch.isin(groups, groups[bag]) for bag in bags])
+
+
 def out_of_bag_vote(logits: Sequence[Tensor], bags: Sequence[Tensor], groups: Tensor) -> Tensor:
     """Each training image's log probabilities from the teachers that never saw its group; NaN where all did."""
-    unseen = torch.stack([~torch.isin(groups, groups[bag]) for bag in bags]).float()  # (J, N)
+    unseen = left_out(bags, groups).float()
     log_probabilities = torch.stack([teacher.float().log_softmax(1) for teacher in logits])
     return (log_probabilities + unseen.log()[..., None]).logsumexp(0).log_softmax(1)
 

@@ -1,9 +1,10 @@
 """Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Self, cast
 
 import torch
+from pytorch_lightning.utilities import move_data_to_device
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
@@ -11,6 +12,7 @@ from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
 from fewdistill_core.losses import EmbeddingLoss, LabelLoss, Lesson, Loss, MapLoss, SoftLabelLoss
+from fewdistill_core.losses.probe_start import ProbeStart
 from fewdistill_core.meta.guidance import Guidance, Syllabus
 from fewdistill_core.meta.hypergradient import LookAhead, carrier, make_twice_differentiable
 from fewdistill_core.meta.learner import BySource, Learner, build_learner
@@ -26,8 +28,11 @@ from fewdistill_core.networks import (
     freeze,
     require_known,
 )
+from fewdistill_core.networks.layer_rates import FITTED_SHARE
+from fewdistill_core.networks.stored import Cut
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
 from fewdistill_core.sources import External, MapUse, MergedTeachers, Source, Targets, TrainingSet
+from fewdistill_core.sources.frozen_layers import FrozenLayers
 from fewdistill_core.sources.source import LinearMap
 from fewdistill_core.sources.view_cache import ViewCache
 from lightning_modules.stage import Classifier
@@ -77,6 +82,8 @@ class MetaDistiller(Classifier):
         epochs: int | None = None,
         views: int = 0,
         cache_gb: float = 8.0,
+        start_from_probe: bool = False,
+        blocks: int | None = None,
     ) -> None:
         """
         Args:
@@ -116,14 +123,17 @@ class MetaDistiller(Classifier):
             epochs: Passes over the images, in place of steps.
             views: Fixed views per image, on which the sources are recorded once; 0 runs them on every batch.
             cache_gb: The disk space for recorded views. Those that do not fit are computed live.
+            start_from_probe: Give the student a head on all four depths, fitted in closed form before and after
+                training. Its frozen layers keep their statistics, so their views are stored too.
+            blocks: Keep only so many of a transformer's blocks.
         """
-        super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms)
+        super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms, start_from_probe)
         require_at_least(
             0, self.section, beta=beta, gamma=gamma, tc0=tc0, tc1=tc1, views=views, cache_gb=cache_gb
         )
         require_at_least(0, self.section, weight_decay=weight_decay, meta_lr=meta_lr)
         require_at_least(0, self.section, meta_weight_decay=meta_weight_decay)
-        require_at_least(1, self.section, eta=eta, meta_every=meta_every)
+        require_at_least(1, self.section, eta=eta, meta_every=meta_every, blocks=blocks)
         require_at_least(1.01, self.section, channel_ratio=channel_ratio)
         require_at_least(0, self.section, soft_labels=soft_labels, embedding=embedding, remixes=remixes)
         require_at_least(0.01, self.section, temperature=temperature)
@@ -148,6 +158,7 @@ class MetaDistiller(Classifier):
         self.meta_lr, self.meta_weight_decay = meta_lr, meta_weight_decay
         self.optimizer_name, self.weight_decay = optimizer, weight_decay
         self.views, self.cache_gb = views, cache_gb
+        self.start_from_probe, self.blocks = start_from_probe, blocks
         # Plain dicts keep frozen networks out of the checkpoint, the optimiser, DDP and `train()`.
         self.sources: dict[str, Source] = {}
         self.caches: dict[str, ViewCache] = {}
@@ -198,7 +209,9 @@ class MetaDistiller(Classifier):
         """
         self._add_metrics(classes)
         self._sample = sample
-        spec = NetworkSpec(self.backbone, classes, image_size, self.backbone_args)
+        spec = NetworkSpec(
+            self.backbone, classes, image_size, self.backbone_args, self.blocks, self.start_from_probe
+        )
         network = self._adopt_or_build(network, spec, self.pretrained, self.start_from_teachers)
         if self.hypergradient == "exact":
             make_twice_differentiable(network)
@@ -218,6 +231,11 @@ class MetaDistiller(Classifier):
             self.meta_networks[name] = MetaNetworks(
                 self.learner.pairs(name), self.sources[name].shapes, *settings
             )
+        self._probe_start = ProbeStart(network, network.head) if network.head else None
+        depths = self._layer_rates.frozen_depths(len(network.shapes))
+        # A subclass may want the images, or the whole of the early maps.
+        if network.head and depths and self.views and type(self) is MetaDistiller:
+            self.learner.cut = Cut.of(network, depths)
         return self
 
     def extra_sources(self) -> list[Source]:
@@ -229,7 +247,8 @@ class MetaDistiller(Classifier):
         sources = self.sources.values()
         losses = [LabelLoss(), *(MapLoss(source) for source in sources if source.map_use.weight)]
         if self.embedding and (embedded := [source for source in sources if source.embedding_width]):
-            losses.append(EmbeddingLoss(self.embedding, self.network.shapes[-1].channels, embedded))
+            width = sum(self.network.head.widths) if self.network.head else self.network.shapes[-1].channels
+            losses.append(EmbeddingLoss(self.embedding, width, embedded))
         return losses + [SoftLabelLoss(self.soft_labels, self.temperature)] * bool(self.soft_labels)
 
     def extra_losses(
@@ -249,6 +268,17 @@ class MetaDistiller(Classifier):
         for source in self.sources.values():
             source.prepare(self.device, self.compute_dtype, self._sample)
 
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if self._probe_start:
+            losses = list(cast(Iterable[Loss], self.losses.values()))
+            self._probe_start.begin(None if self.global_step else self._lessons(), losses)
+
+    def finish(self) -> None:
+        """Call it after the last step, before the student is used."""
+        if self._probe_start:
+            self._probe_start.finish(self._lessons() if self.guidance.sources else None)
+
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         guidance = self.syllabus.at(self.global_step / self.total_steps)
         targets = {name: self.source_outputs(name, batch) for name in guidance.sources}
@@ -259,7 +289,8 @@ class MetaDistiller(Classifier):
             transfer = {name: self.transfer_weights(name, own) for name, own in maps.items()}
             weights = {name: found.combined() for name, found in transfer.items()}
 
-        outputs, errors = self.learner(batch[0], maps)
+        inputs = self._inputs(batch)
+        outputs, errors = self.learner(inputs, maps)
         fixed = {name: [a.detach() for a in own] for name, own in weights.items()}
         lesson = Lesson(batch[1], outputs, targets, guidance.weighing, errors, fixed)
         found = {name: (loss.weight, loss(lesson)) for name, loss in self.losses.items()}
@@ -270,9 +301,8 @@ class MetaDistiller(Classifier):
             self._log_terms({"loss": loss, **terms}, transfer)
 
         if self._is_meta_step:
-            loss = loss + carrier(
-                weights, self._hypergradient(guidance, batch, maps, weights, terms.get("label_loss"))
-            )
+            slopes = self._hypergradient(guidance, (inputs, batch[1]), maps, weights, terms.get("label_loss"))
+            loss = loss + carrier(weights, slopes)
         if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter on every step, even of zero
             helpers = (self.meta_networks, self.learner.matchings, self.losses)
             loss = loss + 0 * sum(p.sum() for helper in helpers for p in helper.parameters())
@@ -280,10 +310,7 @@ class MetaDistiller(Classifier):
 
     @torch.no_grad()
     def source_outputs(self, name: str, batch: Sequence[Any]) -> Targets:
-        cache = self.caches.get(name)
-        if cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
-            return cache.read(batch.view, batch.indices, self.device).to(self.compute_dtype)
-        return self.sources[name].targets(batch).to(self.compute_dtype)
+        return (self._stored(name, batch) or self.sources[name].targets(batch)).to(self.compute_dtype)
 
     def transfer_weights(self, source: str, maps: Sequence[Tensor]) -> TransferWeights:
         if source in self.meta_networks:
@@ -296,7 +323,8 @@ class MetaDistiller(Classifier):
 
     def configure_optimizers(self) -> Optimizer:
         theta = [*self.learner.trainable().values(), *self.losses.parameters()]
-        parts = [build_optimizer(self.optimizer_name, theta, self.lr, self.weight_decay, self._shares)]
+        fitted = dict.fromkeys(self.losses.parameters(), FITTED_SHARE) if self.network.head else {}
+        parts = [build_optimizer(self.optimizer_name, theta, self.lr, self.weight_decay, self._shares | fitted)]
         if self.meta_networks:
             phi = self.meta_networks.parameters()
             parts.append(torch.optim.Adam(phi, self.meta_lr, weight_decay=self.meta_weight_decay, fused=True))
@@ -308,6 +336,28 @@ class MetaDistiller(Classifier):
         others = [f"{use.setting} ({use.weight:g})" for use in uses]
         others += [f"meta_lr ({self.meta_lr:g})"] * bool(self.meta_networks and uses)
         return super().likely_cause() + (f" Failing that, lower {' or '.join(others)}." if others else "")
+
+    def _stored(self, name: str, batch: Sequence[Any]) -> Targets | None:
+        cache = self.caches.get(name)
+        if cache and isinstance(batch, Batch) and batch.view is not None and batch.view in cache.views:
+            return cache.read(batch.view, batch.indices, self.device)
+        return None
+
+    def _inputs(self, batch: Sequence[Any]) -> Tensor:
+        """The images, or the stored output of the frozen layers."""
+        stored = self._stored(FrozenLayers.name, batch)
+        return batch[0] if stored is None else cast(Tensor, stored.embedding)
+
+    @torch.no_grad()
+    def _lessons(self) -> Iterator[Lesson]:
+        """One pass over the training images, without maps to match."""
+        loader: Any = self.trainer.train_dataloader
+        for batch in loader.each_once() if hasattr(loader, "each_once") else loader:
+            batch = move_data_to_device(batch, self.device)
+            targets = {name: self.source_outputs(name, batch) for name in self.guidance.sources}
+            with torch.autocast(self.device.type, enabled=False):
+                outputs = self.learner(self._inputs(batch), {})[0]
+            yield Lesson(batch[1], outputs, targets, self.guidance.weighing, {}, {})
 
     def _usual_sources(
         self, merged: MergedTeachers | None, external: Network | Source | None, image_size: int

@@ -94,9 +94,10 @@ class Classifier(Stage):
         epochs: int | None,
         lr_by_depth: list[float] | None,
         lr_for_norms: float,
+        may_freeze_all: bool = False,
     ) -> None:
         super().__init__(lr, steps, epochs)
-        self._layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms)
+        self._layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms, may_freeze_all)
 
     def _adopt_or_build(
         self, network: Network | None, spec: NetworkSpec, pretrained: bool, loaded_later: bool = False

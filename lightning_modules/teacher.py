@@ -39,6 +39,7 @@ class Teacher(Classifier):
         weight_decay: float = 0.01,
         steps: int | None = 310,
         epochs: int | None = None,
+        frozen_at: list[int] | None = None,
     ) -> None:
         """
         Args:
@@ -55,6 +56,8 @@ class Teacher(Classifier):
             weight_decay: As the optimiser defines it.
             steps: Training steps.
             epochs: Passes over the bag, in place of steps.
+            frozen_at: An input size for each backbone, at which it stays frozen. A teacher is then a head on
+                its stored embeddings, and starts from a fit to its bag in closed form.
         """
         super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms)
         require(backbone, "teacher.backbone is empty; name at least one.")
@@ -62,12 +65,21 @@ class Teacher(Classifier):
         require_at_least(0, self.section, weight_decay=weight_decay)
         self.backbones = backbone_names(backbone)
         require_known(*self.backbones)
+        require(
+            frozen_at is None or len(frozen_at) == len(self.backbones),
+            f"teacher.frozen_at is {frozen_at}; give a size for each of {self.backbones}, or null.",
+        )
+        self.frozen_at = frozen_at
         self.pretrained, self.backbone_args = pretrained, backbone_args or {}
         self.ensemble, self.bag_size, self.tasks = ensemble, bag_size, tasks or []
         self.optimizer_name, self.weight_decay = optimizer, weight_decay
 
     def backbone_of(self, bag: int) -> str:
         return self.backbones[bag % len(self.backbones)]
+
+    def frozen_specs(self) -> list[NetworkSpec]:
+        sizes = zip(self.backbones, self.frozen_at or (), strict=False)
+        return [NetworkSpec(name, 0, size, self.backbone_args) for name, size in sizes]
 
     def build(
         self,

@@ -29,19 +29,20 @@ def photos(tmp_path, monkeypatch):
     return tmp_path / "photos"
 
 
-@pytest.mark.parametrize("stored", [False, True])
-def test_both_exports_answer_as_predict_does(cli, photos, stored):
+@pytest.mark.parametrize("kind", ["new", "stored", "with a head on depths"])
+def test_both_exports_answer_as_predict_does(cli, photos, kind):
     files = sorted(photos.rglob("*.jpg"))[::4]
-    if stored:
+    if kind == "stored":
         shutil.copytree(VERSION_ONE / "finished" / "student", "run")
     else:
         (translucent := scene(50)).putalpha(scene(51).convert("L"))
         deep = Image.fromarray(9000 + 3 * np.asarray(scene(52).convert("L"), np.uint16))
         files += [save(translucent, photos / "cat/translucent.png"), save(deep, photos / "cat/deep.png")]
-        cli("run", "--data", photos, "--out", "run", *TINY, "--data.test_share", 0)
+        head = ("--meta_distiller.start_from_probe", kind != "new")
+        cli("run", "--data", photos, "--out", "run", *TINY, "--data.test_share", 0, *head)
     student = fewdistill.load_student("run")
-    for example, kind, out in [(ONNX, "onnx", "student.onnx"), (TIMM, "timm", "student-timm")]:
-        cli("export", "--model", "run", "--format", kind, "--out", out)
+    for example, file_format, out in [(ONNX, "onnx", "student.onnx"), (TIMM, "timm", "student-timm")]:
+        cli("export", "--model", "run", "--format", file_format, "--out", out)
         for found in student.predict(files, top_k=2):
             exec(PREPARE + example.replace("photos/cat/001.jpg", str(found.path)), names := {})
             expected = [dict(found.top)[name] for name in student.classes]

@@ -1,21 +1,30 @@
-# A pretrained ResNet-18 that learns from bagged teachers and DINOv2, beside plain fine-tuning.
-# Steps, learning rates, image size, augmentation and remixes follow the data: see fewdistill/settings/automatic.py.
-teachers: 3
+# The most accurate student within a budget. It starts from its probe, and learns from DINOv2 and from bagged heads
+# on frozen networks. The student, its size, steps, rates and remixes follow the data: see settings/automatic.py.
+teachers: 20
 baseline: true
-merger:
-  steps: 10
-meta_distiller:
-  backbone: resnet18
+teacher:
   pretrained: true
+  lr: 0.00001
+  steps: 5
+merger:
+  form: projection
+  lr: 0.001
+  steps: 20
+meta_distiller:
+  pretrained: true
+  start_from_probe: true
   external: facebook/dinov2-small
   external_size: 168
   external_once: true
-  pairs: same
-  beta: 0.25
+  views: 1
+  pairs: [[4, 4]]
+  beta: 0
   gamma: 0
   soft_labels: 1
   embedding: 16
   weigh_sources: true
   meta_every: 8
   optimizer: adamw
+  lr_by_depth: [0, 0, 0, 1]
+  lr_for_norms: 3
   weight_decay: 0.01

@@ -1,19 +1,16 @@
-# Trials share the teachers, the merger and the cache of the run that FEWDISTILL_RUN names.
-# That run needs validation images. gamma and tc1 act only if it has an external network.
+# What matters to the default recipe's student; it runs on every recipe. Trials share the embeddings, the teachers, the
+# merger and the cache of the run that FEWDISTILL_RUN names. That run needs validation images.
 name: fewdistill-meta-distiller
 method: bayes
 metric:
   name: student/val_accuracy
   goal: maximize
 parameters:
-  meta_distiller.beta: {distribution: log_uniform_values, min: 0.1, max: 8}
-  meta_distiller.gamma: {distribution: log_uniform_values, min: 0.1, max: 8}
-  meta_distiller.eta: {values: [1, 2]}
-  meta_distiller.tc0: {values: [1, 2, 3]}
-  meta_distiller.tc1: {values: [1, 2]}
-  # Wide enough for AdamW and SGD; narrow it to your optimiser.
-  meta_distiller.lr: {distribution: log_uniform_values, min: 0.0005, max: 0.1}
-  meta_distiller.meta_lr: {distribution: log_uniform_values, min: 0.00001, max: 0.01}
+  meta_distiller.lr: {distribution: log_uniform_values, min: 0.0003, max: 0.01}
+  meta_distiller.steps: {values: [100, 200, 400, 800]}
+  meta_distiller.embedding: {distribution: log_uniform_values, min: 2, max: 64}
+  meta_distiller.soft_labels: {distribution: log_uniform_values, min: 0.3, max: 8}
+  meta_distiller.temperature: {values: [1, 2, 4]}
 command:
   - fewdistill
   - fit

@@ -1,11 +1,12 @@
 """A manifest's labels as they were meant, after a spreadsheet or pandas has been at them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from datamodules.entries import UNLABELLED_NAMES
 from datamodules.manifests.table import Rows
-from fewdistill_core.errors import bullets, require
+from fewdistill_core.errors import bullets
 
 _TRUTHS = dict.fromkeys(["1", "1.0", "true", "yes", "y", "t", "x"], True) | dict.fromkeys(
     ["0", "0.0", "false", "no", "n", "f"], False
@@ -21,14 +22,28 @@ def truth_of(cell: str) -> bool | None:
     return _TRUTHS.get(cell.casefold())
 
 
-def one_hot_labels(rows: Rows, headings: Mapping[str, str], file: Path) -> dict[int, str]:
-    """From a column of ones and zeros per class. `headings` are those that have no other role."""
-    classes = [c for c in headings if all(truth_of(row[c] or "0") is not None for row in rows.values())]
-    require(
-        len(classes) > 1,
-        f"{file} has no header with a `path` and a `label` column, and no column of ones and zeros per class.",
+def binary_columns(rows: Rows, columns: Iterable[str]) -> list[str]:
+    return [
+        column for column in columns if all(truth_of(row[column] or "0") is not None for row in rows.values())
+    ]
+
+
+def is_one_hot(rows: Rows, headings: Mapping[str, str], file: Path) -> bool:
+    """Whether every column but the path is a class, even one called `target` or `valid`."""
+    others = [column for column in headings if column != "path"]
+    if len(others) < 2 or binary_columns(rows, others) != others:
+        return False
+    return file.name == "_classes.csv" or all(
+        sum(bool(truth_of(row[c])) for c in others) == 1 for row in rows.values()
     )
-    return {line: " + ".join(headings[c] for c in classes if truth_of(row[c])) for line, row in rows.items()}
+
+
+def one_hot_labels(rows: Rows, classes: Mapping[str, str]) -> dict[int, str]:
+    """From a column of ones and zeros per class. `classes` gives each such column's heading."""
+    classes = {column: name for column, name in classes.items() if column not in UNLABELLED_NAMES}
+    return {
+        line: " + ".join(name for c, name in classes.items() if truth_of(row[c])) for line, row in rows.items()
+    }
 
 
 def as_meant(labels: Sequence[str]) -> list[str]:

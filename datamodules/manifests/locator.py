@@ -3,6 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -17,11 +18,11 @@ class Locator:
     A name without a folder, or without a suffix, is looked for below the manifest's folder.
     """
 
-    def __init__(self, manifest: Path) -> None:
-        self.manifest, self.root = manifest, manifest.parent
+    def __init__(self, manifest: Path, names: Sequence[str]) -> None:
+        self.manifest, self.root, self.names = manifest, manifest.parent, names
         self.listing = lru_cache(maxsize=1024)(self._list)
 
-    def __call__(self, name: str, label: str, split: str) -> Path:
+    def __call__(self, name: str, label: str = "", split: str = "train") -> Path:
         path = self._respell(self.root / name)
         # Path.is_file raises on an overlong name.
         if os.path.isfile(path) or ("/" in name and is_image_name(path)):  # noqa: PTH113
@@ -29,10 +30,13 @@ class Locator:
         found = self._by_name.get(_folded(Path(name).name), [])
         if "/" in name:
             found = [file for file in found if file.parent == path.parent]
+        elif self._homes:  # a held-out row is then no file of test/ that happens to have its name
+            found, label, split = [file for file in found if file.parent in self._homes], "", "train"
         for is_likelier in (
+            lambda folder: _folded(folder) == _folded(self.manifest.stem),
             lambda folder: folder == label,
             lambda folder: split_named(folder) == split,
-            lambda folder: _folded(folder) in ("images", _folded(self.manifest.stem)),
+            lambda folder: _folded(folder) == "images",
         ):
             found = [f for f in found if any(map(is_likelier, f.relative_to(self.root).parts[:-1]))] or found
         require(
@@ -40,6 +44,15 @@ class Locator:
             f"In {self.manifest}, {name!r} could be {' or '.join(map(str, found[:2]))}. Give its path.",
         )
         return found[0] if found else path
+
+    @cached_property
+    def _homes(self) -> set[Path]:
+        """The folders that hold a file for every row."""
+        if len(set(self.names)) < len(self.names):
+            return set()
+        return set.intersection(
+            *({file.parent for file in self._by_name.get(_folded(n), [])} for n in self.names)
+        )
 
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:

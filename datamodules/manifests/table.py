@@ -12,10 +12,11 @@ from fewdistill_core.errors import FewdistillError, require
 MAX_MANIFEST_BYTES = 200_000_000
 _HEADER_WITHIN_LINES = 30
 _DELIMITERS = ",;\t|"
+_NO_LABELS = ("text", "caption", "prompt", "description")
 _COLUMN_NAMES = {
     "path": (
         *("path", "image_path", "file_path", "filepath", "file_name", "filename", "file", "image"),
-        *("image_name", "fname", "img", "image_id", "img_id", "id"),
+        *("filepaths", "img_path", "image_name", "fname", "img", "image_id", "img_id", "id"),
     ),
     "label": ("label", "class", "class_name", "category", "labels", "target"),
     "split": ("split", "subset", "set"),
@@ -23,6 +24,10 @@ _COLUMN_NAMES = {
 }
 
 Rows = dict[int, dict[str, str]]  # by line
+
+
+class NoLabels(FewdistillError):
+    """A table that does not say which images have which class."""
 
 
 def read_rows(file: Path) -> tuple[Rows, dict[str, str]]:
@@ -40,6 +45,8 @@ def read_rows(file: Path) -> tuple[Rows, dict[str, str]]:
         raise FewdistillError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except csv.Error as error:
         raise FewdistillError(f"{file} is not valid CSV: {error}. Look for an unclosed quote.") from error
+    for row in rows.values():  # a teacher's task goes by the heading as it was written
+        row |= {column_name(own): row[role] for role, own in zip(header, written, strict=True) if role}
     require(rows, f"{file} lists no images below its header.")
     return rows, {column: heading for column, heading in zip(header, written, strict=True) if column}
 
@@ -83,9 +90,12 @@ def _find_header(text: io.StringIO, file: Path) -> tuple[int, str, list[str], li
             for role, names in _COLUMN_NAMES.items():
                 if name := next((name for name in names if name in header), None):
                     header = [role if column == name else column for column in header]
+            if len(header) == 2 and header[0] == "path" and header[1] not in ("", *_COLUMN_NAMES, *_NO_LABELS):
+                header[1] = "label"  # as in `id,breed`
             if "path" in header and ("label" in header or len(header) > 2):
                 found.append((number, delimiter, header, [clean_label(cell) for cell in cells]))
-    require(found, f"{file} has no header with a `path` and a `label` column in its first lines.")
+    if not found:
+        raise NoLabels(f"{file} has no header with a `path` and a `label` column in its first lines.")
     best = min(found, key=lambda each: "label" not in each[2])
     repeated = sorted({column for column in best[2] if column and best[2].count(column) > 1})
     require(not repeated, f"{file} has two columns called {', '.join(repeated)}. Rename one.")

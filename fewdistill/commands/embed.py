@@ -5,7 +5,7 @@ from fewdistill_core.errors import require
 
 
 def embed(out: Path, flags: RunFlags) -> None:
-    """Show the external network each image that it has not seen, and fit its classifier.
+    """Show the frozen networks each image that they have not seen, and fit their classifiers.
 
         fewdistill embed --data photos --out runs/photos
 
@@ -18,9 +18,11 @@ def embed(out: Path, flags: RunFlags) -> None:
     from fewdistill.training import embedding
     from fewdistill.training.pipeline import check
 
-    require(run.uses_embeddings, "This run learns from no external network's embeddings, so it needs none.")
+    require(run.embedded_networks, "This run learns from no frozen network's embeddings, so it needs none.")
     trainer, data = run.own_trainer_settings(), check(run)[0]
     run.save(data)
     embedding.embed(run, data, trainer)
-    accuracy = run.artifact(EMBEDDINGS).manifest["metrics"]["held_out_balanced_accuracy"]
-    print(f"The embeddings are in {run.home(EMBEDDINGS)}; their classifier is {accuracy:.1%} right held out.")
+    print(f"The embeddings are in {run.home(EMBEDDINGS)}.")
+    for network in run.artifact(EMBEDDINGS).manifest["networks"]:
+        accuracy = network["metrics"]["held_out_balanced_accuracy"]
+        print(f"A linear classifier on {network['architecture']['name']} is {accuracy:.1%} right held out.")

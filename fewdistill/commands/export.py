@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from fewdistill.settings.overrides import CONFIG
 from fewdistill_core.errors import FewdistillError
@@ -31,7 +31,20 @@ def export(model: Path, out: Path, format: Literal["onnx", "timm"] = "onnx", for
         summary += (
             "\nThis student looks at a central crop, so follow the manual's steps and not timm's own transform."
         )
+    if format == "timm" and student.network.head:
+        summary += (
+            f"\nCalled by itself, timm's model uses a plainer head{_cost_of_plain_head(student.manifest)}. "
+        )
+        summary += "The manual's steps use the student's own."
     print(summary)
+
+
+def _cost_of_plain_head(manifest: dict[str, Any]) -> str:
+    split = next((name for name in ("test", "val") if manifest["images"][name]), None)
+    if not split:
+        return ", whose accuracy is unknown without held-out images"
+    plain, own = (manifest["metrics"][f"{kind}{split}_accuracy"] for kind in ("plain_", ""))
+    return f", which gets {plain:.1%} of the held-out images right against {own:.1%}"
 
 
 def _samples(model: Path) -> "list[Source]":

@@ -20,6 +20,7 @@ from fewdistill_core.files import write_bytes
 
 SHARED = "shared"  # the folder of the teachers, the merger and the cache that a trial's methods have in common
 _MAX_SEEDS = 1000
+_WHOLE_NETWORKS = {"meta_distiller": {"start_from_probe": False}}
 _FIXED_FOR_ALL = (
     "source",
     "classes",
@@ -76,7 +77,8 @@ class Plan:
         sizes = _listed(data.pop("per_class", None)) if isinstance(data, dict) else [None]
         require(sizes, "per_class is an empty list; give at least one size.")
         # The settings that follow the data follow the last size.
-        shared = resolve(out, merged(asked, {"data": {"per_class": sizes[-1]}}))[0]
+        # The paper's methods match whole maps, which a student that starts from its probe does not train.
+        shared = resolve(out, merged(_WHOLE_NETWORKS, asked, {"data": {"per_class": sizes[-1]}}))[0]
         _refuse_changes(out, stored, shared)
         for name in variants:
             require(

@@ -17,6 +17,7 @@ from callbacks.gradient_flow import GRADIENTS
 from callbacks.history import HISTORY
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT, Job
+from fewdistill.runs.results import METRICS
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import read_json
@@ -59,6 +60,11 @@ class Evidence:
                 return tensors | {"mistaken": json.loads(file.metadata()["mistaken"])}
         except SafetensorError as error:
             raise FewdistillError(f"{path} is damaged. Delete it for a report without pictures.") from error
+
+    @cached_property
+    def options(self) -> dict[str, Any] | None:
+        """As the run measured them when it finished."""
+        return _read_if_there(self.run.folder / METRICS).get("options")
 
     @property
     def ratios(self) -> Tensor | None:

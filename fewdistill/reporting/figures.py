@@ -7,7 +7,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from torch import Tensor
 
 from fewdistill.runs.results import SOURCE_TITLES
@@ -29,6 +29,32 @@ def png(figure: Figure) -> bytes:
     stream = io.BytesIO()
     figure.savefig(stream, format="png", dpi=110)
     return stream.getvalue()
+
+
+def options(rows: Sequence[Mapping[str, Any]]) -> bytes:
+    """Numbered as the table's rows are. A hollow dot is an accuracy on training images, held out."""
+    figure, axes = panels(2, 4.8, 3.3)
+    for panel, (key, label) in zip(axes, {"ms": "ms per image", "mb": "MB"}.items(), strict=True):
+        placed = [
+            (number, row)
+            for number, row in enumerate(rows, 1)
+            if row[key] and (row["accuracy"] or row["held_out"])
+        ]
+        for number, row in placed:
+            point, colour = (
+                (row[key], 100 * (row["accuracy"] or row["held_out"])),
+                "C0" if number == 1 else "grey",
+            )
+            panel.scatter(
+                *point, 60, colour if row["accuracy"] else "white", edgecolors=colour, zorder=3 - number / 100
+            )
+            panel.annotate(str(number), point, (7 if number % 2 else -13, -3), textcoords="offset points")
+        panel.set(xlabel=label, ylabel="accuracy %", xscale="log")
+        panel.margins(0.15)
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        panel.xaxis.set_major_formatter("{x:g}")
+        panel.xaxis.set_minor_formatter(NullFormatter())
+    return png(figure)
 
 
 def calibration(bins: Tensor) -> bytes:

@@ -58,6 +58,8 @@ def build_report(folder: Path) -> Report:
     if lead:
         evidence = Evidence(Run.stored(lead))
         report.values |= {"manifest": evidence.student.manifest, "split": evidence.split}
+        if options := evidence.options:
+            report.values["options"], report.figures["options"] = options, figures.options(options["rows"])
         report.values["models"] = tables.models(evidence, latencies)
         if evidence.split:
             baseline = baseline_metrics(evidence.run)
@@ -127,10 +129,18 @@ def _add_training(report: Report, evidence: Evidence, rival: Evidence | None) ->
     }
     if rival:
         stages["student"][f"label, {_RIVAL}"] = rival.curves(STUDENT).get("label_loss")
-    drawn = {stage: kept for stage, found in stages.items() if (kept := {k: c for k, c in found.items() if c})}
+    drawn = {
+        stage: kept
+        for stage, found in stages.items()
+        if (kept := {k: c for k, c in found.items() if c and len(c) > 1})
+    }
     if drawn:
         report.figures["losses"] = figures.losses(drawn)
-    if pair_weights := {name: curve for name, curve in curves.items() if name.startswith("lambda_")}:
+    if pair_weights := {
+        name: curve
+        for name, curve in curves.items()
+        if name.startswith("lambda_") and len({value for _, value in curve}) > 1
+    }:
         report.figures["pair_weights"] = figures.pair_weights(pair_weights)
     if rows := evidence.gradients.get("rows"):
         report.figures["gradient_flow"] = figures.gradient_flow(rows)

@@ -2,8 +2,8 @@
 
 import inspect
 
-from fewdistill.settings.overrides import CONFIG, Settings, merged
 from fewdistill.runs.folder import Run
+from fewdistill.settings.overrides import CONFIG, Settings, merged
 from lightning_modules import MetaDistiller
 
 BASELINE = "baseline"
@@ -22,6 +22,8 @@ def baseline_of(run: Run) -> Run:
     changes = {
         "baseline": False,
         "report": False,
+        "choice": None,
+        "teachers": 0,
         "reuse": ".." if (run.folder / CONFIG).is_file() else None,  # for the decoded images
         "wandb": {"project": None},
     }
@@ -29,7 +31,9 @@ def baseline_of(run: Run) -> Run:
     usual = inspect.signature(MetaDistiller).parameters
     student = {key: value for key, value in run.settings["meta_distiller"].items() if key in usual}
     return Run(
-        run.folder / BASELINE, merged(run.settings, changes) | {"meta_distiller": student | LABELS_ALONE}, run.decoded
+        run.folder / BASELINE,
+        merged(run.settings, changes) | {"meta_distiller": student | LABELS_ALONE},
+        run.decoded,
     )
 
 

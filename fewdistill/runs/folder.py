@@ -14,16 +14,17 @@ from datamodules import ImageDataModule
 from datamodules.tasks import task_labels
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import CHECKPOINT, EMBEDDINGS, LOCK, MERGER, STARTED, STUDENT, Job, teacher_jobs
-from fewdistill.settings.overrides import CONFIG, Settings
-from fewdistill.settings.schema import instantiate
 from fewdistill.runs.scoreboard import COMPARISON
+from fewdistill.settings.overrides import CONFIG, Settings
 from fewdistill.settings.resolve import resolve, stored_settings
+from fewdistill.settings.schema import instantiate
 from fewdistill.settings.survey import embedded_sizes
 from fewdistill.settings.trainer import SHAPING
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.files import claim, digest_of, is_claimed, read_json, write_bytes
 from fewdistill_core.migration import migrated_provenance
+from fewdistill_core.networks import NetworkSpec
 
 # These change where things are found or kept, and no result. The images themselves have fingerprints.
 WITHOUT_EFFECT = {
@@ -35,7 +36,10 @@ WITHOUT_EFFECT = {
 }
 _SHAPING_EMBEDDINGS = [
     *(f"data.{key}" for key in ("framing", "bit_depth", "flip", "rotate", "balance")),
-    *(f"meta_distiller.{key}" for key in ("external", "external_size", "external_once", "external_pretrained", "remixes")),
+    *(
+        f"meta_distiller.{key}"
+        for key in ("external", "external_size", "external_once", "external_pretrained", "remixes")
+    ),
 ]
 
 
@@ -82,9 +86,28 @@ class Run:
         return self.stage(STUDENT).needs_teachers
 
     @cached_property
-    def uses_embeddings(self) -> bool:
+    def probes_external(self) -> bool:
         student = self.stage(STUDENT)
         return bool(student.external and student.needs_probe)
+
+    @cached_property
+    def embedded_networks(self) -> list[tuple[NetworkSpec, bool]]:
+        """Each with whether it is pretrained. The external network comes first."""
+        student, size = self.stage(STUDENT), self.settings["data"]["image_size"]
+        found = [(student.external_spec(size), student.external_pretrained)] if self.probes_external else []
+        shared = found if student.external_once else []  # otherwise it sees the student's pixels
+        return found + [own for at, own in enumerate(self._frozen) if own not in (*shared, *self._frozen[:at])]
+
+    @property
+    def teachers_networks(self) -> list[int]:
+        """For each backbone of teachers that are heads, its place among `embedded_networks`."""
+        last = len(self.embedded_networks) - 1
+        return [last - self.embedded_networks[::-1].index(own) for own in self._frozen]
+
+    @cached_property
+    def _frozen(self) -> list[tuple[NetworkSpec, bool]]:
+        teacher = self.stage(Job("teacher"))
+        return [(spec, teacher.pretrained) for spec in teacher.frozen_specs()] if self.teachers else []
 
     @property
     def is_boosted(self) -> bool:
@@ -100,7 +123,7 @@ class Run:
         return [*self.waits_for(STUDENT), STUDENT]
 
     def inputs(self, job: Job) -> list[Job]:
-        """The jobs whose artifacts this one is made from. Embeddings can be made again, and are not among them."""
+        """The jobs whose artifacts this one is made from. Embeddings can be made again, and do not count."""
         if job.section == "teacher":
             return teacher_jobs(job.bag) if self.is_boosted else []
         if job == STUDENT:
@@ -108,12 +131,20 @@ class Run:
         return self.teachers if job == MERGER else []
 
     def waits_for(self, job: Job) -> list[Job]:
-        has_embeddings = job == STUDENT and self.uses_embeddings and (self.is_done(EMBEDDINGS) or not self.is_done(job))
-        return [EMBEDDINGS] * has_embeddings + self.inputs(job)
+        is_wanted = self.needs_embeddings(job) and (self.is_done(EMBEDDINGS) or not self.is_done(job))
+        return [EMBEDDINGS] * is_wanted + self.inputs(job)
+
+    def needs_embeddings(self, job: Job) -> bool:
+        if job == STUDENT:
+            return self.probes_external or bool(self._frozen and self.uses_teachers)
+        return job != EMBEDDINGS and bool(self._frozen)
 
     def own_trainer_settings(self) -> Settings:
         """Take out what this command gave the Trainer: one job's devices and loggers are not the run's."""
-        given, self.settings["trainer"] = self.settings["trainer"], stored_settings(self.folder).get("trainer", {})
+        given, self.settings["trainer"] = (
+            self.settings["trainer"],
+            stored_settings(self.folder).get("trainer", {}),
+        )
         return given
 
     def stage(self, job: Job) -> Any:
@@ -123,7 +154,7 @@ class Run:
         return self.load(instantiate("data", self.settings["data"], seed=self.settings["seed"]))
 
     def load(self, data: ImageDataModule) -> ImageDataModule:
-        will_embed = self.uses_embeddings and not self.is_done(EMBEDDINGS)
+        will_embed = self.needs_embeddings(STUDENT) and not self.is_done(EMBEDDINGS)
         data.load(self.caches, embedded_sizes(self.settings) if will_embed else (), self.decoded)
         self.decoded = data
         return data
@@ -132,7 +163,9 @@ class Run:
         """Its own folder, unless a reused run has that teacher or merger with the same settings."""
         own = self.folder / job.name
         if job == EMBEDDINGS:
-            return next(filter(self._has_current_embeddings, (own, *(base / job.name for base in self.bases))), own)
+            return next(
+                filter(self._has_current_embeddings, (own, *(base / job.name for base in self.bases))), own
+            )
         if job == STUDENT or is_finished(own):
             return own
         for folder in filter(is_finished, (base / job.name for base in self.bases)):
@@ -236,7 +269,7 @@ class Run:
             write_bytes(self.folder / CONFIG, content.encode(errors="backslashreplace"))
 
     def _has_current_embeddings(self, folder: Path) -> bool:
-        """Others are not refused, as other stages' artifacts are: the job makes them again, from what still holds."""
+        """Others are not refused, as a stage's artifact is: the job makes them again from what still holds."""
         if not is_finished(folder):
             return False
         made = Artifact.open(folder, EMBEDDINGS.kind).manifest
@@ -260,9 +293,16 @@ class Run:
             if (path := Path(str(flat.get(key)))).is_absolute():
                 flat[key] = path.name  # an artifact holds no path
         if job == EMBEDDINGS:
-            is_at_own_size = flat["meta_distiller.external_once"] and flat["meta_distiller.external_size"] != "student"
+            is_at_own_size = (
+                flat["meta_distiller.external_once"] and flat["meta_distiller.external_size"] != "student"
+            )
             kept = _SHAPING_EMBEDDINGS + ["data.image_size"] * (not is_at_own_size)
-            return {"seed": self.settings["seed"], **{key: flat.get(key) for key in kept}}
+            teachers = [
+                [Path(spec.name).name, spec.image_size, spec.args, pretrained]
+                for spec, pretrained in self._frozen
+            ]
+            own_networks = {"probes_external": self.probes_external, "teachers": teachers}
+            return {"seed": self.settings["seed"], **{key: flat.get(key) for key in kept}, **own_networks}
         own = (
             {"bag": job.bag}
             if job.section == "teacher"

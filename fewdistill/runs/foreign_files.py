@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
-from fewdistill.settings.overrides import CONFIG
 from fewdistill.runs.scoreboard import COMPARISON
+from fewdistill.settings.overrides import CONFIG
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.images.finding import walk_files
 

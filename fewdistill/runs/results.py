@@ -11,12 +11,13 @@ import numpy as np
 from torch import Tensor
 
 from callbacks.history import HISTORY
-from fewdistill_core.bags import samme
 from fewdistill.runs.baseline import BASELINE, baseline_name, baseline_of
+from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import STUDENT, Job
-from fewdistill.runs.folder import Run
+from fewdistill.runs.options import as_lines, options_of
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.bags import samme
 from fewdistill_core.files import read_json, write_json
 from fewdistill_core.scores import accuracies, paired_gain, vote, wilson_interval
 
@@ -44,6 +45,8 @@ class Result:
             if self.metrics["images"][split]
             else ["No images were left to test on."]
         )
+        if options := self.metrics.get("options"):
+            lines[:0] = as_lines(options, "test" if split == "test" else "validation")
         out_of_bag = [
             teacher["oob_accuracy"] for teacher in self.metrics["teachers"] if "oob_accuracy" in teacher
         ]
@@ -91,7 +94,7 @@ def verdict(baseline: dict[str, Any]) -> str:
 
 def conclude(run: Run) -> Result:
     student = run.artifact(STUDENT).manifest
-    metrics = {
+    metrics: dict[str, Any] = {
         "images": student["images"],
         "student": student["metrics"],
         **teacher_metrics(run),
@@ -100,6 +103,8 @@ def conclude(run: Run) -> Result:
         "seconds": seconds_of(run, run.jobs),
     }
     refuse_foreign_files(run.folder, METRICS)
+    split = next((name for name in ("test", "val") if student["images"][name]), None)
+    metrics["options"] = options_of(run, split, metrics["baseline"])
     write_json(run.folder / METRICS, metrics)
     return Result(run.folder, metrics)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fewdistill.settings.overrides import Settings, merged, normalise, parse_yaml, read_config
 from fewdistill_core.errors import require
 
-_PATHS = ("data", "data.source", "unlabelled", "unlabeled", "reuse", "out")
+_PATHS = ("data", "data.source", "data.unlabelled", "unlabelled", "unlabeled", "reuse", "out")
 
 
 class Flag(NamedTuple):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from fewdistill_core.errors import require, require_at_least
 
@@ -12,6 +13,8 @@ MAX_TEACHERS = 1000
 class General:
     """
     Args:
+        max_ms: The most that the student may take for one image, on one thread of onnxruntime on this machine.
+        max_mb: Its largest size. With neither, it is no slower and no larger than ResNet-18 at 112 px.
         recipe: The defaults to start from: default (with --data), quick (without) or paper.
         seed: Fixes splits, bags, initial weights and augmentation.
         teachers: J, the number of teachers.
@@ -20,6 +23,7 @@ class General:
         baseline: Have `run` also train the student on the labels alone, and show the gain.
         report: End with report.html.
         reuse: Another run, whose settings to start from and whose finished stages and cache to read.
+        choice: The students that the default recipe tried, the chosen one first. It writes this itself.
     """
 
     recipe: str = "quick"
@@ -30,6 +34,9 @@ class General:
     baseline: bool = False
     report: bool = True
     reuse: str | None = None
+    max_ms: float | None = None
+    max_mb: float | None = None
+    choice: list[dict[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -38,6 +45,7 @@ class General:
         )
         require(0 <= self.seed < 2**32, f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
         require_at_least(1, "run", workers=self.workers)
+        require_at_least(0.001, "run", max_ms=self.max_ms, max_mb=self.max_mb)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from fewdistill_core.errors import FewdistillError, require
-from fewdistill_core.migration import DATA_OF_VERSION_ONE, FRAMING_OF_VERSION_ONE, is_version_one
+from fewdistill_core.migration import DATA_OF_VERSION_ONE, FRAMING_OF_VERSION_ONE, migrated_config
 
 Settings = dict[str, Any]
 
@@ -104,8 +104,7 @@ def read_config(name: str, of_version_one: Mapping[str, Any] = FRAMING_OF_VERSIO
     )
     settings = parse_yaml(content, str(path)) or {}
     require(isinstance(settings, dict), f"{path} must hold `key: value` lines, with a space after each colon.")
-    if isinstance(data := settings.get("data"), dict) and is_version_one(set(data)):
-        settings["data"] = {**of_version_one, **data}
+    settings = migrated_config(settings, of_version_one)
     # A run's own config names the run that it reuses relative to its folder.
     if path.name == CONFIG and isinstance(base := settings.get("reuse"), str):
         beside = path.resolve().parent / base

@@ -32,6 +32,12 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
     if source and source not in NAMED:
         overrides = merged(overrides, {"data": {"source": str(Path(str(source)).expanduser().absolute())}})
     overrides = _with_absolute_folders(overrides)
+    if source and _is_abandoned(out, stored, overrides["data"]["source"]):
+        stored = {
+            "seed": stored["seed"],
+            "recipe": stored["recipe"],
+            "data": {"source": overrides["data"]["source"]},
+        }
     recipe = _recipe_name(overrides.get("recipe") or stored.get("recipe") or ("default" if source else "quick"))
     if stored and stored.get("recipe") != recipe:
         stored = {"seed": stored.get("seed", 0), "data": {"source": stored["data"]["source"]}}
@@ -42,11 +48,31 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
     defaults = normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml"))) if is_new else {}
     chosen = merged(stored, overrides, {"recipe": recipe, "data": {"source": source}})
     settings, surveyed = complete(merged(defaults, chosen)), None
+    for key in ("max_ms", "max_mb"):
+        if settings[key] != (stored.get(key) if not is_new and stored else None):
+            require(recipe == "default", f"--{key} chooses the default recipe's student; {recipe} has its own.")
+            require(
+                not stored or is_new,
+                f"That run has chosen its student, so --{key} would do nothing. Start a new run.",
+            )
     if is_new:
         settings, surveyed = with_automatic(settings, chosen)
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:
         settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
     return settings, surveyed
+
+
+def _is_abandoned(out: Path, stored: Settings, source: str) -> bool:
+    """A run that saved nothing but its config must not hand what it chose for one dataset to another."""
+    if (
+        not stored
+        or stored.get("reuse")
+        or not (out / CONFIG).is_file()
+        or stored["data"].get("source") == source
+    ):
+        return False
+    stages = [*out.glob("teachers/*"), out / "merger", out / "student"]
+    return not any((stage / name).exists() for stage in stages for name in ("manifest.json", "checkpoint.ckpt"))
 
 
 def _is_resolved(overrides: Settings) -> bool:

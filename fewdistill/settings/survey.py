@@ -1,6 +1,6 @@
 """What the recipes need to know about the data. It looks at training images alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +15,7 @@ from datamodules import Entry, ImageDataModule
 from fewdistill.settings.overrides import Settings
 from fewdistill.settings.schema import instantiate
 from fewdistill_core.images.reading import UnreadableImage, naming_failures
-from fewdistill_core.images.symmetry import LEAST_PER_CLASS, is_harmless
+from fewdistill_core.images.symmetry import LEAST_PER_CLASS, is_harmless, swaps_classes
 from fewdistill_core.networks import Network, NetworkSpec, build_network
 
 _JUDGED_SIZE = 64
@@ -33,9 +33,9 @@ class Survey:
     side: int  # the median short side, in pixels
 
 
-def surveyed_data(settings: Settings) -> ImageDataModule:
+def surveyed_data(settings: Settings, sizes: Sequence[int] = ()) -> ImageDataModule:
     data: ImageDataModule = instantiate("data", settings["data"], seed=settings["seed"])
-    data.load(further_sizes=[_JUDGED_SIZE, *embedded_sizes(settings)])
+    data.load(further_sizes=[_JUDGED_SIZE, *embedded_sizes(settings), *sizes])
     return data
 
 
@@ -76,16 +76,27 @@ class Orientation:
         self.labels = torch.tensor(train.labels[chosen])
 
     def allows_mirroring(self) -> bool:
-        return self._allows(lambda images: images.flip(3))
+        return self._is_enough and is_harmless(self._plain, self._mirrored, self.labels)
 
     def allows_turning(self) -> bool:
         return self._allows(lambda images: images.rot90(1, (2, 3))) and self._allows(
             lambda images: images.flip(2, 3)
         )
 
+    def tells_classes_apart(self) -> bool:
+        """As it does arrows that point left or right."""
+        return self._is_enough and swaps_classes(self._plain, self._mirrored, self.labels)
+
+    @property
+    def _is_enough(self) -> bool:
+        return bool(self.labels.bincount().min() >= LEAST_PER_CLASS)
+
+    @cached_property
+    def _mirrored(self) -> list[Tensor]:
+        return self._features(lambda images: images.flip(3))
+
     def _allows(self, change: Callable[[Tensor], Tensor]) -> bool:
-        is_enough = self.labels.bincount().min() >= LEAST_PER_CLASS
-        return bool(is_enough) and is_harmless(self._plain, self._features(change), self.labels)
+        return self._is_enough and is_harmless(self._plain, self._features(change), self.labels)
 
     @cached_property
     def _network(self) -> Network:

@@ -77,7 +77,7 @@ def _settled_states(ids: Sequence[str]) -> dict[str, str]:
 
 def _scripts(run: Run, jobs: Sequence[Job], resources: Mapping[str, Mapping[str, str]]) -> list[Script]:
     array = [job for job in jobs if job.section == "teacher" and not run.is_boosted]
-    groups = [array] * bool(array) + [[job] for job in jobs if job not in array]
+    groups = [array if job in array else [job] for job in jobs if job not in array[1:]]
     devices = run.settings["trainer"].get("devices", 1)
     require(
         isinstance(devices, int) and devices > 0,

@@ -17,17 +17,17 @@ from datamodules.tasks import task_labels
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, MERGER, STUDENT, Job
 from fewdistill.runs.results import SOURCE_TITLES, boosting
-from fewdistill.training.embedding import external_network
+from fewdistill.training.embedding import external_network, frozen_network
+from fewdistill.training.heads import Heads, StoredNetworks
 from fewdistill_core.artifacts import PREDICTIONS
 from fewdistill_core.errors import require
 from fewdistill_core.files import digest_of
 from fewdistill_core.networks import Network, NetworkSpec
-from fewdistill_core.scores import out_of_bag_vote
+from fewdistill_core.scores import left_out, out_of_bag_vote
 from fewdistill_core.seeding import seeded
 from fewdistill_core.sources import External, MergedTeachers, Source, StoredExternal
-from fewdistill_core.sources.embeddings import Embeddings, widths_of
+from fewdistill_core.sources.heads import MergedHeads
 from fewdistill_core.sources.merging import mean_state
-from fewdistill_core.sources.probe import FittedProbe
 from lightning_modules import Merger, MetaDistiller, Teacher
 
 log = logging.getLogger("fewdistill")
@@ -39,23 +39,25 @@ class Rehearsal:
     """A run's stages, built and untrained, with one teacher of each architecture."""
 
     teachers: list[Teacher]
-    teacher_labels: np.ndarray | None
+    teachers_feed: Feed
     merger: Merger | None
-    external: Network | None
+    embedded: list[Network]
     distiller: MetaDistiller
 
 
 def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Callback]:
     """Build `stage` in place, and return the callbacks that are particular to it."""
     folder, provenance = run.folder / job.name, run.provenance(job, data)
+    stored = _stored_networks(run, data) if run.needs_embeddings(job) else None
+    heads = Heads(run, stored, data) if stored and run.teachers_networks else None
     if job == MERGER:
-        _build_merger(run, stage, _teachers(run), data.sample())
-        data.feed = Feed("merger", unlabelled=True)
+        _build_merger(run, stage, _teachers(run, heads), (heads or data).sample())
+        data.feed = Feed("merger", unlabelled=True, vectors=heads.by_store_row() if heads else None)
         return [SaveMerger(folder, data, provenance)]
     if job == STUDENT:
         teachers = [run.artifact(earlier) for earlier in run.inputs(job) if earlier != MERGER]
-        merged = load_merged(run, data) if teachers else None
-        _build_distiller(run, stage, data, data.sample(), merged, _external_source(run, stage, data))
+        merged = load_merged(run, data, heads) if teachers else None
+        _build_distiller(run, stage, data, data.sample(), merged, _external_source(run, stage, data, stored))
         if stage.start_from_teachers:
             _require_like_teachers(stage, [NetworkSpec(**t.manifest["architecture"]) for t in teachers])
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
@@ -64,7 +66,10 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
         return [RecordViews(run.caches, images), SaveStudent(folder, data, provenance)]
     earlier = [run.artifact(teacher) for teacher in run.inputs(job)]
     data.use_bag(job.bag, stage.bag_size, boosting(earlier)[0] if earlier else None)
-    data.feed.labels = _build_teacher(run, stage, data, job.bag)
+    data.feed.labels = _build_teacher(run, stage, data, job, heads)
+    if heads and data.feed.bag is not None:
+        heads.fit(stage.network, job, data.feed.bag)
+        data.feed.vectors = heads.by_store_row()
     return [SaveTeacher(folder, data, provenance)]
 
 
@@ -81,76 +86,91 @@ def weigh_sources(distiller: MetaDistiller, data: ImageDataModule, announce: boo
 
 
 def feed_of(distiller: MetaDistiller) -> Feed:
-    views = distiller.views if any(source.is_live for source in distiller.sources.values()) else 0
-    return Feed(views=views, unlabelled=bool(distiller.sources), remixes=distiller.remixes)
+    has_views = distiller.learner.cut or any(source.is_live for source in distiller.sources.values())
+    return Feed(
+        views=distiller.views if has_views else 0, unlabelled=bool(distiller.sources), remixes=distiller.remixes
+    )
 
 
 def rehearse(run: Run, data: ImageDataModule) -> Rehearsal | None:
     """Build every network that is still to be trained, so that a bad name or shape stops the run at once."""
     if run.is_done(STUDENT):
         return None
-    teachers, labels, merger = [], None, None
+    embedded = [frozen_network(run, *own) for own in run.embedded_networks]
+    stored = StoredNetworks.blank(embedded, data, run.settings["meta_distiller"]["remixes"])
+    heads = Heads(run, stored, data) if run.teachers_networks else None
+    teachers, feed, merger, merged = [], Feed(vectors=heads.by_store_row() if heads else None), None, None
     distiller, sample = run.stage(STUDENT), data.sample()[:_REHEARSAL_SAMPLE]
     if MERGER in run.jobs:
         for job in run.teachers[: len(run.stage(run.teachers[0]).backbones)]:
-            labels = _build_teacher(run, teacher := run.stage(job), data, job.bag)
+            feed.labels = _build_teacher(run, teacher := run.stage(job), data, job, heads)
             teachers.append(teacher)
         networks = (teachers[job.bag % len(teachers)].network for job in run.teachers)
-        merger = _build_merger(run, run.stage(MERGER), networks, sample)
-    external = external_network(run, data) if distiller.external_spec(data.image_size) else None
-    merged = merger.source(len(data.class_names)) if merger else None
-    _build_distiller(
-        run, distiller, data, sample, merged, _stand_in(external, distiller, data) if external else None
-    )
+        merger = _build_merger(run, run.stage(MERGER), networks, heads.sample() if heads else sample)
+        merged = merger.source(len(data.class_names))
+        if heads and isinstance(merged, MergedHeads):
+            merged.vectors = heads.vectors
+    _build_distiller(run, distiller, data, sample, merged, _external_source(run, distiller, data, stored))
     if distiller.start_from_teachers:
         _require_like_teachers(distiller, [teacher.network.spec for teacher in teachers])
-    return Rehearsal(teachers, labels, merger, external, distiller)
+    return Rehearsal(teachers, feed, merger, embedded, distiller)
 
 
-def load_merged(run: Run, data: ImageDataModule) -> MergedTeachers:
-    merger: Merger = run.stage(MERGER).build(_teachers(run), None)
+def load_merged(run: Run, data: ImageDataModule, heads: Heads | None = None) -> MergedTeachers:
+    merger: Merger = run.stage(MERGER).build(_teachers(run, heads), None)
     merger.merge.load_state_dict(run.artifact(MERGER).tensors())
     saved, train = [run.artifact(job).tensors(PREDICTIONS) for job in run.teachers], data.splits["train"]
-    vote = out_of_bag_vote(
-        [t["train_logits"] for t in saved], [t["bag"] for t in saved], torch.tensor(train.groups)
+    logits, bags, groups = (
+        [t["train_logits"] for t in saved],
+        [t["bag"] for t in saved],
+        torch.tensor(train.groups),
     )
-    return merger.source(len(data.class_names), vote[train.counted])
+    merged = merger.source(len(data.class_names), out_of_bag_vote(logits, bags, groups)[train.counted])
+    if heads and isinstance(merged, MergedHeads):
+        merged.vectors, counted = heads.vectors, torch.tensor(train.counted)
+        merged.learn_says(
+            torch.stack(logits)[:, counted], left_out(bags, groups)[:, counted], data.training_set().labels
+        )
+    return merged
 
 
-def _external_source(run: Run, distiller: MetaDistiller, data: ImageDataModule) -> Source | None:
+def _stored_networks(run: Run, data: ImageDataModule) -> StoredNetworks:
+    """A finished student may outlive its embeddings; it is only evaluated, and needs just their shapes."""
+    if run.is_done(EMBEDDINGS):
+        return StoredNetworks.of(run)
+    networks = [frozen_network(run, *own) for own in run.embedded_networks]
+    return StoredNetworks.blank(networks, data, run.settings["meta_distiller"]["remixes"])
+
+
+def _external_source(
+    run: Run, distiller: MetaDistiller, data: ImageDataModule, stored: StoredNetworks | None
+) -> Source | None:
     if not distiller.external_spec(data.image_size):
         return None
-    if not distiller.needs_probe or not run.is_done(EMBEDDINGS):  # or the student is only to be evaluated
-        return _stand_in(external_network(run, data), distiller, data)
-    fitted = FittedProbe.from_tensors(run.artifact(EMBEDDINGS).tensors())
+    if not stored or not distiller.needs_probe:
+        return External(external_network(run, data))
     if distiller.external_once:
-        embeddings = Embeddings.open(run.home(EMBEDDINGS))
-        return StoredExternal(embeddings.vectors, embeddings.widths, fitted)
-    return External(external_network(run, data), distiller.needs_external, len(data.class_names), fitted)
+        return StoredExternal(stored.vectors[0], stored.widths[0], stored.probes[0])
+    return External(
+        external_network(run, data), distiller.needs_external, len(data.class_names), stored.probes[0]
+    )
 
 
-def _stand_in(network: Network, distiller: MetaDistiller, data: ImageDataModule) -> Source:
-    """The external source with a probe that says nothing, for when there are no embeddings."""
-    if not distiller.needs_probe:
-        return External(network)
-    widths, classes = widths_of(network), len(data.class_names)
-    blank = FittedProbe.blank(sum(widths), len(data.splits["train"].counted), classes)
-    if distiller.external_once:
-        images = len(data.splits["train"]) + len(data.unlabelled) + distiller.remixes
-        return StoredExternal(torch.zeros(sum(widths)).expand(images, -1), widths, blank)
-    return External(network, distiller.needs_external, classes, blank)
-
-
-def _teachers(run: Run) -> Iterator[Network]:
+def _teachers(run: Run, heads: Heads | None) -> Iterator[Network]:
     require(run.teachers, "teachers is 0, so there is nothing to merge.")
-    return (run.artifact(job).network() for job in run.teachers)
+    for job in run.teachers:
+        artifact = run.artifact(job)
+        yield artifact.network(heads.head(job, artifact.manifest["architecture"]["outputs"]) if heads else None)
 
 
-def _build_teacher(run: Run, teacher: Teacher, data: ImageDataModule, bag: int) -> np.ndarray:
+def _build_teacher(
+    run: Run, teacher: Teacher, data: ImageDataModule, job: Job, heads: Heads | None
+) -> np.ndarray:
     labels, task_classes = task_labels(data.splits["train"], data.class_names, teacher.tasks)
     # All teachers start from the same weights, which keeps their channels aligned for the merger.
     with seeded(run.settings["seed"], "teacher"):
-        teacher.build(len(data.class_names), data.image_size, bag, task_classes)
+        head = heads.head(job, len(data.class_names) + sum(task_classes)) if heads else None
+        teacher.build(len(data.class_names), data.image_size, job.bag, task_classes, head)
     return labels
 
 
@@ -178,7 +198,7 @@ def _build_distiller(
 
 def _require_like_teachers(distiller: MetaDistiller, teachers: Sequence[NetworkSpec | None]) -> None:
     shapes = [
-        spec and (spec.name, spec.outputs, spec.image_size, spec.args)
+        spec and (spec.name, spec.outputs, spec.image_size, spec.args, spec.reads_depths)
         for spec in (distiller.network.spec, *teachers)
     ]
     require(

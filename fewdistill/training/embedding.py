@@ -15,6 +15,7 @@ import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
+from torch import Tensor
 
 from callbacks.history import HISTORY
 from callbacks.progress import progress_bar
@@ -27,29 +28,36 @@ from fewdistill.settings.trainer import placement
 from fewdistill_core.artifacts import MANIFEST, WEIGHTS, Artifact, is_finished, serialise, write_artifact
 from fewdistill_core.errors import FewdistillError, Terminated, require
 from fewdistill_core.files import claim, digest_of, remove_partial_files, write_bytes, write_json
-from fewdistill_core.networks import Network, build_network, freeze
+from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
 from fewdistill_core.scores import accuracies
 from fewdistill_core.seeding import seeded
-from fewdistill_core.sources.embeddings import KIND, VECTORS, Embeddings, embedding_in, widths_of
-from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.sources.embeddings import KIND, Embeddings, vectors_file, widths_of
+from fewdistill_core.sources.probe import FittedProbe, fit_probe
 from fewdistill_core.sources.source import fingerprint, place
 
 log = logging.getLogger("fewdistill")
 
 
-def external_network(run: Run, data: ImageDataModule) -> Network:
-    """Frozen, and the same in every job even where its weights are random."""
-    distiller = run.stage(STUDENT)
+def frozen_network(run: Run, spec: NetworkSpec, pretrained: bool) -> Network:
+    """The same in every job, even where its weights are random."""
     with seeded(run.settings["seed"], "external"):
-        return freeze(build_network(distiller.external_spec(data.image_size), distiller.external_pretrained))
+        return freeze(build_network(spec, pretrained))
 
 
-def images_to_embed(run: Run, data: ImageDataModule, network: Network) -> WholeImages:
-    """A network that runs on every batch gets the student's pixels, so its probe must too."""
+def external_network(run: Run, data: ImageDataModule) -> Network:
     distiller = run.stage(STUDENT)
-    if distiller.external_once:
-        return data.whole_images(network.image_size, True, distiller.remixes)
-    return data.whole_images(data.image_size)
+    return frozen_network(run, distiller.external_spec(data.image_size), distiller.external_pretrained)
+
+
+def images_to_embed(run: Run, data: ImageDataModule, number: int, network: Network) -> list[WholeImages]:
+    """Training images, unlabelled ones and remixes, and then the held-out ones, which score the probe."""
+    distiller = run.stage(STUDENT)
+    if number == 0 and run.probes_external and not distiller.external_once:
+        return [data.whole_images(data.image_size)]  # it runs on the student's pixels, so its probe must too
+    return [
+        data.whole_images(network.image_size, True, distiller.remixes),
+        data.held_out_images(network.image_size),
+    ]
 
 
 def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
@@ -64,14 +72,39 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
         started = time.monotonic()
         remove_partial_files(folder)
         (folder / FAILURE).unlink(missing_ok=True)
-        network = external_network(run, data)
-        images = images_to_embed(run, data, network)
-        shelf = _Shelf(run, digest_of(fingerprint(network), asdict(data.reader), images.size))
-        place(network, *placement(trainer))
-        _embed_missing(network, images, shelf, run.settings["checkpoint_seconds"], data.batch_size)
-        _save(run, data, network, Embeddings.joined(shelf.parts).of(images.names), shelf)
+        networks, files, shelves = [], {WEIGHTS: dict[str, Tensor]()}, []
+        for number, (spec, pretrained) in enumerate(run.embedded_networks):
+            network = frozen_network(run, spec, pretrained)
+            parts = images_to_embed(run, data, number, network)
+            shelves.append(
+                shelf := _Shelf(run, digest_of(fingerprint(network), asdict(data.reader), parts[0].size))
+            )
+            place(network, *placement(trainer))
+            _embed_missing(network, parts, shelf, run.settings["checkpoint_seconds"], data.batch_size)
+            embeddings = Embeddings.joined(shelf.parts).of(name for part in parts for name in part.names)
+            fitted, metrics = _probed(embeddings, data, has_held_out=len(parts) > 1)
+            networks.append(
+                {
+                    "architecture": asdict(network.spec or spec),
+                    "widths": embeddings.widths,
+                    "key": shelf.key,
+                    "metrics": metrics,
+                }
+            )
+            files[vectors_file(number)] = embeddings.tensors()
+            files[WEIGHTS] |= {f"{number}.{name}": tensor for name, tensor in fitted.tensors().items()}
+            if is_finished(folder):
+                shelf.add([embeddings])  # so that a kill between the two artifacts loses nothing
+        (folder / MANIFEST).unlink(missing_ok=True)
+        own = {
+            "architecture": networks[0]["architecture"],
+            "networks": networks,
+            "preprocessing": asdict(data.reader),
+        }
+        write_artifact(folder, {"kind": KIND, **run.provenance(EMBEDDINGS, data), **own}, files)
         write_json(folder / HISTORY, {"seconds": time.monotonic() - started, "rows": []})
-        shelf.clear_own()
+        for shelf in shelves:
+            shelf.clear_own()
 
 
 class _Shelf:
@@ -84,8 +117,8 @@ class _Shelf:
         self._writable = next((own for own in places if os.access(own.parent, os.W_OK)), self._own)
         for folder in filter(is_finished, (own / EMBEDDINGS.name for own in (*run.bases, run.folder))):
             with suppress(FewdistillError):  # what is damaged is made again
-                if Artifact.open(folder, KIND).manifest["vectors_key"] == key:
-                    self.parts.append(Embeddings.open(folder))
+                networks = enumerate(Artifact.open(folder, KIND).manifest["networks"])
+                self.parts += [Embeddings.open(folder, number) for number, own in networks if own["key"] == key]
         for file in (file for own in places for file in sorted(own.glob("*.safetensors"))):
             with suppress(SafetensorError, OSError):
                 self.parts.append(Embeddings.from_tensors(safetensors.torch.load(file.read_bytes())))
@@ -102,20 +135,28 @@ class _Shelf:
 
 
 @torch.no_grad()
-def _embed_missing(network: Network, images: WholeImages, shelf: _Shelf, seconds: float, batch: int) -> None:
+def _embed_missing(
+    network: Network, parts: Sequence[WholeImages], shelf: _Shelf, seconds: float, batch: int
+) -> None:
     known = {name for part in shelf.parts for name in part.names}
-    missing = np.array(sorted({name: at for at, name in enumerate(images.names) if name not in known}.values()))
-    log.info(
-        "Embedding %d images%s.",
-        len(missing),
-        f"; {len(images.names) - len(missing)} more are known" * bool(known),
+    missing = [
+        np.array(sorted({n: at for at, n in enumerate(part.names) if n not in known}.values()))
+        for part in parts
+    ]
+    count, name = sum(map(len, missing)), network.spec.name if network.spec else ""
+    spared = sum(len(part.names) for part in parts) - count
+    log.info("Embedding %d images with %s%s.", count, name, f"; {spared} more are known" * bool(known))
+    batches = (
+        (part, own[at : at + batch])
+        for part, own in zip(parts, missing, strict=True)
+        for at in range(0, len(own), batch)
     )
     unsaved, saved_at = [], time.monotonic()
     try:
-        with progress_bar(None, EMBEDDINGS.name, len(missing)) as bar:
-            for positions in (missing[start : start + batch] for start in range(0, len(missing), batch)):
-                vectors = embedding_in(network(images.at(positions).to(network.mean.device))).half().cpu()
-                require(vectors.isfinite().all(), "The external network's embeddings are not finite.")
+        with progress_bar(None, EMBEDDINGS.name, count) as bar:
+            for images, positions in batches:
+                vectors = network(images.at(positions).to(network.mean.device)).pooled().half().cpu()
+                require(vectors.isfinite().all(), f"The embeddings of {name} are not finite.")
                 unsaved.append(Embeddings([images.names[at] for at in positions], vectors, widths_of(network)))
                 bar.update(len(positions))
                 if time.monotonic() - saved_at >= seconds:
@@ -125,27 +166,17 @@ def _embed_missing(network: Network, images: WholeImages, shelf: _Shelf, seconds
         shelf.add(unsaved)
 
 
-def _save(run: Run, data: ImageDataModule, network: Network, embeddings: Embeddings, shelf: _Shelf) -> None:
-    training, folder = data.training_set(), run.folder / EMBEDDINGS.name
+def _probed(
+    embeddings: Embeddings, data: ImageDataModule, has_held_out: bool
+) -> tuple[FittedProbe, dict[str, float]]:
+    training = data.training_set()
     vectors = embeddings.vectors[data.splits["train"].counted].float()
     fitted = fit_probe(vectors, training.labels, len(data.class_names), embeddings.widths, training.groups)
-    if fitted.probe.depths > 1:
-        log.info(
-            "The external network tells these classes apart best with its last %d depths.", fitted.probe.depths
-        )
-    assert network.spec
-    manifest = {
-        "kind": KIND,
-        **run.provenance(EMBEDDINGS, data),
-        "architecture": asdict(network.spec),
-        "preprocessing": {"image_size": network.image_size, **asdict(data.reader), **network.normalisation},
-        "vectors_key": shelf.key,
-        "metrics": accuracies(fitted.held_out, training.labels, "held_out"),
-    }
-    if is_finished(folder):
-        shelf.add([embeddings])  # so that a kill between the two artifacts loses nothing
-        (folder / MANIFEST).unlink()
-    write_artifact(folder, manifest, {VECTORS: embeddings.tensors(), WEIGHTS: fitted.tensors()})
+    metrics = accuracies(fitted.held_out, training.labels, "held_out")
+    for name in ("val", "test") if has_held_out else ():
+        own = embeddings.of(image.digest for image in data.splits[name].images).vectors.float()
+        metrics |= accuracies(fitted.probe(own), torch.tensor(data.splits[name].labels), name)
+    return fitted, metrics
 
 
 @contextmanager

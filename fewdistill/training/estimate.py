@@ -3,11 +3,13 @@
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
+from torch import Tensor
 
 from datamodules import ImageDataModule
 from datamodules.base import Feed
@@ -20,10 +22,13 @@ from fewdistill.training.memory import keep_freed_memory
 from fewdistill.training.stage_cli import quiet_lightning
 from fewdistill_core.errors import Terminated
 from fewdistill_core.sources.source import place
+from lightning_modules import MetaDistiller
 from lightning_modules.stage import Stage
 
 _WORTH_TIMING = 100  # steps of the student; timing a shorter run would be a large part of it
 _MOST_TIMED_STEPS = 8
+_PASSES_PER_STEP = 4
+_JOB = 0.7  # seconds to start and save one
 _PREDICTION = 0.3  # of a training step
 
 
@@ -37,24 +42,27 @@ def estimate(run: Run, data: ImageDataModule, rehearsal: Rehearsal, baseline: St
     images = data.sample()[: data.batch_size].to(placement(trainer)[0])
 
     def whole(stage: Stage, feed: Feed, timed_steps: int = 1) -> float:
+        if isinstance(stage, MetaDistiller) and stage.network.head:
+            return _from_probe(stage, data, feed, images)
         return (_steps(stage, data, feed) + held_out) * seconds_per_step(stage, data, trainer, timed_steps)
 
-    seconds = {}
-    if rehearsal.external and EMBEDDINGS in run.jobs and not run.is_done(EMBEDDINGS):
-        place(network := rehearsal.external, *placement(trainer))
-        count = len(images_to_embed(run, data, network).names)
-        seconds["embeddings"] = count * seconds_of(lambda: network(images[:8])) / len(images[:8])
+    seconds: dict[str, float] = {}
+    for number, network in enumerate(rehearsal.embedded if not run.is_done(EMBEDDINGS) else ()):
+        place(network, *placement(trainer))
+        count = sum(len(part.names) for part in images_to_embed(run, data, number, network))
+        each = seconds_of(partial(network, images[:8])) / len(images[:8])
+        seconds["embeddings"] = seconds.get("embeddings", 0) + count * each
     if pending := [job for job in run.jobs if job.section == "teacher" and not run.is_done(job)]:
-        each = [whole(teacher, Feed(labels=rehearsal.teacher_labels)) for teacher in rehearsal.teachers]
-        seconds["teachers"] = len(pending) * sum(each) / len(each)
+        own = [_JOB + whole(teacher, rehearsal.teachers_feed) for teacher in rehearsal.teachers]
+        seconds["teachers"] = len(pending) * sum(own) / len(own)
     if rehearsal.merger and not run.is_done(MERGER):
         rehearsal.merger.requires_grad_()  # the rehearsed student's source froze it
-        feed = Feed(unlabelled=True)
+        feed = Feed(unlabelled=True, vectors=rehearsal.teachers_feed.vectors)
         seconds["merger"] = _steps(rehearsal.merger, data, feed) * seconds_per_step(
             rehearsal.merger, data, trainer, 1
         )
     seconds["student"] = whole(student, feed_of(student), min(student.meta_every, _MOST_TIMED_STEPS))
-    if student.views:
+    if student.views and not student.network.head:
         recorded = max(
             0, _steps(student, data, feed_of(student)) - student.views * len(data.train_dataloader())
         )
@@ -64,6 +72,19 @@ def estimate(run: Run, data: ImageDataModule, rehearsal: Rehearsal, baseline: St
     if baseline:
         seconds["baseline"] = whole(baseline, Feed())
     return seconds
+
+
+def _from_probe(student: MetaDistiller, data: ImageDataModule, feed: Feed, images: Tensor) -> float:
+    """Real steps would need the stored views and the fitted head, so its layers' passes are timed."""
+    network, cut, steps = student.network.to(images.device), student.learner.cut, _steps(student, data, feed)
+    members, held_out = (
+        len(data.train_dataloader().examples.members),
+        len(data.splits["val"]) + len(data.splits["test"]),
+    )
+    whole = seconds_of(partial(network, images)) / len(images)
+    trunk = seconds_of(partial(cut.trunk, images)) / len(images) if cut else 0
+    tail_passes = _PASSES_PER_STEP * steps * data.batch_size + members * (2 if student.sources else 1)
+    return held_out * whole + members * feed.views * trunk + tail_passes * (whole - trunk)
 
 
 def in_words(seconds: dict[str, float]) -> str:

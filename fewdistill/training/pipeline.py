@@ -104,15 +104,20 @@ def train_jobs(run: Run, jobs: list[Job]) -> None:
         embed(run, run.load_data(), run.settings["trainer"])
     independent = [job for job in pending if job.section == "teacher" and not run.is_boosted]
     workers = min(len(independent), run.settings["workers"] or default_workers(run.settings["trainer"]))
-    if workers > 1 and not tracking.in_sweep() and not is_distributed(run.settings["trainer"]):
+    is_worth_workers = workers > 1 and not run.teachers_networks  # heads take less time than a worker's start
+    if is_worth_workers and not tracking.in_sweep() and not is_distributed(run.settings["trainer"]):
         train_side_by_side(run, independent, workers)
         pending = [job for job in pending if job not in independent]
     for job in pending:
-        release_memory()
+        if job.section != "teacher" or not run.teachers_networks:
+            release_memory()
         _fit(run, job)
 
 
 def _fit(run: Run, job: Job) -> None:
+    if job.section == "teacher" and run.teachers_networks and not is_distributed(run.settings["trainer"]):
+        StageCLI(run, job, arguments=["--trainer.enable_progress_bar=false"])
+        return
     if not is_distributed(run.settings["trainer"]):
         StageCLI(run, job)
         return

@@ -119,7 +119,7 @@ class StageCLI(LightningCLI):
         if self.command == "fit":
             tracking.check_sweep(self.job, self.datamodule)
             refuse_cutting_short(given)
-            self._embed_if_missing()
+        self._embed_if_missing()
         callbacks = assemble(self.run, self.job, self.model, self.datamodule)
         distributed = str(given["devices"]) != "1" or given["num_nodes"] != 1
         own: Settings = {
@@ -138,10 +138,11 @@ class StageCLI(LightningCLI):
 
     def _embed_if_missing(self) -> None:
         run, data = self.run, self.datamodule
-        if EMBEDDINGS in run.waits_for(self.job) and not run.is_done(EMBEDDINGS):
-            run.provenance(
-                self.job, data
-            )  # a missing teacher or a bad network must not cost the embedding's time
+        # A finished student needs none, but a head on embeddings cannot even be evaluated without them.
+        is_needed = run.needs_embeddings(self.job) and not (self.job == STUDENT and run.is_done(STUDENT))
+        if is_needed and not run.is_done(EMBEDDINGS):
+            # A missing teacher or a bad network must not cost the embedding's time.
+            run.provenance(self.job, data)
             rehearse(run, data)
             run.save(data)
             embed(run, data, self._given)
@@ -165,7 +166,7 @@ class StageCLI(LightningCLI):
         progress = [] if self._given["enable_progress_bar"] is False else [Progress(self.job.name, self.line)]
         *preparing, saving = particular
         checkpoint = Checkpoint(self.folder / CHECKPOINT, settings["checkpoint_seconds"], seed)
-        flow = [] if self.job == MERGER else [GradientFlow(self.folder)]
+        flow = [] if self.job == MERGER or not self.model.network.taps else [GradientFlow(self.folder)]
         return [*preparing, *progress, *flow, History(self.folder), checkpoint, saving]
 
     def fit(self, **kwargs: Any) -> None:
@@ -238,6 +239,7 @@ def quiet_lightning() -> Iterator[None]:
             "The number of training batches",
             "You're resuming from a checkpoint",
             "You called `self.log",
+            r"Found \d+ module.s. in eval mode",
             "You are trying to `self.log",
             "The `srun` command is available",
             "There is a wandb run already in progress",

@@ -42,12 +42,19 @@ def export_onnx(student: Student, path: Path, samples: Sequence[Source], force: 
 
 
 def _model_of(student: Student) -> onnx.ModelProto:
+    model = to_onnx(student, student.image_size)
+    described = {"classes": student.classes, "preprocessing": student.manifest["preprocessing"]}
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
+    return model
+
+
+def to_onnx(module: torch.nn.Module, image_size: int) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         try:
             program = torch.onnx.export(
-                student,
-                (torch.zeros(2, 3, student.image_size, student.image_size),),
+                module,
+                (torch.zeros(2, 3, image_size, image_size),),
                 input_names=["images"],
                 output_names=["probabilities"],
                 dynamic_shapes=({0: "batch"},),
@@ -60,8 +67,6 @@ def _model_of(student: Student) -> onnx.ModelProto:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    described = {"classes": student.classes, "preprocessing": student.manifest["preprocessing"]}
-    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     return model
 
 

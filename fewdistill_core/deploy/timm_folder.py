@@ -5,7 +5,9 @@ import json
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, cast
 
+import safetensors.torch
 import timm
 import torch
 from PIL import Image
@@ -20,10 +22,10 @@ from fewdistill_core.files import read_json, write_bytes
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
 from fewdistill_core.networks import BUILT_IN, NetworkSpec
-from fewdistill_core.networks.from_timm import timm_args
+from fewdistill_core.networks.from_timm import levels_of, timm_args
 from fewdistill_core.networks.small_resnet import SmallResNet
 
-_CONFIG, _WEIGHTS = "config.json", "model.safetensors"
+_CONFIG, _WEIGHTS, _HEAD = "config.json", "model.safetensors", "head_on_depths.safetensors"
 
 
 def export_timm(student: Student, folder: Path, samples: Sequence[Source], force: bool = False) -> Agreement:
@@ -33,9 +35,11 @@ def export_timm(student: Student, folder: Path, samples: Sequence[Source], force
         force or _is_free_or_ours(folder),
         f"{folder} holds a model that fewdistill did not write. Choose another --out, or pass --force.",
     )
-    weights = serialise(student.network.body.state_dict())
+    weights, head = serialise(_timm_weights(student)), student.network.head
     config = _timm_config(student) | {"weights_sha256": hashlib.sha256(weights).hexdigest()}
     files = {_CONFIG: json.dumps(config, indent=1).encode(), _WEIGHTS: weights}
+    if head:
+        files[_HEAD] = serialise(head.folded() | {"levels": torch.tensor(_levels(student))})
     with tempfile.TemporaryDirectory() as scratch:
         for name, content in files.items():
             (Path(scratch) / name).write_bytes(content)
@@ -50,9 +54,13 @@ def export_timm(student: Student, folder: Path, samples: Sequence[Source], force
         return normalize(pixels, steps["mean"], steps["std"])
 
     def exported(images: list[Image.Image]) -> Tensor:
-        return (model(torch.stack([prepared(image) for image in images])) / student.temperature).softmax(1)
+        batch = torch.stack([prepared(image) for image in images])
+        return (
+            (_with_head(model, files[_HEAD], batch) if head else model(batch)) / student.temperature
+        ).softmax(1)
 
     agreement = checked_agreement(student, exported, samples)
+    (folder / _HEAD).unlink(missing_ok=True)  # an earlier student's
     for name, content in files.items():
         write_bytes(folder / name, content)
     return agreement
@@ -61,6 +69,35 @@ def export_timm(student: Student, folder: Path, samples: Sequence[Source], force
 def suits_timms_transform(student: Student) -> bool:
     """It resamples a central crop in its own way, which changes the answers."""
     return student.reader.framing == "whole" and student.centre_crop == 1
+
+
+def _timm_weights(student: Student) -> dict[str, Tensor]:
+    """timm's own classifier gets the likeness of a head on several depths that the last depth alone allows."""
+    weights = {
+        name: own
+        for name, own in student.network.body.state_dict().items()
+        if not name.startswith("depth_head.")
+    }
+    if head := student.network.head:
+        classifier = cast(Any, student.network.body).pretrained_cfg["classifier"]
+        weights |= {f"{classifier}.{name}": own for name, own in head.plain.state_dict().items()}
+    return weights
+
+
+def _levels(student: Student) -> list[int]:
+    require(
+        hasattr(student.network.body, "forward_intermediates"),
+        "timm gives no maps of this network, which the student's head reads; export as onnx.",
+    )
+    return levels_of(student.network)[:-1]
+
+
+def _with_head(model: Any, saved: bytes, images: Tensor) -> Tensor:
+    """The manual's steps."""
+    head = safetensors.torch.load(saved)
+    last, maps = model.forward_intermediates(images, head["levels"].tolist())
+    features = torch.cat([*(own.mean((2, 3)) for own in maps), model.forward_head(last, pre_logits=True)], 1)
+    return features @ head["weight"].T + head["bias"]
 
 
 def _is_free_or_ours(folder: Path) -> bool:

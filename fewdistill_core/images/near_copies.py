@@ -19,6 +19,7 @@ from fewdistill_core.images.neighbours import NEIGHBOURS, VIEWS, nearest, outlin
 
 _LEAST_LIKENESS = 0.7  # of outlines, to be worth aligning
 _MOST_DIFFERENCE = 0.07
+_ACROSS_LABELS = 0.015
 _STRANGERS = 0.45  # photos of a class usually differ by more
 _ROUNDING = 1e-5
 _FELLOWS = 7  # by which the usual difference is measured
@@ -46,7 +47,10 @@ def near_copies(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
         alone = _Pictures(thumbnails[crowd], pictures.outlines[crowd])
         closer = alone.copies_among(np.arange(len(crowd)), np.full(len(crowd), NO_LABEL))
         pairs = np.concatenate([pairs, crowd[closer]])
-    return connected(len(labels), pairs)
+    first, second = labels[pairs.T]
+    doubted = np.flatnonzero((first != second) & (first != NO_LABEL) & (second != NO_LABEL))
+    # Two labels speak for two things that merely look alike.
+    return connected(len(labels), np.delete(pairs, doubted[~pictures.are_all_but_equal(pairs[doubted])], 0))
 
 
 def connected(count: int, pairs: np.ndarray) -> np.ndarray:
@@ -83,7 +87,17 @@ class _Pictures:
         suspects, places = np.unique(pairs, return_inverse=True)
         usual = self._usual_differences(suspects, kinds)[places.reshape(-1, 2)].min(1)
         # The more alike a class's images are anyway, the closer a copy has to be.
-        return pairs[found + _ROUNDING < np.maximum(_MOST_DIFFERENCE * (usual / _STRANGERS) ** 4, usual / 100)]
+        return pairs[found + _ROUNDING < np.maximum(_MOST_DIFFERENCE * (usual / _STRANGERS) ** 5, usual / 100)]
+
+    def are_all_but_equal(self, pairs: np.ndarray) -> np.ndarray:
+        return self._differences(pairs, self._likeliest_views(pairs)).strict.numpy() < _ACROSS_LABELS
+
+    def _likeliest_views(self, pairs: np.ndarray) -> np.ndarray:
+        views = [
+            (self.outlines[part[:, 0]].float() * self.outlines[part[:, 1], :1]).sum(2).argmax(1)
+            for part in torch.from_numpy(pairs).split(_BATCH)
+        ]
+        return torch.cat(views).numpy()
 
     def _usual_differences(self, images: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         random, fellows = np.random.default_rng(0), np.empty((len(images), _FELLOWS), np.int64)
@@ -95,11 +109,7 @@ class _Pictures:
             offsets = np.linspace(1, len(pool) - 1, _FELLOWS).round().astype(int)
             fellows[asking] = pool[(place[:, None] + offsets) % len(pool)]
         pairs = np.column_stack([images.repeat(_FELLOWS), fellows.ravel()])
-        views = [
-            (self.outlines[part[:, 0]].float() * self.outlines[part[:, 1], :1]).sum(2).argmax(1)
-            for part in torch.from_numpy(pairs).split(_BATCH)
-        ]
-        usual = np.median(self._differences(pairs, torch.cat(views).numpy()).shapes.view(-1, _FELLOWS), 1)
+        usual = np.median(self._differences(pairs, self._likeliest_views(pairs)).shapes.view(-1, _FELLOWS), 1)
         for kind in np.unique(kinds[images]):  # by chance, most of an image's fellows can be of its own burst
             own = kinds[images] == kind
             usual[own] = np.maximum(usual[own], np.median(usual[own]))

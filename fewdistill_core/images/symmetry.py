@@ -1,7 +1,9 @@
 """Whether mirroring or turning a picture could change its label, judged from labelled examples' features."""
 
+import math
 from collections.abc import Sequence
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -10,6 +12,7 @@ LEAST_PER_CLASS = 5
 _USUAL_WAY = 0.05
 _USUAL_WAY_OF_A_CLASS = 0.2
 _OPPOSITE = 0.04
+_CLEARLY_OPPOSITE = 0.08
 _OF_THE_DISTANCE = 0.3  # between two classes, that the change must account for
 _TOLD_APART = 0.01  # that distance, over the variance of the features
 
@@ -25,19 +28,36 @@ def is_harmless(plain: Sequence[Tensor], changed: Sequence[Tensor], labels: Tens
     within = class_products(F.normalize(changed[-1] - plain[-1]), labels).diag()
     if within.mean() > _USUAL_WAY or within.max() > _USUAL_WAY_OF_A_CLASS:
         return False
-    distances = []
-    for before, after in zip(plain, changed, strict=True):
-        moves = after - before
-        lengths = moves.norm(dim=1, keepdim=True).clamp(min=1e-9)
-        opposition = -class_products(moves / lengths, labels).fill_diagonal_(0)
-        unchanged = (before + after) / lengths.mean()
-        products = class_products(unchanged - unchanged.mean(0), labels)
-        distance = (products.diag()[:, None] + products.diag() - 2 * products) / 4
-        if ((opposition > _OPPOSITE) & (opposition > _OF_THE_DISTANCE * distance)).any():
-            return False
-        distances.append(distance.mean() / unchanged.var(0).sum())
+    pairs = [_by_pair_of_classes(before, after, labels) for before, after in zip(plain, changed, strict=True)]
+    if any(
+        ((opposition > _OPPOSITE) & (opposition > _OF_THE_DISTANCE * distance)).any()
+        for opposition, distance, _ in pairs
+    ):
+        return False
     # If nothing that the change leaves alone tells the classes apart, it may be the very thing that does.
-    return bool(max(distances) > _TOLD_APART)
+    return bool(max(distance.mean() / variance for _, distance, variance in pairs) > _TOLD_APART)
+
+
+def swaps_classes(plain: Sequence[Tensor], changed: Sequence[Tensor], labels: Tensor) -> bool:
+    """Whether the change clearly turns one class into another, in most of the features."""
+    if labels.bincount().min() < LEAST_PER_CLASS:
+        return False
+    # Among many small classes, two are often opposite by chance.
+    sizes = labels.bincount()
+    least = _CLEARLY_OPPOSITE * (1 + 20 * math.log10(math.comb(len(sizes), 2)) / sizes.min() ** 2)
+    pairs = (_by_pair_of_classes(before, after, labels) for before, after in zip(plain, changed, strict=True))
+    votes = torch.stack([(opposition > least) & (opposition > distance) for opposition, distance, _ in pairs])
+    return bool((votes.sum(0) >= len(plain) / 2).any())
+
+
+def _by_pair_of_classes(before: Tensor, after: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """How opposite their moves are, and how far apart they are otherwise; and that remainder's variance."""
+    moves = after - before
+    lengths = moves.norm(dim=1, keepdim=True).clamp(min=1e-9)
+    unchanged = (before + after) / lengths.mean()
+    products = class_products(unchanged - unchanged.mean(0), labels)
+    distance = (products.diag()[:, None] + products.diag() - 2 * products) / 4
+    return -class_products(moves / lengths, labels).fill_diagonal_(0), distance, unchanged.var(0).sum()
 
 
 def class_products(features: Tensor, labels: Tensor) -> Tensor:

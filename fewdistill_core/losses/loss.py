@@ -1,6 +1,6 @@
 """What every term of the loss is: a small module from the student's outputs and the targets to a number."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, nn
@@ -21,6 +21,14 @@ class Lesson:
     errors: Mapping[str, Sequence[Tensor]]  # of the matched maps, (B, channels) per pair
     transfer_weights: Mapping[str, Sequence[Tensor]]  # λ * w, of the same shapes
 
+    def pooled_logits(self) -> Tensor | None:
+        terms = [
+            self.weighing.weights[name] * own.logits
+            for name, own in self.targets.items()
+            if own.logits is not None
+        ]
+        return sum(terms[1:], terms[0]) if terms else None
+
 
 class Loss(nn.Module):
     """Its own parameters train with the student's, and stay out of the student's artifact."""
@@ -34,3 +42,9 @@ class Loss(nn.Module):
     def forward(self, lesson: Lesson) -> Tensor | None:
         """None where this batch has nothing for it."""
         raise NotImplementedError
+
+    def start(self, lesson: Lesson, regress: Callable[[nn.Linear, Tensor], None]) -> None:
+        """Called once if the student starts from its probe, with all its images as one batch without maps.
+
+        `regress` fits a linear map from the student's embedding to some targets.
+        """

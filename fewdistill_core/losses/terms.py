@@ -1,5 +1,8 @@
 """The paper's losses on labels and maps, and those on a source's probabilities and embedding."""
 
+from collections.abc import Callable
+from typing import cast
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -34,7 +37,7 @@ class MapLoss(Loss):
 
 
 class EmbeddingLoss(Loss):
-    """A linear map of the student's pooled last map must give each source's embedding."""
+    """A linear map of the head's input, or else of the pooled last map, must give each source's embedding."""
 
     name = "embedding"
 
@@ -45,13 +48,19 @@ class EmbeddingLoss(Loss):
         )
 
     def forward(self, lesson: Lesson) -> Tensor | None:
-        pooled, errors = lesson.student.maps[-1].mean((2, 3)), []
+        student, errors = lesson.student, []
+        pooled = student.maps[-1].mean((2, 3)) if student.embedding is None else student.embedding
         for name, targets in lesson.targets.items():
             if (wanted := targets.embedding) is not None:
                 # A source may give only its last columns, those of the depths that its probe reads.
                 predicted = self.linear_maps[name](pooled)[:, -wanted.shape[1] :]
                 errors.append(lesson.weighing.trust[name] * F.mse_loss(predicted.float(), wanted))
         return sum(errors[1:], errors[0]) if errors else None
+
+    def start(self, lesson: Lesson, regress: Callable[[nn.Linear, Tensor], None]) -> None:
+        for name, targets in lesson.targets.items():
+            if targets.embedding is not None:
+                regress(cast(nn.Linear, self.linear_maps[name]), targets.embedding)
 
 
 class SoftLabelLoss(Loss):
@@ -64,12 +73,9 @@ class SoftLabelLoss(Loss):
         self.temperature = temperature
 
     def forward(self, lesson: Lesson) -> Tensor | None:
-        weights = lesson.weighing.weights
-        terms = [weights[name] * own.logits for name, own in lesson.targets.items() if own.logits is not None]
-        if not terms:
+        if (pooled := lesson.pooled_logits()) is None:
             return None
         ours, theirs = (
-            (logits.float() / self.temperature).log_softmax(1)
-            for logits in (lesson.student.logits, sum(terms[1:], terms[0]))
+            (own.float() / self.temperature).log_softmax(1) for own in (lesson.student.logits, pooled)
         )
         return F.kl_div(ours, theirs, reduction="batchmean", log_target=True) * self.temperature**2

@@ -22,6 +22,11 @@ def require_known(*names: str) -> None:
 
 def build_network(spec: NetworkSpec, pretrained: bool = False) -> Network:
     """Its `spec` is the given one, completed."""
+    if spec.reads_depths:
+        network = build_network(replace(spec, outputs=0, reads_depths=False), pretrained)
+        network.add_head(spec.outputs)
+        network.spec = replace(network.spec or spec, outputs=spec.outputs, reads_depths=True)
+        return network
     if not spec.library:
         require_known(spec.name)
         spec = replace(spec, library=library_of(spec.name))

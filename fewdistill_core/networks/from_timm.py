@@ -3,7 +3,7 @@
 import inspect
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import timm
 import torch
@@ -30,11 +30,14 @@ class _WithIntermediates(Network):
 
     def forward(self, images: Tensor) -> Outputs:
         body: Any = self.body
-        levels = [level["module"] for level in body.feature_info]
-        last, maps = body.forward_intermediates(
-            self.normalised(images), [levels.index(tap) for tap in self.taps]
-        )
-        return Outputs(body.forward_head(last), maps)
+        last, maps = body.forward_intermediates(self.normalised(images), levels_of(self))
+        return self.headed(Outputs(body.forward_head(last), maps))
+
+
+def levels_of(network: Network) -> list[int]:
+    """Its maps, as timm numbers them."""
+    levels = [level["module"] for level in cast(Any, network.body).feature_info]
+    return [levels.index(tap) for tap in network.taps]
 
 
 def from_timm(spec: NetworkSpec, pretrained: bool) -> Network:

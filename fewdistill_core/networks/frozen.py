@@ -14,6 +14,7 @@ from fewdistill_core.networks.convolutions import (
     adapt_convolutions,
 )
 from fewdistill_core.networks.network import Network
+from fewdistill_core.networks.stored import HeadOnEmbeddings
 
 # Exact types, because another subclass may do more than its weights say.
 _FOLDABLE = (
@@ -29,6 +30,8 @@ _FOLDABLE = (
 def freeze(network: Network) -> Network:
     """A copy in eval mode that takes no gradient, with BatchNorm folded into the convolutions before it."""
     original = copy.deepcopy(network).cpu().eval().requires_grad_(False)
+    if isinstance(original, HeadOnEmbeddings):
+        return original
     adapt_convolutions(original)
     folded = copy.deepcopy(original)
     size = network.image_size

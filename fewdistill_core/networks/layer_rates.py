@@ -8,15 +8,21 @@ from torch import Tensor
 from fewdistill_core.errors import require
 from fewdistill_core.networks import Network
 
+FITTED_SHARE = 0.2  # of the rate, for a linear map that starts from a fit in closed form
+
 
 class LayerRates:
     """The last of `by_depth` is the deepest map's, and the first also covers any depths before it."""
 
-    def __init__(self, section: str, by_depth: Sequence[float] | None, for_norms: float) -> None:
+    def __init__(
+        self, section: str, by_depth: Sequence[float] | None, for_norms: float, may_freeze_all: bool = False
+    ) -> None:
         self.section = section
         self.by_depth, self.for_norms = [1.0] if by_depth is None else list(by_depth), for_norms
         require(
-            self.by_depth and all(0 <= share <= 1 for share in self.by_depth) and self.by_depth[-1],
+            self.by_depth
+            and all(0 <= share <= 1 for share in self.by_depth)
+            and (self.by_depth[-1] or may_freeze_all),
             f"{section}.lr_by_depth is {by_depth}; give shares from 0 to 1, the last above 0, or null.",
         )
         require(0 < for_norms < math.inf, f"{section}.lr_for_norms is {for_norms}; it must be above 0.")
@@ -29,11 +35,20 @@ class LayerRates:
             "is false. Set it to null, or raise its zeros.",
         )
 
+    def frozen_depths(self, depths: int) -> int:
+        """How many, from the first on."""
+        padded = (self.by_depth[:1] * depths + self.by_depth)[-depths:]
+        return next((depth for depth, share in enumerate(padded) if share), depths)
+
     def apply(self, network: Network) -> dict[Tensor, float]:
         """Freeze the depths at 0, and return each parameter's share of the rate, except the head's."""
-        *depths, _head = parameters_by_depth(network)
+        *depths, head = parameters_by_depth(network)
         padded = self.by_depth[:1] * len(depths) + self.by_depth
-        shares = {}
+        shares: dict[Tensor, float] = {}
+        if network.head:  # it starts from a fit, and whatever lies before it is part of the last depth
+            own = set(network.head.parameters())
+            shares = dict.fromkeys(own, FITTED_SHARE)
+            depths[-1] += [parameter for parameter in head if parameter not in own]
         for parameters, share in zip(depths, padded[len(padded) - len(depths) :], strict=True):
             for parameter in parameters:
                 shares[parameter] = share * (self.for_norms if parameter.ndim == 1 else 1)
@@ -53,3 +68,10 @@ def parameters_by_depth(network: Network) -> list[list[Tensor]]:
         tap = name if name in network.taps else tap
         depths[-1] += module.parameters(recurse=False)
     return depths + [[]] * bool(tap)
+
+
+def hold_frozen_statistics(network: Network) -> None:
+    """Train mode, but for the layers whose weights are frozen, so that these always give the same."""
+    for module in network.train().modules():
+        if (own := list(module.parameters(recurse=False))) and not any(p.requires_grad for p in own):
+            module.eval()

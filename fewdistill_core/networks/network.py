@@ -1,7 +1,8 @@
 """The one shape that teachers, students and external networks share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.networks.spec import NetworkSpec
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -27,6 +29,11 @@ class MapShape(NamedTuple):
 class Outputs:
     logits: Tensor  # (B, classes)
     maps: list[Tensor]  # (B, C, H, W) each, from the shallowest to the deepest
+    embedding: Tensor | None = None  # what a head on several depths reads
+
+    def pooled(self) -> Tensor:
+        """The mean of each map but the last, and then the network's own output."""
+        return torch.cat([*(feature_map.mean((2, 3)) for feature_map in self.maps[:-1]), self.logits], 1)
 
 
 class Network(nn.Module):
@@ -68,22 +75,59 @@ class Network(nn.Module):
         self.outputs = probe.logits.shape[1]
         self.shapes = [MapShape(*feature_map.shape[1:]) for feature_map in probe.maps]
 
+    @property
+    def head(self) -> DepthHead | None:
+        return getattr(self.body, "depth_head", None)
+
+    def add_head(self, outputs: int) -> None:
+        """For a body that gives its embedding. The head lies within it, so that both are saved together."""
+        self.body.depth_head = DepthHead(
+            [*(shape.channels for shape in self.shapes[:-1]), self.outputs], outputs
+        )
+        self.outputs = outputs
+
     def forward(self, images: Tensor) -> Outputs:
-        tapped: dict[str, Tensor] = {}
-        hooks = [
-            self.body.get_submodule(name).register_forward_hook(partial(_record, tapped, name))
-            for name in self.taps
-        ]
-        try:
-            logits = self.classify(images)
-        finally:
-            for hook in hooks:
-                hook.remove()
-        return Outputs(logits, [self._as_map(tapped[name]) for name in self.taps])
+        return self.headed(self.tapped(self.normalised(images)))
 
     def classify(self, images: Tensor) -> Tensor:
         """Logits alone, for images with values from 0 to 1."""
-        return self.body(self.normalised(images))
+        return self(images).logits if self.head else self.body(self.normalised(images))
+
+    def headed(self, found: Outputs) -> Outputs:
+        if not (head := self.head):
+            return found
+        embedding = head.standardised(found.pooled())
+        return Outputs(head(embedding), found.maps, embedding)
+
+    def tapped(self, inputs: Tensor, first: int = 0) -> Outputs:
+        """The body's own output, and its maps from that one on."""
+        with self._tapping(self.taps[first:]) as maps:
+            logits = self.body(inputs)
+        return Outputs(logits, maps)
+
+    def maps_up_to(self, inputs: Tensor, depths: int) -> list[Tensor]:
+        """The layers after those maps are not run."""
+        with self._tapping(self.taps[:depths], stop=True) as maps, suppress(_Enough):
+            self.body(inputs)
+        return maps
+
+    @contextmanager
+    def _tapping(self, taps: Sequence[str], stop: bool = False) -> Iterator[list[Tensor]]:
+        found: dict[str, Tensor] = {}
+
+        def record(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
+            found[name] = output if isinstance(output, Tensor) else output[0]
+            if stop and name == taps[-1]:
+                raise _Enough
+
+        maps: list[Tensor] = []
+        hooks = [self.body.get_submodule(name).register_forward_hook(partial(record, name)) for name in taps]
+        try:
+            yield maps
+        finally:
+            for hook in hooks:
+                hook.remove()
+        maps += [self._as_map(found[name]) for name in taps]
 
     def normalised(self, images: Tensor) -> Tensor:
         if images.shape[2:] != (self.image_size, self.image_size):
@@ -106,5 +150,5 @@ def evenly_spaced(blocks: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(blocks[-(-len(blocks) * depth // DEPTHS) - 1] for depth in range(1, DEPTHS + 1)))
 
 
-def _record(tapped: dict[str, Tensor], name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-    tapped[name] = output if isinstance(output, Tensor) else output[0]
+class _Enough(Exception):
+    """Ends a forward pass early."""

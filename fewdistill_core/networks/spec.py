@@ -21,6 +21,7 @@ class NetworkSpec:
         image_size: The input's side, or None for the published one.
         args: For the constructor or, from transformers, the configuration.
         blocks: Keep only so many of a transformer's blocks.
+        reads_depths: Its head reads the means of the earlier maps too.
         weights: Which published weights it started from: timm's tag, or the repository's commit.
         mean: Subtracted from RGB values that run from 0 to 1.
         std: Divides them next.
@@ -31,6 +32,7 @@ class NetworkSpec:
     image_size: int | None = None
     args: dict[str, Any] = field(default_factory=dict)
     blocks: int | None = None
+    reads_depths: bool = False
     library: Library | None = None
     weights: str | None = None
     mean: list[float] | None = None

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _MOST_STEPS = 50
+_MOST_SCORES = 2_000_000
 _LEAST, _MOST = 1e-3, 1e3  # of a factor, for scores of unit spread
 
 
@@ -31,6 +32,11 @@ def calibrating_factors(scores: Sequence[Tensor], labels: Tensor) -> tuple[list[
 
     The loss is convex in them, so Newton's method finds them in a few passes.
     """
+    if len(labels) * scores[0].shape[1] > _MOST_SCORES:  # a few factors need no more evidence than that
+        rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))[
+            : _MOST_SCORES // scores[0].shape[1]
+        ]
+        scores, labels = [own[rows] for own in scores], labels[rows]
     spreads = torch.tensor([spread(own) for own in scores], dtype=torch.float64)
     terms = (
         torch.stack([(own - own.mean(1, keepdim=True)).float() for own in scores])

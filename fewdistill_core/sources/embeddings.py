@@ -9,19 +9,17 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.artifacts import Artifact
-from fewdistill_core.networks import Network, Outputs
+from fewdistill_core.networks import Network
 
 KIND = "embeddings"
-VECTORS = "embeddings.safetensors"
+
+
+def vectors_file(network: int) -> str:
+    return f"embeddings-{network}.safetensors"
 
 
 def widths_of(network: Network) -> list[int]:
     return [*(shape.channels for shape in network.shapes[:-1]), network.outputs]
-
-
-def embedding_in(outputs: Outputs) -> Tensor:
-    """The mean of each map but the last, and then the network's own output."""
-    return torch.cat([*(feature_map.mean((2, 3)) for feature_map in outputs.maps[:-1]), outputs.logits], 1)
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,9 @@ class Embeddings:
     widths: list[int]  # the shallowest first
 
     @classmethod
-    def open(cls, folder: Path) -> "Embeddings":
-        return cls.from_tensors(Artifact.open(folder, KIND).tensors(VECTORS))
+    def open(cls, folder: Path, network: int = 0) -> "Embeddings":
+        """`network` is a position among the manifest's `networks`."""
+        return cls.from_tensors(Artifact.open(folder, KIND).tensors(vectors_file(network)))
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Embeddings":

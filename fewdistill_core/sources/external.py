@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require
 from fewdistill_core.networks import Network
-from fewdistill_core.sources.embeddings import embedding_in, widths_of
+from fewdistill_core.sources.embeddings import widths_of
 from fewdistill_core.sources.probe import FittedProbe, Probe, fit_probe
 from fewdistill_core.sources.source import MEASURING_BATCH, Source, Targets, TrainingSet
 from fewdistill_core.sources.standardise import Standardiser, measure
@@ -62,7 +62,7 @@ class External(_Probed):
     def held_out(self, training: TrainingSet) -> Tensor | None:
         if self.classes and not self.probe:
             device = self.network.mean.device
-            found = torch.cat([embedding_in(self.network(images.to(device))) for images in training.images()])
+            found = torch.cat([self.network(images.to(device)).pooled() for images in training.images()])
             self.probe, self._held_out = fit_probe(
                 found.cpu(), training.labels, self.classes, self.widths, training.groups
             )
@@ -78,7 +78,7 @@ class External(_Probed):
         with torch.autocast(images.device.type, enabled=False):
             found = self.network(images)
         maps = [standardiser(found.maps[depth]) for depth, standardiser in enumerate(self.standardisers)]
-        return self._targets(embedding_in(found), maps)
+        return self._targets(found.pooled(), maps)
 
     def unstandardised(self, maps: Sequence[Tensor]) -> list[Tensor]:
         return [m * own.std + own.mean for own, m in zip(self.standardisers, maps, strict=True)]
@@ -94,4 +94,4 @@ class StoredExternal(_Probed):
         self.vectors = vectors
 
     def targets(self, batch: Sequence[Any]) -> Targets:
-        return self._targets(self.vectors[cast(Batch, batch).indices].to(batch[0].device), [])
+        return self._targets(self.vectors[cast(Batch, batch).indices].to(batch[1].device), [])

@@ -50,7 +50,9 @@ class Merge(nn.Module):
         return {"image_loss": self._image_loss(images, self(teacher_maps))}
 
     def _image_loss(self, images: Tensor, merged: Sequence[Tensor]) -> Tensor:
-        """L_merge = sum_k ||d_k(H_k) - e_k(x)||^2 / |S_k|"""
+        """L_merge = sum_k ||d_k(H_k) - e_k(x)||^2 / |S_k|; 0 for embeddings, which have no picture."""
+        if images.ndim == 2:
+            return images.new_zeros(())
         errors = [
             (decoder(feature_map) - shrink(images, feature_map.shape[2:])).square().sum(1).mean()
             for decoder, feature_map in zip(self.decoders, merged, strict=True)

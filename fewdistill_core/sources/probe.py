@@ -10,8 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill_core.sources.calibration import calibrating_factors, class_balance
+from fewdistill_core.sources.discriminant import discriminant
 
 _RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
+_MANY_CLASSES = 30
+_MIXTURES = 32  # of the targets, by whose error the penalty is chosen where there are more
 _EVEN = 0.1  # the deviation of classes' log sizes below which they count as equally large
 
 
@@ -32,6 +35,11 @@ class Probe:
     def __call__(self, embeddings: Tensor) -> Tensor:
         with torch.autocast(embeddings.device.type, enabled=False):
             return self.standardised(embeddings) @ self.weight + self.bias
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias that give its logits from those columns as they come."""
+        weight = self.weight / self.std[:, None]
+        return weight, self.bias - self.mean @ weight
 
     def to(self, device: torch.device) -> "Probe":
         mean, std, weight, bias = (part.to(device) for part in (self.mean, self.std, self.weight, self.bias))
@@ -64,10 +72,13 @@ def fit_probe(
     classes: int,
     widths: Sequence[int] | None = None,
     groups: Tensor | None = None,
+    counts: Tensor | None = None,
+    only_depths: int | None = None,
 ) -> FittedProbe:
-    """Calibrated ridge regression.
+    """Calibrated ridge regression or, for many classes, a linear discriminant if that does better.
 
-    Every class weighs the same. `widths` divides the columns into depths, shallowest first. The deepest tells
+    Every class weighs the same, and a row counts `counts` times in the regression.
+    `widths` divides the columns into depths, shallowest first. The deepest tells
     objects apart and earlier ones textures, so it reads as many of the last as predict left-out images best.
     """
     widths = widths or [embeddings.shape[1]]
@@ -79,21 +90,30 @@ def fit_probe(
     rarity = -targets.sum(0).clamp(min=1).log()
     rarity -= rarity.mean()
 
-    def fitted(depths: int, width: int) -> tuple[float, Probe, Tensor]:
-        penalties = [each * width for each in _RIDGES]
-        weight, bias, left_out = ridge(features[:, -width:], targets, penalties, class_balance(labels), groups)
+    weights = class_balance(labels) * (1 if counts is None else counts / counts.double().mean())
+
+    def calibrated(depths: int, slopes: Tensor, bias: Tensor, left_out: Tensor) -> tuple[float, Probe, Tensor]:
         terms = [left_out, rarity.expand_as(left_out)][: 1 + bool(rarity.std() > _EVEN)]
         (scale, *lift), loss = calibrating_factors(terms, labels)
-        offset = sum(lift) * rarity
-        weight, bias = (scale * weight).float(), (scale * bias + offset).float()
-        return (
-            loss,
-            Probe(mean[-width:].float(), std[-width:].float(), weight, bias, depths),
-            (scale * left_out + offset).float(),
-        )
+        offset, width = sum(lift) * rarity, len(slopes)
+        slopes, bias = (scale * slopes).float(), (scale * bias + offset).float()
+        probe = Probe(mean[-width:].float(), std[-width:].float(), slopes, bias, depths)
+        return loss, probe, (scale * left_out + offset).float()
 
-    candidates = (fitted(depths, width) for depths, width in enumerate(accumulate(reversed(widths)), 1))
-    return FittedProbe(*min(candidates, key=lambda candidate: candidate[0])[1:])
+    candidates = (
+        calibrated(
+            depths, *ridge(features[:, -width:], targets, [own * width for own in _RIDGES], weights, groups)
+        )
+        for depths, width in enumerate(accumulate(reversed(widths)), 1)
+        if only_depths in (None, depths)
+    )
+    best = min(candidates, key=lambda candidate: candidate[0])
+    if classes >= _MANY_CLASSES:
+        other = calibrated(
+            best[1].depths, *discriminant(features[:, -len(best[1].mean) :], labels, classes, groups)
+        )
+        best = min(best, other, key=lambda candidate: candidate[0])
+    return FittedProbe(*best[1:])
 
 
 def ridge(
@@ -105,23 +125,42 @@ def ridge(
     """
     roots, shares = weights.sqrt()[:, None], weights / weights.sum()
     centre, level = shares @ features, shares @ targets
-    left, singular, right = torch.linalg.svd(roots * (features - centre), full_matrices=False)
-    centred = roots * (targets - level)
+    scaled, centred = roots * (features - centre), roots * (targets - level)
+    left, squares = _left_singular(scaled)
     projected = left.T @ centred
     basis = torch.cat([left, shares.sqrt()[:, None]], 1)  # the intercept's direction is never shrunk
-    blocks = _equally_large(torch.arange(len(features)) if groups is None else groups)
+    blocks = [
+        (rows, basis[rows])
+        for rows in _equally_large(torch.arange(len(features)) if groups is None else groups)
+    ]
+    alone = blocks[0][1][:, 0] ** 2  # groups of one, if there are any, come first
 
-    def errors(penalty: float) -> Tensor:
-        kept = singular**2 / (singular**2 + penalty)
-        found = centred - left @ (kept[:, None] * projected)
-        for rows in blocks:
-            leverage = (basis[rows] * F.pad(kept, (0, 1), value=1)) @ basis[rows].mT
-            found[rows] = torch.linalg.solve(torch.eye(rows.shape[1]) - leverage, found[rows])
+    def errors(penalty: float, centred: Tensor, projected: Tensor) -> Tensor:
+        kept = squares / (squares + penalty)
+        found, kept = centred - left @ (kept[:, None] * projected), F.pad(kept, (0, 1), value=1)
+        for rows, own in blocks:
+            if rows.shape[1] == 1:
+                found[rows[:, 0]] /= 1 - (alone @ kept)[:, None]
+            else:
+                found[rows] = torch.linalg.solve(torch.eye(rows.shape[1]) - (own * kept) @ own.mT, found[rows])
         return found
 
-    best = min(penalties, key=lambda penalty: errors(penalty).square().sum().item())
-    slopes = right.T @ ((singular / (singular**2 + best))[:, None] * projected)
-    return slopes, level - centre @ slopes, targets - errors(best) / roots
+    mixed = centred, projected
+    if targets.shape[1] > _MIXTURES:
+        mixing = torch.randn(targets.shape[1], _MIXTURES, generator=torch.Generator().manual_seed(0)).double()
+        mixed = centred @ mixing, projected @ mixing
+    best = min(penalties, key=lambda penalty: errors(penalty, *mixed).square().sum().item())
+    slopes = (scaled.T @ left) @ (projected / (squares + best)[:, None])
+    return slopes, level - centre @ slopes, targets - errors(best, centred, projected) / roots
+
+
+def _left_singular(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Its left singular vectors and squared singular values, by the quicker way of a Gram matrix."""
+    is_wide = len(matrix) <= matrix.shape[1]
+    squares, vectors = torch.linalg.eigh(matrix @ matrix.T if is_wide else matrix.T @ matrix)
+    real = squares > 1e-10 * squares[-1]
+    squares, vectors = squares[real], vectors[:, real]
+    return vectors if is_wide else matrix @ (vectors / squares.sqrt()), squares
 
 
 def _equally_large(groups: Tensor) -> list[Tensor]:

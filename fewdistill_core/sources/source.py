@@ -81,7 +81,7 @@ class Source(nn.Module):
 def place(frozen: nn.Module, device: torch.device, dtype: torch.dtype) -> None:
     """Cast frozen networks' weights once, where autocast would do it on every batch."""
     for module in frozen.modules():
-        if isinstance(module, Network):
+        if isinstance(module, Network) and module.taps:  # a head on embeddings costs next to nothing
             module.body.to(dtype)
     frozen.to(device)
 

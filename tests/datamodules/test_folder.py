@@ -169,7 +169,9 @@ def test_a_test_folder_stays_held_out_until_every_split_is_asked_for(tmp_path):
     assert sizes(load(tmp_path, train_on_all=True)) == [90, 0, 0]
 
 
-@pytest.mark.parametrize("pattern", ["seg_{0}/seg_{0}", "archive/{0}", "archive/data/{0}/images"])
+@pytest.mark.parametrize(
+    "pattern", ["seg_{0}/seg_{0}", "archive/{0}", "training_data/{0}", "archive/data/{0}/images"]
+)
 def test_folders_that_only_wrap_others_are_passed_over(tmp_path, pattern):
     for first, split in [(0, "train"), (20, "test")]:
         class_folders(tmp_path / pattern.format(split), first=first)
@@ -220,3 +222,33 @@ def test_an_image_that_could_not_be_read_is_tried_again(colours, tmp_path, monke
         (first := load(colours, skip_unreadable=True)).keep(tmp_path)
     (again := FolderDataModule(str(colours), image_size=16)).load([tmp_path])
     assert (sum(sizes(first)), sum(sizes(again))) == (29, 30)
+
+
+def test_splits_within_each_class_are_honoured_and_within_some_are_refused(tmp_path):
+    for label in ("red", "blue"):
+        for number in range(8):
+            save(picture(label, number), tmp_path / label / ("train", "test")[number > 4] / f"{number}.png")
+    assert sizes(load(tmp_path)) == [10, 0, 6]
+    class_folders(tmp_path, {"green": 3})
+    with pytest.raises(FewdistillError, match="Give that folder as --data"):
+        load(tmp_path)
+
+
+def test_a_label_file_beside_class_folders_holds_rows_out_and_one_of_captions_is_passed_over(tmp_path):
+    files = sorted(class_folders(tmp_path).rglob("*.png"))
+    rows = [
+        f"{f.relative_to(tmp_path)},{f.parent.name},{('train', 'test')[n % 2]}" for n, f in enumerate(files)
+    ]
+    (tmp_path / "metadata.csv").write_text("\n".join(["file_name,label,split", *rows]))
+    assert sizes(load(tmp_path)) == [15, 0, 15]
+    (tmp_path / "metadata.csv").write_text("file_name,text\nred/red0.png,a red square")
+    data = load(tmp_path)
+    assert sizes(data) == [24, 0, 6] and "passed over" in data.notes[0]
+
+
+def test_a_class_of_plain_pictures_is_not_taken_for_masks(tmp_path):
+    for number in range(5):
+        save(scene(number), tmp_path / "photo" / f"{number}.png")
+        ImageDraw.Draw(label := Image.new("L", (64, 64), 255)).text((3, 9 * number), f"No. {number}", 0)
+        save(label, tmp_path / "shipping_label" / f"{number}.png")
+    assert load(tmp_path).class_names == ["photo", "shipping_label"]

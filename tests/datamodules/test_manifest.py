@@ -6,7 +6,7 @@ from datamodules import FolderDataModule, ManifestDataModule
 from datamodules.manifests.table import MAX_MANIFEST_BYTES
 from datamodules.tasks import task_labels
 from fewdistill_core.errors import FewdistillError
-from support.pictures import COLOURS
+from support.pictures import COLOURS, class_folders, picture, save
 
 ROWS = [f"{label}/{label}{number}.png,{label}" for label in COLOURS for number in range(10)]
 CLEAN = "\n".join(["path,label", *ROWS]) + "\n"
@@ -161,3 +161,62 @@ def test_a_group_in_the_users_training_split_leaves_their_test_split(load):
         with_column("split,group", "train,a", "test,b").replace("red1.png,red,test,b", "red1.png,red,test,a")
     )
     assert len(data.splits["test"]) == 14 and "groups are in two splits" in data.notes[0]
+
+
+@pytest.mark.parametrize("column", [("is_train", "x", ""), ("Test?", "0", "1"), ("test_only", "no", "yes")])
+def test_flags_as_people_write_them_hold_rows_out(load, column):
+    assert len(load(with_column(*column)).splits["test"]) == 15
+
+
+@pytest.mark.parametrize("heading", ["DataSplit", "for final test"])
+def test_a_column_of_ones_and_zeros_that_may_hold_rows_out_is_refused(load, heading):
+    with pytest.raises(FewdistillError, match="seems to mark splits"):
+        load(with_column(heading, "0", "1"))
+
+
+@pytest.mark.parametrize("names", ["target,valid,group", "label,test,Unlabeled"])
+def test_a_column_per_class_may_have_any_name(load, names):
+    rows = (
+        f"{row.split(',')[0]},{','.join('01'[n // 10 == k] for k in range(3))}" for n, row in enumerate(ROWS)
+    )
+    data = load("\n".join([f"file,{names}", *rows]))
+    assert data.class_names == sorted(set(names.split(",")) - {"Unlabeled"})
+    assert len(data.splits["train"]) == 8 * len(data.class_names)
+
+
+def test_held_out_ids_are_not_taken_from_a_test_folder_that_has_the_same_names(tmp_path):
+    for number in range(8):
+        save(picture(("red", "blue")[number % 2], number), tmp_path / "train" / f"{number}.png")
+        save(picture("green", number), tmp_path / "test" / f"{number}.png")
+    (tmp_path / "a.csv").write_text(
+        "\n".join(["id,label,is_valid", *(f"{n},{n % 2},{n > 3}" for n in range(8))])
+    )
+    assert {entry.image.parent.name for entry in ManifestDataModule(str(tmp_path / "a.csv")).list_images()} == {
+        "train"
+    }
+
+
+def test_without_a_split_column_the_files_folders_hold_rows_out(tmp_path):
+    rows = ["id,breed"]
+    for first, split in [(0, "train"), (20, "test")]:
+        class_folders(tmp_path / split, first=first)
+        rows += [
+            f"{file.relative_to(tmp_path)},{file.parent.name}" for file in (tmp_path / split).rglob("*.png")
+        ]
+    (tmp_path / "a.csv").write_text("\n".join(rows))
+    entries = ManifestDataModule(str(tmp_path / "a.csv")).list_images()
+    assert len(entries) == 60 and all(entry.name.startswith(entry.split) for entry in entries)
+
+
+def test_a_held_out_group_does_not_come_back_as_unlabelled(load, tmp_path):
+    load("\n".join(["path,label,group", *(f"{row},{n // 5}" for n, row in enumerate(ROWS))]))
+    data = ManifestDataModule(
+        str(tmp_path / "data/list.csv"), str(tmp_path / "data"), per_class=4, image_size=8
+    )
+    data.load()
+    tested = {image.entry.group for image in data.splits["test"].images}
+    unlabelled = {
+        ROWS.index(f"{i.entry.name.partition('/')[2]},{i.entry.image.parent.name}") // 5
+        for i in data.unlabelled.images
+    }
+    assert tested and unlabelled and not tested & set(map(str, unlabelled))

@@ -12,9 +12,9 @@ import fewdistill
 from datamodules.detect import datamodule_for
 from fewdistill.comparing.plan import Plan
 from fewdistill.runs.folder import Run
-from fewdistill.settings.automatic import lengths, remixes
 from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.survey import Survey
+from fewdistill.settings.whole_networks import lengths, remixes
 from fewdistill_core.images.reading import Reader
 from support.commands import manifest
 from support.pictures import class_folders, picture, save, scene
@@ -27,6 +27,7 @@ SHORT = (
     *("--meta_distiller.external_size", 56),
 )
 LONGER = ("--meta_distiller.steps", 80)
+WHOLE = ("--meta_distiller.start_from_probe", "false")
 OFFLINE = ("--student", "small_resnet")
 
 
@@ -43,7 +44,7 @@ def test_augmentation_follows_the_pictures(real_data, tmp_path, source, flip, ro
     for number in np.random.default_rng(0).permutation(len(entries))[:250]:
         pixels = Reader().pixels(entries[number].source, 64)
         save(Image.fromarray(pixels), tmp_path / "data" / entries[number].label / f"{number}.png")
-    data = resolved(tmp_path / "run", "--data", tmp_path / "data")["data"]
+    data = resolved(tmp_path / "run", "--data", tmp_path / "data", "--student", "resnet18")["data"]
     assert (data["flip"], data["rotate"]) == (flip, rotate)
 
 
@@ -67,8 +68,19 @@ def test_five_images_each_of_a_left_and_a_right_class_stop_mirroring(tmp_path, d
     for number in range(8 * others):
         image = Image.blend(scene(100 + number, (64, 64)), scene(number // 8, (1, 1)).resize((64, 64)), 0.7)
         save(image, tmp_path / "data" / f"another {number // 8}" / f"{number}.png")
-    found = resolved(tmp_path / "run", "--data", tmp_path / "data", "--recipe", recipe, "--data.test_share", 0)
+    found = resolved(
+        tmp_path / "run",
+        "--data",
+        tmp_path / "data",
+        "--recipe",
+        recipe,
+        "--data.test_share",
+        0,
+        "--image_size",
+        64,
+    )
     assert not found["data"]["flip"] and not found["data"]["rotate"]
+    assert others or not found["meta_distiller"]["start_from_probe"]  # frozen networks cannot tell them apart
 
 
 @pytest.mark.parametrize("flags", [("--recipe", "quick"), OFFLINE, ("--per_class", 4)])
@@ -125,7 +137,7 @@ def test_rates_follow_the_size_of_each_networks_published_weights(colours, tmp_p
 
 
 def test_only_a_pretrained_student_gets_the_quicker_meta_networks(colours, tmp_path):
-    pretrained, random = (resolved(tmp_path, "--data", colours, *flags) for flags in ((), OFFLINE))
+    pretrained, random = (resolved(tmp_path, "--data", colours, *flags) for flags in (WHOLE, OFFLINE))
     assert pretrained["meta_distiller"]["meta_lr"] > 10 * random["meta_distiller"]["meta_lr"]
 
 
@@ -157,8 +169,8 @@ def test_a_comparison_chooses_as_a_run_does_and_its_map_methods_have_maps(tmp_pa
     assert all(contender.changes["meta_distiller"]["gamma"] for contender in plan.contenders)
 
 
-def test_the_default_recipe_trains_from_published_weights(cli, colours, tmp_path, monkeypatch):
-    done = cli("run", "--data", colours, "--out", tmp_path, *SHORT, "--meta_distiller.steps", 100)
+def test_whole_networks_train_from_published_weights(cli, colours, tmp_path, monkeypatch):
+    done = cli("run", "--data", colours, "--out", tmp_path, *SHORT, *WHOLE, "--meta_distiller.steps", 100)
     assert done.err.index("This should take") < done.err.index("teachers/00") and "fine-tuning" in done.out
     assert manifest(tmp_path / "student")["sources"]["external"]["held_out_accuracy"] > 0.9
     right = [
@@ -166,7 +178,7 @@ def test_the_default_recipe_trains_from_published_weights(cli, colours, tmp_path
     ]
     assert sum(right) >= 27
 
-    monkeypatch.setattr("fewdistill.settings.automatic.survey", None)  # the folder has the choices now
+    monkeypatch.setattr("fewdistill.settings.automatic.surveyed_data", None)  # the folder has the choices now
     assert resolved(tmp_path) == yaml.safe_load((tmp_path / "config.yaml").read_text())
 
 
@@ -176,9 +188,19 @@ def test_students_of_other_families_learn(cli, colours, tmp_path, student, monke
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", lambda name, _pretrained, **args: create(name, **args))
     external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
-    flags = ("--student", student, "--baseline=false", "--meta_distiller.weigh_sources=false")
+    flags = ("--student", student, "--baseline=false", *WHOLE, "--meta_distiller.weigh_sources=false")
     cli("run", "--data", colours, "--out", tmp_path, *SHORT, *LONGER, *external, *flags)
     assert manifest(tmp_path / "teachers/01")["architecture"]["name"] == student
     first, *_, last = json.loads((tmp_path / "student/history.json").read_text())["rows"]
     assert last["label_loss"] < 0.8 and last["merged_loss"] <= first["merged_loss"]
     assert len(list(fewdistill.load_student(tmp_path).predict(colours))) == 30
+
+
+def test_a_run_that_saved_nothing_chooses_afresh_for_other_data(colours, tmp_path):
+    first = Run.resolve(tmp_path / "run", parse_flags(["--data", str(colours), *OFFLINE, "--data.flip"]))
+    first.save(first.load_data())
+    other = class_folders(tmp_path / "other", first=50)
+    assert (
+        resolved(tmp_path / "run")["data"]["flip"]
+        and not resolved(tmp_path / "run", "--data", other, *OFFLINE)["data"]["flip"]
+    )

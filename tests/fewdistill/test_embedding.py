@@ -16,7 +16,7 @@ from fewdistill.training.assembly import assemble
 from fewdistill.training.embedding import external_network
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import Network
-from fewdistill_core.sources.embeddings import Embeddings, embedding_in
+from fewdistill_core.sources.embeddings import Embeddings
 from support.commands import TINY, manifest, snapshot
 from support.pictures import COLOURS, class_folders, picture
 
@@ -44,7 +44,7 @@ def test_it_sees_each_image_once_in_detail_that_the_student_lacks(cli, colours, 
     assert "100.0% right held out" in cli("embed", "--data", colours, "--out", tmp_path, *TINY, *ONCE).out
     originals = {picture(label, number).tobytes() for label in COLOURS for number in range(10)}
     shown = {(255 * image).round().byte().permute(1, 2, 0).cpu().numpy().tobytes() for image in seen}
-    assert len(shown & originals) == len(seen) == 24
+    assert len(shown & originals) == len(seen) == 30
     assert cli("status", tmp_path).out.split()[4:6] == ["embeddings", "done"]
 
 
@@ -61,7 +61,7 @@ def test_thirty_more_images_are_thirty_more_passes_and_another_input_size_is_non
     )
     cli("embed", *flags)
     class_folders(tmp_path / "data", first=10)
-    assert "Embedding 30 images; 30 more are known" in cli("embed", *flags).err
+    assert "Embedding 30 images with small_resnet; 30 more are known" in cli("embed", *flags).err
     cli("embed", *flags, "--image_size", 20)
     assert len(seen) == len(Embeddings.open(tmp_path / "run" / "embeddings").names) == 60
 
@@ -91,14 +91,14 @@ def test_a_single_fit_makes_them_and_runs_that_reuse_it_share_them(cli, colours,
         0.1,
     )
     assert (
-        len(seen) == 24 and not (tmp_path / "b" / "embeddings").exists() and snapshot(tmp_path / "a") == before
+        len(seen) == 30 and not (tmp_path / "b" / "embeddings").exists() and snapshot(tmp_path / "a") == before
     )
 
 
 def test_trials_share_what_the_reused_run_lacks(cli, run_copy, tmp_path, seen):
     for name in "ab":
         cli("embed", "--reuse", run_copy, "--out", tmp_path / name, *ONCE)
-    assert len(seen) == 24
+    assert len(seen) == 30
 
 
 def test_a_stopped_job_keeps_what_it_has_done(cli, colours, tmp_path, seen, monkeypatch):
@@ -108,7 +108,7 @@ def test_a_stopped_job_keeps_what_it_has_done(cli, colours, tmp_path, seen, monk
             WholeImages, "at", lambda *a: os.kill(os.getpid(), signal.SIGTERM) if len(seen) == 16 else at(*a)
         )
         cli("embed", *flags, status=143)
-    assert "Embedding 8 images; 16 more" in cli("embed", *flags).err
+    assert "Embedding 14 images with small_resnet; 16 more" in cli("embed", *flags).err
 
 
 def test_each_image_and_remix_of_a_batch_gets_its_own_embedding(cli, colours, tmp_path):
@@ -122,7 +122,7 @@ def test_each_image_and_remix_of_a_batch_gets_its_own_embedding(cli, colours, tm
     assert data.feed == Feed(unlabelled=True, remixes=40)
     examples, source = data.train_dataloader().examples, distiller.sources["external"]
     batch = examples.batch(examples.members)
-    live = source.probe.standardised(embedding_in(external_network(run, data)(batch.images)))
+    live = source.probe.standardised(external_network(run, data)(batch.images).pooled())
     assert len(live) == 24 + 30 + 40
     torch.testing.assert_close(source.targets(batch).embedding, live, atol=0.05, rtol=0.01)
 
@@ -131,7 +131,7 @@ def test_they_open_without_the_run_the_network_or_lightning(cli, colours, tmp_pa
     cli("embed", "--data", colours, "--out", tmp_path / "run", *TINY, *ONCE)
     alone = shutil.copytree(tmp_path / "run" / "embeddings", tmp_path / "alone")
     found = Embeddings.open(alone)
-    assert found.vectors.shape == (24, sum(found.widths)) and found.widths == [16, 32, 64, 128]
+    assert found.vectors.shape == (30, sum(found.widths)) and found.widths == [16, 32, 64, 128]
     assert manifest(alone)["architecture"]["image_size"] == 24
 
 

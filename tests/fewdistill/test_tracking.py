@@ -42,7 +42,7 @@ def test_two_real_agents_share_one_run_and_report_their_metric(server, base, tmp
         return subprocess.Popen(["wandb", *arguments], env=os.environ | own, **options)
 
     before = snapshot(base)
-    finish(call("sweep", CONFIGS / "sweeps" / "meta_distiller.yaml"))
+    finish(call("sweep", CONFIGS / "sweeps" / "meta_learning.yaml"))
     sweep = yaml.safe_load(server.sweep)
     trials = {
         run_id: {name: ends_of(parameter)[end] for name, parameter in sweep["parameters"].items()}

@@ -1,0 +1,63 @@
+"""The default recipe's cost on TrashNet, against a bare pass of DINOv2 on the same cores."""
+
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+from fewdistill_core.networks import NetworkSpec, build_network
+from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.sources.weighing import weigh
+from timing import seconds
+
+_YARDSTICK_IMAGES, _TIMED_BATCHES, _BATCH = 2000, 6, 32
+# A child's figure starts from its parent's, so a small process stands between.
+_WITH_PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+def run_with_peak(*flags: object) -> tuple[str, float]:
+    """What `fewdistill run` wrote to stderr, and its largest resident memory in GB."""
+    command = [sys.executable, "-c", _WITH_PEAK, sys.executable, "-m", "fewdistill", "run", *map(str, flags)]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return done.stderr, int(done.stdout.split()[-1]) * 1024 / 1e9
+
+
+def default_run(trashnet: Path, out: Path) -> dict[str, float]:
+    before, started = _yardstick(), time.monotonic()
+    notes, peak_gb = run_with_peak("--data", trashnet, "--out", out)
+    took = time.monotonic() - started
+    parts = re.search(r"This should take about \d+ minutes: (.*)\.", notes)
+    estimated = sum(float(part.rpartition(" ")[2]) for part in parts[1].split(", ")) if parts else 1
+    first, last = (out / name / "manifest.json" for name in ("embeddings", "merger"))
+    return {
+        "minutes": took / 60,
+        "over_yardstick": 2 * took / (before + _yardstick()),
+        "peak_gb": peak_gb,
+        "estimate_over_truth": 60 * estimated / took,
+        "share_of_teachers_and_merger": (last.stat().st_mtime - first.stat().st_mtime) / took,
+    }
+
+
+def many_classes() -> float:
+    """Seconds to fit a probe of DINOv2's width to 10,000 images of 1,000 classes, and to weigh two sources."""
+    labels, widths = torch.arange(10_000) % 1000, [384, 384, 384, 768]
+    vectors = torch.randn(10_000, sum(widths)) + 0.3 * torch.randn(1000, sum(widths))[labels]
+    other = torch.randn(10_000, 1000) + 4 * torch.eye(1000)[labels]
+    return seconds(lambda: weigh({"a": fit_probe(vectors, labels, 1000, widths).held_out, "b": other}, labels))
+
+
+@torch.no_grad()
+def _yardstick() -> float:
+    network = build_network(NetworkSpec("facebook/dinov2-small", 0, 168), pretrained=True).eval()
+    network.classify(images := torch.rand(_BATCH, 3, 168, 168))
+    return (
+        seconds(lambda: network.classify(images), _TIMED_BATCHES)
+        * _YARDSTICK_IMAGES
+        / (_TIMED_BATCHES * _BATCH)
+    )

@@ -1,0 +1,105 @@
+"""The models that a user could deploy, by accuracy, latency and size; and what to do about them."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from fewdistill.runs.folder import Run
+from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
+from fewdistill.settings.students import Candidate, shipped
+from fewdistill_core.errors import FewdistillError
+
+_WORTH_A_STEP = 1.5  # points in the shipped table
+_ROOM = 1.3  # that a suggested budget leaves for the timing's noise
+_IN_THE_TABLE = {"facebook/dinov2-small": "vit_small_patch14_dinov2.lvd142m"}  # the same weights
+
+
+@dataclass(frozen=True)
+class Option:
+    name: str
+    kind: str  # student, baseline, frozen or candidate
+    accuracy: float | None  # on the images that the student is judged on
+    held_out: float | None  # on training images, as a mean over the classes
+    ms: float | None
+    mb: float | None
+
+
+def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> dict[str, Any] | None:
+    """For a run that chose its student. That is timed here, and the table's latencies are scaled by it."""
+    from fewdistill_core.deploy.latency import measured_cost  # onnx is slow to import
+
+    if run.settings["choice"] is None:
+        return None
+    student, key = run.artifact(STUDENT), f"{split}_accuracy"
+    network = student.network()
+    assert network.spec
+    ours = Candidate(network.spec.name, network.image_size, network.spec.blocks, 0, 0)
+    try:
+        ms, mb = measured_cost(network)
+    except FewdistillError:  # it cannot be exported
+        return None
+    listed = _listed(ours)
+    pace = ms / listed.ms if listed else 1.0
+    rows = [Option(f"student: {ours.title}", "student", student.manifest["metrics"].get(key), None, ms, mb)]
+    if baseline:
+        rows.append(Option(f"the same by {baseline['name']}", "baseline", baseline.get(key), None, ms, mb))
+    shown = set()
+    for frozen in (
+        run.artifact(EMBEDDINGS).manifest["networks"]
+        if EMBEDDINGS in run.jobs and run.is_done(EMBEDDINGS)
+        else ()
+    ):
+        spec, metrics = frozen["architecture"], frozen["metrics"]
+        own = Candidate(spec["name"], spec["image_size"], spec["blocks"], 0, 0)
+        known, is_ours = _listed(own), own.title == ours.title
+        cost = (ms, mb) if is_ours else (known.ms * pace, known.mb) if known else (None, None)
+        name = "the same, frozen" if is_ours else f"{spec['name']}, {own.size} px, frozen"
+        rows.append(Option(name, "frozen", metrics.get(key), metrics["held_out_balanced_accuracy"], *cost))
+        shown.add(own.title)
+    for own in (Candidate(**row) for row in run.settings["choice"]):
+        if own.title not in shown:
+            known = _listed(own) or own
+            rows.append(
+                Option(f"{own.title}, frozen", "candidate", None, own.held_out, known.ms * pace, own.mb)
+            )
+    return {"rows": [asdict(row) for row in rows], "advice": _advice(listed, pace, baseline)}
+
+
+def as_lines(options: dict[str, Any], heading: str) -> list[str]:
+    def cell(value: float | None, form: str, width: int) -> str:
+        return f"{'' if value is None else format(value, form):>{width}}"
+
+    rows = [Option(**row) for row in options["rows"]]
+    width = max(len(row.name) for row in rows)
+    lines = [f"{'model':<{width}}{heading:>12}{'held out':>10}{'ms':>8}{'MB':>6}"]
+    for row in rows:
+        cells = cell(row.accuracy, ".1%", 12) + cell(row.held_out, ".1%", 10) + cell(row.ms, ".1f", 8)
+        lines.append(f"{row.name:<{width}}{cells}{cell(row.mb, '.0f', 6)}")
+    return [*lines, options["advice"], ""]
+
+
+def _listed(wanted: Candidate) -> Candidate | None:
+    """The table's nearest entry, at that size."""
+    name = _IN_THE_TABLE.get(wanted.name, wanted.name).partition(".")[0]
+    known = [
+        own
+        for own in (shipped()[0], *shipped()[1])
+        if (own.name.partition(".")[0], own.blocks) == (name, wanted.blocks)
+    ]
+    return min(known, key=lambda own: abs(own.size - wanted.size)).at(wanted.size) if known else None
+
+
+def _advice(ours: Candidate | None, pace: float, baseline: dict[str, Any] | None) -> str:
+    is_worse = baseline and baseline.get("gain_interval", [0, 0])[1] < 0
+    advice = "Use the model in baseline/, which is clearly better." if is_worse else "Use the student."
+    better = [
+        own for own in shipped()[1] if ours and ours.accuracy and own.accuracy >= ours.accuracy + _WORTH_A_STEP
+    ]
+    if not ours or not better:
+        return advice
+    step = min(better, key=lambda own: own.ms)
+    return (
+        f"{advice} With room for more, --max_ms {math.ceil(_ROOM * step.ms * pace)} "
+        f"--max_mb {math.ceil(step.mb)} buys {step.title}, which is {step.accuracy - ours.accuracy:.0f} points "
+        "ahead on public data when both are frozen."
+    )

@@ -1,0 +1,162 @@
+"""Choosing the student and its input size: the most accurate candidate that fits the user's device."""
+
+import logging
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from statistics import mean
+from typing import Any
+
+import numpy as np
+import torch
+
+from datamodules import ImageDataModule
+from fewdistill.settings.overrides import CONFIGS, Settings, read_config
+from fewdistill.settings.trainer import placement
+from fewdistill_core.errors import FewdistillError
+from fewdistill_core.networks import NetworkSpec, build_network, freeze
+from fewdistill_core.sources.calibration import class_balance
+from fewdistill_core.sources.embeddings import widths_of
+from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.sources.source import place
+
+log = logging.getLogger("fewdistill")
+_TRIED = 3
+_WITHIN_REACH = 2.5  # points behind the best in the table, beyond which a candidate is not tried
+_EVIDENCE_OF_THE_TABLE = 600  # it counts as much as so many of the user's images
+_TRIED_IMAGES, TRIED_CLASSES = 400, 40
+_TIMING_ERROR = 1.5  # of the table's latencies, once they are scaled to this machine
+_BATCH = 16
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    size: int
+    blocks: int | None
+    ms: float
+    mb: float
+    accuracy: float = 0.0  # in the table, in percent
+    held_out: float | None = None  # on the user's images, from 0 to 1
+    images: int = 0  # that it was tried on
+
+    @property
+    def title(self) -> str:
+        return (
+            f"{self.name.partition('.')[0]}{f', {self.blocks} blocks' if self.blocks else ''}, {self.size} px"
+        )
+
+    @property
+    def is_foundation(self) -> bool:
+        return "dinov2" in self.name
+
+    def spec(self, outputs: int = 0) -> NetworkSpec:
+        return NetworkSpec(self.name, outputs, self.size, blocks=self.blocks, reads_depths=bool(outputs))
+
+    def at(self, size: int) -> "Candidate":
+        return replace(self, size=size, ms=self.ms * (size / self.size) ** 2)
+
+
+@cache
+def shipped() -> tuple[Candidate, list[Candidate]]:
+    """The default budget, and the candidates."""
+    table = read_config(str(CONFIGS / "students.yaml"))
+    return Candidate(**table["default_budget"]), [Candidate(**row) for row in table["candidates"]]
+
+
+def shortlist(settings: Settings, chosen: Settings) -> list[Candidate]:
+    """Those worth trying, the likeliest first. None for a student that the table lacks."""
+    name, size = chosen.get("meta_distiller", {}).get("backbone"), chosen["data"].get("image_size")
+    candidates = [
+        own
+        for own in shipped()[1]
+        if not name or (name in (own.name, own.name.partition(".")[0]) and not own.blocks)
+    ]
+    if size:  # each network once, from its nearest size
+        by_distance = sorted(candidates, key=lambda own: -abs(own.size - size))
+        candidates = list({(own.name, own.blocks): own.at(size) for own in by_distance}.values())
+    candidates.sort(key=lambda own: (-own.accuracy, own.ms))
+    try:
+        return _fitting(candidates, settings["max_ms"], settings["max_mb"]) if candidates else []
+    except FewdistillError:
+        if name or (size and not (settings["max_ms"] or settings["max_mb"])):  # what the user names wins
+            return [min(candidates, key=lambda own: own.ms)]
+        raise
+
+
+def _fitting(candidates: list[Candidate], max_ms: float | None, max_mb: float | None) -> list[Candidate]:
+    is_timed = max_ms is not None
+    if max_ms is None and max_mb is None:
+        max_ms, max_mb = shipped()[0].ms, shipped()[0].mb
+    small = [own for own in candidates if own.mb <= (max_mb or np.inf)]
+    cheapest = (
+        min(small, key=lambda own: own.ms) if small else min(candidates, key=lambda own: (own.mb, own.ms))
+    )
+    pace = _timed(cheapest).ms / cheapest.ms if is_timed else 1.0
+    found: list[Candidate] = []
+    for own in small:
+        if len(found) == _TRIED or (found and own.accuracy < found[0].accuracy - _WITHIN_REACH):
+            break
+        own = (
+            replace(own, ms=own.ms * pace)
+            if not is_timed or not _is_close(own.ms * pace, max_ms)
+            else _timed(own)
+        )
+        # A second size of one network says little that the table does not.
+        if own.ms <= (max_ms or np.inf) and own.name not in {other.name for other in found}:
+            found.append(own)
+    if not found:
+        asked = " and ".join(f"{value:g} {unit}" for value, unit in ((max_ms, "ms"), (max_mb, "MB")) if value)
+        raise FewdistillError(
+            f"No candidate is within {asked}. The cheapest is {cheapest.title}, which takes "
+            f"{cheapest.ms * pace:.1f} ms and {cheapest.mb:.1f} MB. Raise the budget, or name a --student."
+        )
+    return found
+
+
+def _is_close(ms: float, max_ms: float | None) -> bool:
+    return max_ms is not None and max_ms / _TIMING_ERROR < ms < max_ms * _TIMING_ERROR
+
+
+@cache
+def _timed(candidate: Candidate) -> Candidate:
+    from fewdistill_core.deploy.latency import measured_cost  # onnx is slow to import
+
+    return replace(candidate, ms=measured_cost(build_network(candidate.spec(10))).ms)
+
+
+def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings) -> list[Candidate]:
+    """Try them on the training images, and put the best first.
+
+    A hundred images rank close candidates badly, so their evidence only shifts the table's.
+    """
+    train = data.splits["train"]
+    classes = np.random.default_rng(0).permutation(len(data.class_names))[:TRIED_CLASSES]
+    per_class = max(5, _TRIED_IMAGES // len(classes))
+    positions = np.concatenate(
+        [train.counted[train.labels[train.counted] == own][:per_class] for own in classes]
+    )
+    tried = [_tried(candidate, data, positions, trainer) for candidate in candidates]
+    surprises = [100 * (own.held_out or 0) - own.accuracy for own in tried]
+    say = len(positions) / (len(positions) + _EVIDENCE_OF_THE_TABLE)
+    scores = {
+        own: own.accuracy + say * (gap - mean(surprises)) for own, gap in zip(tried, surprises, strict=True)
+    }
+    return sorted(tried, key=lambda own: -scores[own])
+
+
+@torch.no_grad()
+def _tried(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, trainer: Settings) -> Candidate:
+    network, train = freeze(build_network(candidate.spec(), pretrained=True)), data.splits["train"]
+    place(network, *placement(trainer))
+    images = data.whole_images(candidate.size)
+    parts = (images.at(positions[at : at + _BATCH]) for at in range(0, len(positions), _BATCH))
+    vectors = torch.cat([network(part.to(network.mean.device)).pooled().float().cpu() for part in parts])
+    names, labels = torch.tensor(train.labels[positions]).unique(return_inverse=True)
+    fitted = fit_probe(vectors, labels, len(names), widths_of(network), torch.tensor(train.groups[positions]))
+    held_out = (class_balance(labels) * (fitted.held_out.argmax(1) == labels)).mean().item()
+    log.info("Frozen, %s is %.1f%% right on %d images, held out.", candidate.title, 100 * held_out, len(labels))
+    return replace(candidate, held_out=round(held_out, 4), images=len(labels))
+
+
+def as_settings(tried: list[Candidate]) -> list[dict[str, Any]]:
+    return [asdict(own) | {"ms": round(own.ms, 1)} for own in tried]

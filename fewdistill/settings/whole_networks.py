@@ -1,0 +1,114 @@
+"""The default recipe where frozen networks will not do: it trains whole networks, on small images."""
+
+import timm
+import torch
+
+from fewdistill.settings.overrides import Settings
+from fewdistill.settings.survey import Survey
+from fewdistill.settings.trainer import uses_cuda
+from fewdistill_core.networks import BUILT_IN, NetworkSpec, build_network
+from fewdistill_core.networks.layer_rates import parameters_by_depth
+from fewdistill_core.networks.spec import library_of
+from lightning_modules.teacher import backbone_names
+
+RECIPE: Settings = {
+    "teachers": 3,
+    "teacher": {"frozen_at": None},
+    "merger": {"form": "channel_weights", "lr": 0.01, "steps": 10},
+    "meta_distiller": {"start_from_probe": False, "views": 0, "pairs": "same", "beta": 0.25}
+    | {"lr_by_depth": None, "lr_for_norms": 1.0},
+}
+_SMALLEST_SIDE = 64  # pretrained networks shrink their input 32 times
+_LARGEST_SIDE = {"cpu": 112, "cuda": 224}
+_SIDE_STEP = 16  # most transformers' patch
+_CENTRE_CROP = 0.875
+_PIXELS_ON_CPU = 1200 * 32 * 64 * 64  # that the student is shown, to keep a run to minutes
+_PASSES_ON_CPU = 16  # over the real images, for which it may be shown up to twice as many
+_ENOUGH_IMAGES = 5000
+_REMIXES_PER_STEP = 6  # so that the student meets each a few times
+_LR = {"transformer": 6e-4, "random": 3e-3}
+# AdamW's steps ignore the weights' size, which differs tenfold between two published ResNet-18s.
+_LR_PER_WEIGHT = 0.03
+_BY_LAYER: Settings = {"lr_by_depth": [0, 0.2, 0.4, 1], "lr_for_norms": 6}
+# The meta-networks then get a few dozen updates, too few to leave their start at the usual rate.
+_RETIRING_TEACHERS: Settings = {"retire_teachers": True, "meta_lr": 3e-3}
+
+
+def student_settings(settings: Settings) -> Settings:
+    """Teachers are built like the student, so that maps of one depth are alike."""
+    student = settings["meta_distiller"]
+    pretrained = student["pretrained"] and student["backbone"] != BUILT_IN
+    network = {
+        "backbone": student["backbone"],
+        "backbone_args": student["backbone_args"],
+        "pretrained": pretrained,
+    }
+    # From random weights, a student needs the merged maps to the end.
+    return {"teacher": network, "meta_distiller": network | (_RETIRING_TEACHERS if pretrained else {})}
+
+
+def data_settings(found: Survey, settings: Settings) -> Settings:
+    largest = _LARGEST_SIDE["cuda" if uses_cuda(settings["trainer"]) else "cpu"]
+    side = min(max(found.side // _SIDE_STEP * _SIDE_STEP, _SMALLEST_SIDE), largest)
+    centre = max(_CENTRE_CROP, round(settings["data"]["min_crop"] ** 0.5, 3))  # never tighter than training's
+    return {
+        "data": {"image_size": side, "centre_crop": centre if settings["data"]["framing"] == "centre" else 1.0}
+    }
+
+
+def rates(settings: Settings) -> Settings:
+    student, teacher, size = settings["meta_distiller"], settings["teacher"], settings["data"]["image_size"]
+    own = _rates_of(student, size)
+    alike = all(teacher[key] == student[key] for key in ("backbone", "backbone_args", "pretrained"))
+    return {"meta_distiller": own, "teacher": own if alike else _rates_of(teacher, size)}
+
+
+def lengths(found: Survey, settings: Settings) -> Settings:
+    images, batch_size = found.labelled + found.unlabelled, settings["data"]["batch_size"]
+    steps = between(500, 40 * images**0.5, 4000)
+    if not uses_cuda(settings["trainer"]):
+        usual = _PIXELS_ON_CPU / (batch_size * settings["data"]["image_size"] ** 2)
+        steps = between(300, min(max(usual, _PASSES_ON_CPU * images / batch_size), 2 * usual), steps)
+    return {
+        "teacher": {"steps": between(40, found.labelled / 8, steps // 6)},
+        "meta_distiller": {"steps": steps},
+    }
+
+
+def remixes(found: Survey, settings: Settings) -> Settings:
+    """Remixes make up for missing images."""
+    missing, steps = _ENOUGH_IMAGES - found.labelled - found.unlabelled, settings["meta_distiller"]["steps"]
+    return {"meta_distiller": {"remixes": between(0, missing, _REMIXES_PER_STEP * (steps or _ENOUGH_IMAGES))}}
+
+
+def between(least: int, wanted: float, most: int) -> int:
+    return int(round(min(max(wanted, least), most), -1))
+
+
+def _rates_of(section: Settings, size: int) -> Settings:
+    return {"lr": learning_rate(section, size), **(_BY_LAYER if section["pretrained"] else {})}
+
+
+def learning_rate(section: Settings, size: int) -> float:
+    """A mixed list of teachers gets the gentlest of their rates."""
+    names = backbone_names(section["backbone"])
+    if not section["pretrained"] or not names:
+        return _LR["random"]
+    if any(map(_is_transformer, names)):
+        return _LR["transformer"]
+    sizes = [_weight_size(NetworkSpec(name, 2, size, section["backbone_args"] or {})) for name in names]
+    return float(f"{_LR_PER_WEIGHT * min(sizes):.1g}")
+
+
+def _weight_size(architecture: NetworkSpec) -> float:
+    """The root mean square of the published weights that make the deepest map."""
+    deepest = parameters_by_depth(build_network(architecture, pretrained=True))[-2]
+    return torch.cat([p.detach().flatten() for p in deepest if p.ndim > 1]).square().mean().sqrt().item()
+
+
+def _is_transformer(backbone: str) -> bool:
+    """timm's transformers are the networks whose input size is part of their architecture."""
+    if library_of(backbone) == "transformers":
+        return True  # their gentle rate is the safer guess
+    config = timm.models.get_pretrained_cfg(backbone.removeprefix("timm/"))
+    return bool(config and config.fixed_input_size)

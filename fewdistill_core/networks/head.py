@@ -1,0 +1,80 @@
+"""A linear head on several depths of a network, which can be fitted in closed form."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+_EARLY_SAY = 0.4  # of an earlier depth's features together, against the last's
+_PENALTY = 1.0  # per feature of the last depth
+
+
+class DepthHead(nn.Module):
+    """Its input is the mean of each map but the last, and then the network's own embedding."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, widths: Sequence[int], outputs: int) -> None:
+        super().__init__()
+        self.widths = list(widths)
+        self.register_buffer("mean", torch.zeros(sum(widths)))
+        self.register_buffer("std", torch.ones(sum(widths)))
+        self.linear = nn.Linear(sum(widths), outputs)
+        self.plain = nn.Linear(widths[-1], outputs).requires_grad_(
+            False
+        )  # its likeness on the last depth alone
+
+    def standardised(self, features: Tensor) -> Tensor:
+        return (features.to(self.mean.dtype) - self.mean) / self.std
+
+    def forward(self, standardised: Tensor) -> Tensor:
+        return self.linear(standardised)
+
+    def plain_logits(self, standardised: Tensor) -> Tensor:
+        return self.plain((standardised * self.std + self.mean)[:, -self.widths[-1] :])
+
+    def folded(self) -> dict[str, Tensor]:
+        """As one linear map of the features as they come."""
+        weight = self.linear.weight / self.std
+        return {"weight": weight, "bias": self.linear.bias - weight @ self.mean}
+
+    @torch.no_grad()
+    def measure(self, features: Tensor) -> None:
+        variance, mean = torch.var_mean(features, 0, correction=0)
+        says = [_EARLY_SAY] * (len(self.widths) - 1) + [1]
+        deviations = [
+            ((own + 0.01 * own.mean() + 1e-12) * len(own) / self.widths[-1]).sqrt() / say
+            for own, say in zip(variance.split(self.widths), says, strict=True)
+        ]
+        self.mean.copy_(mean)
+        self.std.copy_(torch.cat(deviations))
+
+    @torch.no_grad()
+    def regress(self, linear: nn.Linear, standardised: Tensor, targets: Tensor, weights: Tensor) -> None:
+        """Set the last rows of `linear` to the weighted ridge regression of `targets`."""
+        shares = (weights / weights.sum()).to(standardised)
+        centre, level = shares @ standardised, shares @ targets.to(standardised)
+        weighted = (standardised - centre) * weights.to(standardised)[:, None]
+        gram = (weighted.T @ (standardised - centre)).double()
+        gram.diagonal().add_(_PENALTY * self.widths[-1])
+        slopes = torch.linalg.solve(gram, (weighted.T @ (targets - level)).double()).to(standardised)
+        linear.weight[-len(level) :], linear.bias[-len(level) :] = slopes.T, level - centre @ slopes
+
+    @torch.no_grad()
+    def adopt(self, weight: Tensor, bias: Tensor) -> None:
+        """Answer as this linear map of the last features does. `weight` is (features, outputs)."""
+        width, outputs = weight.shape
+        self.linear.weight.zero_()
+        self.linear.bias.zero_()
+        self.linear.weight[:outputs, -width:] = weight.T.to(self.std) * self.std[-width:]
+        self.linear.bias[:outputs] = bias.to(self.mean) + self.mean[-width:] @ weight.to(self.mean)
+
+    @torch.no_grad()
+    def fit_plain(self, standardised: Tensor) -> None:
+        last = slice(-self.widths[-1], None)
+        logits = self(standardised)
+        # Ten times the weight is a tenth of the penalty: these targets are nearly linear in the features.
+        self.regress(self.plain, standardised[:, last], logits, torch.full((len(logits),), 10.0))
+        self.plain.weight.div_(self.std[last])
+        self.plain.bias.sub_(self.plain.weight @ self.mean[last])

@@ -1,0 +1,88 @@
+"""Networks that start from what was stored of an image, and so run only their last layers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from fewdistill_core.networks.head import DepthHead
+from fewdistill_core.networks.network import MapShape, Network, Outputs
+from fewdistill_core.networks.spec import NetworkSpec
+
+
+class HeadOnEmbeddings(Network):
+    """A frozen network with a head of its own. It takes several networks' embeddings side by side."""
+
+    body: DepthHead
+
+    def __init__(self, spec: NetworkSpec, widths: Sequence[int], first_column: int) -> None:
+        nn.Module.__init__(self)
+        self.spec, self.columns = spec, slice(first_column, first_column + sum(widths))
+        self.body, self.taps, self.outputs = DepthHead(widths, spec.outputs), [], spec.outputs
+        self.image_size, self.normalisation = (
+            spec.image_size or 0,
+            {"mean": spec.mean or [], "std": spec.std or []},
+        )
+        self.shapes = [MapShape(width, 1, 1) for width in widths]
+
+    def forward(self, vectors: Tensor) -> Outputs:
+        own = vectors[:, self.columns]
+        maps = [depth[..., None, None] for depth in own.split(self.body.widths, 1)]
+        return Outputs(self.body(self.body.standardised(own)), maps)
+
+    def classify(self, vectors: Tensor) -> Tensor:
+        return self(vectors).logits
+
+
+class Cut:
+    """A network cut after one of its maps. A row holds that map, and the means of the earlier ones."""
+
+    def __init__(self, network: Network, depths: int) -> None:
+        self.network, self.depths, self.shape = network, depths, network.shapes[depths - 1]
+        self.widths = [
+            *(shape.channels for shape in network.shapes[: depths - 1]),
+            int(torch.Size(self.shape).numel()),
+        ]
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, network: Network, depths: int) -> "Cut | None":
+        """None where its layers do not simply follow one another, as a transformer's do not."""
+        cut, size = cls(network, depths), network.image_size
+        probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+        try:
+            is_same = torch.allclose(cut.tail(cut.trunk(probe)).logits, network(probe).logits, atol=1e-3)
+        except (RuntimeError, AssertionError, ValueError, IndexError):
+            return None
+        return cut if is_same else None
+
+    def trunk(self, images: Tensor) -> Tensor:
+        *earlier, last = self.network.maps_up_to(self.network.normalised(images), self.depths)
+        return torch.cat([*(own.mean((2, 3)) for own in earlier), last.permute(0, 2, 3, 1).flatten(1)], 1)
+
+    def tail(self, rows: Tensor) -> Outputs:
+        *means, flat = rows.to(self.network.mean.dtype).split(self.widths, 1)
+        channels, height, width = self.shape
+        with self._without_trunk():
+            found = self.network.tapped(
+                flat.reshape(-1, height, width, channels).contiguous().permute(0, 3, 1, 2), self.depths - 1
+            )
+        return self.network.headed(
+            Outputs(found.logits, [*(own[..., None, None] for own in means), *found.maps])
+        )
+
+    @contextmanager
+    def _without_trunk(self) -> Iterator[None]:
+        skipped, parent = [], self.network.body
+        for name in self.network.taps[self.depths - 1].split("."):
+            children = dict(parent.named_children())
+            skipped += list(children.values())[: list(children).index(name)]
+            parent = children[name]
+        for module in (*skipped, parent):
+            module.forward = lambda x, *_, **__: x
+        try:
+            yield
+        finally:
+            for module in (*skipped, parent):
+                del module.forward

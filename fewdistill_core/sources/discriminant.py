@@ -1,0 +1,34 @@
+"""A shrunk linear discriminant, which tells many classes apart better than a regression on their labels."""
+
+import torch
+from torch import Tensor
+
+_SHRINKAGE = 0.5  # of the covariance within classes, towards a sphere
+_FOLDS = 5
+
+
+def discriminant(
+    features: Tensor, labels: Tensor, classes: int, groups: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Slopes, intercept, and each row's scores from a fit without its fold, which holds all of its group."""
+    folds = torch.empty_like(labels)
+    folds[labels.argsort(stable=True)] = torch.arange(len(labels)) % _FOLDS
+    if groups is not None:
+        numbers = groups.unique(return_inverse=True)[1]
+        folds = torch.zeros_like(labels).scatter_reduce(0, numbers, folds, "amax")[numbers]
+    features = features.float()
+    second_moment, held_out = features.T @ features, features.new_empty(len(labels), classes)
+    for inside in (folds == fold for fold in range(_FOLDS)):
+        rest = second_moment - features[inside].T @ features[inside]
+        slopes, intercept = _fitted(features[~inside], labels[~inside], classes, rest)
+        held_out[inside] = features[inside] @ slopes + intercept
+    return *_fitted(features, labels, classes, second_moment), held_out
+
+
+def _fitted(features: Tensor, labels: Tensor, classes: int, second_moment: Tensor) -> tuple[Tensor, Tensor]:
+    sizes = labels.bincount(minlength=classes)[:, None].to(features)
+    means = features.new_zeros(classes, features.shape[1]).index_add(0, labels, features) / sizes.clamp(min=1)
+    covariance = (second_moment - means.T @ (sizes * means)) / max(1, len(labels))
+    sphere = covariance.trace().clamp(min=1e-6) / len(covariance) * torch.eye(len(covariance))
+    slopes = torch.linalg.solve(torch.lerp(covariance, sphere, _SHRINKAGE), means.T)
+    return slopes, -0.5 * (means * slopes.T).sum(1)

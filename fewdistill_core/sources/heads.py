@@ -1,0 +1,60 @@
+"""Teachers that are heads on frozen networks, as one source that joins those networks."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from fewdistill_core.batches import Batch
+from fewdistill_core.networks.stored import HeadOnEmbeddings
+from fewdistill_core.sources.calibration import calibrating_factors
+from fewdistill_core.sources.merged import MergedTeachers
+from fewdistill_core.sources.merging import Merge
+from fewdistill_core.sources.source import Targets
+
+
+def by_network(heads: Sequence[HeadOnEmbeddings]) -> list[list[int]]:
+    """The numbers of the heads on each network."""
+    firsts = [head.columns.start for head in heads]
+    return [[number for number, own in enumerate(firsts) if own == first] for first in dict.fromkeys(firsts)]
+
+
+class MergedHeads(MergedTeachers):
+    """Each network's heads vote together, with a say that their out-of-bag answers earn.
+
+    Its maps are the merger's join of the networks' embeddings by depth, and its embedding is the last.
+    """
+
+    is_live = False
+
+    def __init__(self, heads: Sequence[HeadOnEmbeddings], merge: Merge, classes: int) -> None:
+        super().__init__(heads, merge, classes)
+        self.crews, self.embedding_width = by_network(heads), self.shapes[-1].channels
+        self.says = [1 / len(self.crews)] * len(self.crews)
+        self.vectors = torch.empty(0)  # batches' indices are its rows
+
+    def learn_says(self, logits: Tensor, is_unseen: Tensor, labels: Tensor) -> None:
+        """From each head's (heads, images, classes) logits, and whether its bag left each image out."""
+        unseen = is_unseen.float()[..., None]
+        votes = [(logits[crew] * unseen[crew]).sum(0) / unseen[crew].sum(0) for crew in self.crews]
+        usable = torch.stack(votes).isfinite().all(2).all(0)
+        if usable.any():
+            self.says = calibrating_factors([vote[usable] for vote in votes], labels[usable])[0]
+        self.out_of_bag = self._pooled(votes)
+
+    def targets(self, batch: Sequence[Any]) -> Targets:
+        return self(self.vectors[cast(Batch, batch).indices].to(batch[1].device))
+
+    def forward(self, vectors: Tensor) -> Targets:
+        with torch.autocast(vectors.device.type, enabled=False):
+            found = [head(vectors.float()) for head in cast(nn.ModuleList, self.teachers)]
+            votes = [
+                torch.stack([found[n].logits[:, : self.classes] for n in crew]).float().mean(0)
+                for crew in self.crews
+            ]
+            maps = self.merge([found[crew[0]].maps for crew in self.crews])
+        return Targets(self._pooled(votes), maps[-1].flatten(1), maps)
+
+    def _pooled(self, votes: Sequence[Tensor]) -> Tensor:
+        return torch.stack([say * vote for say, vote in zip(self.says, votes, strict=True)]).sum(0)

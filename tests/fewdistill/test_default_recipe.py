@@ -1,0 +1,130 @@
+"""The default recipe from end to end, on small images."""
+
+import json
+import re
+import shutil
+
+import pytest
+import timm
+import torch
+import yaml
+
+import fewdistill
+from fewdistill.cli import main
+from fewdistill.settings.overrides import CONFIGS
+from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.sources.embeddings import Embeddings
+from fewdistill_core.sources.probe import fit_probe
+from support.commands import manifest, weights
+from support.pictures import class_folders
+
+pytestmark = pytest.mark.slow
+SHORT = (
+    *("--teachers", 4, "--image_size", 64, "--meta_distiller.external_size", 42, "--data.val_share", 0.25),
+    *("--meta_distiller.steps", 12, "--meta_distiller.remixes", 30, "--student", "mobilenetv3_large_100"),
+    *("--trainer.precision", "32-true", "--trainer.accelerator", "cpu"),
+)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    root = tmp_path_factory.mktemp("default")
+    data = class_folders(root / "data", dict.fromkeys(("red", "green", "blue"), 16))
+    assert main([str(word) for word in ("run", "--data", data, "--out", root / "run", *SHORT)]) == 0
+    return root / "run"
+
+
+def test_it_learns_and_opens_with_the_models_by_accuracy_latency_and_size(run):
+    metrics = json.loads((run / "metrics.json").read_text())
+    rows = {row["name"]: row for row in metrics["options"]["rows"]}
+    student = rows["student: mobilenetv3_large_100, 64 px"]
+    assert student["accuracy"] == metrics["student"]["test_accuracy"] > 0.85 and 15 < student["mb"] < 19
+    assert rows["facebook/dinov2-small, 42 px, frozen"]["ms"] > student["ms"] == rows["the same, frozen"]["ms"]
+    assert "the same by fine-tuning" in rows and re.search(
+        r"--max_ms \d+ --max_mb \d+", metrics["options"]["advice"]
+    )
+    page = (run / "report.html").read_text()
+    assert page.index("Accuracy against latency") < page.index("Classes, the worst") < page.index("<h2>Losses")
+    assert yaml.safe_load((run / "config.yaml").read_text())["choice"][0]["held_out"] > 0.85
+
+
+def test_teachers_are_heads_on_two_kinds_of_network_and_fit_their_own_bags(run):
+    names = [manifest(run / "teachers" / f"0{bag}")["architecture"]["name"] for bag in range(4)]
+    assert names == ["facebook/dinov2-small", "mobilenetv3_large_100"] * 2
+    assert (
+        len(weights(run, "teachers/00")) < 100_000 and manifest(run / "merger")["architecture"]["teachers"] == 2
+    )
+    saved = Artifact.open(run / "teachers" / "01", "teacher").tensors(PREDICTIONS)
+    embeddings, (rows, counts) = Embeddings.open(run / "embeddings", 1), saved["bag"].unique(return_counts=True)
+    vectors = embeddings.vectors[: len(saved["train_labels"])].float()
+    depths = int(Artifact.open(run / "embeddings", "embeddings").tensors()["1.depths"])
+    probe = fit_probe(
+        vectors[rows], saved["train_labels"][rows], 3, embeddings.widths, None, counts, depths
+    ).probe
+    torch.testing.assert_close(saved["train_logits"], probe(vectors), atol=0.1, rtol=0.05)
+
+
+def test_each_stage_runs_alone_and_gives_the_same(cli, run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    for stage in ("teachers/03", "merger", "student", "cache"):
+        shutil.rmtree(copy / stage)
+    cli("fit", "--config", "configs/teacher.yaml", "--out", copy, "--bag", 3)
+    cli("fit", "--config", "configs/merger.yaml", "--out", copy)
+    cli("fit", "--config", "configs/meta_distiller.yaml", "--out", copy, "--report", "false")
+    assert weights(copy) == weights(run)
+    assert "teacher/oob_accuracy" in cli("validate", "--config", "configs/teacher.yaml", "--out", copy).out
+
+
+def test_frozen_layers_that_do_not_fit_the_disk_budget_run_live_to_the_same_end(cli, run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy", ignore=shutil.ignore_patterns("cache"))
+    flags = ("--meta_distiller.cache_gb", 0, "--baseline", "false", "--report", "false")
+    assert "0 of 1 views fit" in cli("run", "--reuse", copy, "--out", tmp_path / "live", *flags).err
+    ours, theirs = (
+        Artifact.open(own / "student", "student").tensors(PREDICTIONS)["test_logits"]
+        for own in (run, tmp_path / "live")
+    )
+    assert (ours - theirs).norm() < 0.05 * ours.norm()
+
+
+def test_timm_gets_a_plain_head_and_is_told_its_cost(cli, run, tmp_path):
+    printed = cli("export", "--model", run, "--format", "timm", "--out", tmp_path).out
+    assert re.search(r"48 get `predict`'s label.*\n.*plainer head, which gets \d+\.\d% ", printed)
+    model = timm.create_model(f"local-dir:{tmp_path}", pretrained=True).eval()
+    network, images = fewdistill.load_student(run).network, torch.rand(2, 3, 64, 64)
+    expected = network.head.plain_logits(network(images).embedding)
+    torch.testing.assert_close(model(network.normalised(images)), expected, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["meta_distiller", "teacher"])
+def test_the_shipped_sweeps_settings_run_on_it(cli, run, tmp_path, name):
+    sweep = yaml.safe_load((CONFIGS / "sweeps" / f"{name}.yaml").read_text())
+    values = {key: own.get("max") or min(own["values"]) for key, own in sweep["parameters"].items()}
+    (tmp_path / "args.json").write_text(json.dumps(values | {"meta_distiller.steps": 3, "report": False}))
+    cli(
+        "fit",
+        "--config",
+        f"configs/{name}.yaml",
+        "--config",
+        tmp_path / "args.json",
+        "--reuse",
+        run,
+        "--out",
+        tmp_path / "trial",
+    )
+    stage, metric = sweep["metric"]["name"].split("/")
+    assert manifest(tmp_path / "trial" / {"teacher": "teachers/00"}.get(stage, stage))["metrics"][metric] > 0.6
+    assert not (tmp_path / "trial" / "embeddings").exists()
+
+
+def test_a_budget_cannot_change_a_run_that_has_chosen(cli, run):
+    assert "has chosen its student" in cli("run", "--out", run, "--max_ms", 5, status=1).err
+
+
+def test_where_the_probe_is_faultless_nothing_else_is_trained(cli, tmp_path):
+    data = class_folders(tmp_path / "data", {"red": 35, "blue": 35})
+    printed = cli("run", "--data", data, "--out", tmp_path / "run", "--image_size", 64, "--report", "false")
+    assert (
+        "only its head is fitted" in printed.err
+        and manifest(tmp_path / "run/student")["metrics"]["test_accuracy"] == 1
+    )
+    assert not any((tmp_path / "run" / name).exists() for name in ("embeddings", "teachers", "baseline"))

@@ -1,0 +1,63 @@
+"""The budget, and the choice among the students that fit it."""
+
+from dataclasses import replace
+
+import pytest
+
+from datamodules import FolderDataModule
+from fewdistill.settings import students
+from fewdistill.settings.students import Candidate, choose, shipped, shortlist
+from fewdistill_core.errors import FewdistillError
+
+
+def listed(max_ms=None, max_mb=None, student=None, size=None):
+    chosen = {"data": {"image_size": size}, "meta_distiller": {"backbone": student}}
+    return shortlist({"max_ms": max_ms, "max_mb": max_mb}, chosen)
+
+
+@pytest.fixture
+def pace(monkeypatch):
+    """Of this machine, against the table's."""
+    return lambda factor: monkeypatch.setattr(students, "_timed", lambda own: replace(own, ms=own.ms * factor))
+
+
+def test_the_default_budget_is_resnet_18s_and_needs_no_timing(monkeypatch):
+    monkeypatch.delattr(students, "_timed")
+    found, budget = listed(), shipped()[0]
+    assert (budget.name, budget.size) == ("resnet18.a1_in1k", 112)
+    assert len(found) > 1 and all(own.ms <= budget.ms and own.mb <= budget.mb for own in found)
+
+
+@pytest.mark.parametrize("factor", [0.5, 1, 3])
+@pytest.mark.parametrize("max_ms", [8, 60, 300])
+def test_the_first_is_the_most_accurate_that_fits_this_machine(pace, factor, max_ms):
+    pace(factor)
+    fitting = [own.accuracy for own in shipped()[1] if own.ms * factor <= max_ms]
+    assert listed(max_ms)[0].accuracy == max(fitting) and all(own.ms <= max_ms for own in listed(max_ms))
+
+
+def test_a_limit_on_size_alone_leaves_time_free():
+    assert listed(max_mb=200)[0].is_foundation and {own.mb for own in listed(max_mb=12)} == {10}
+
+
+@pytest.mark.parametrize("budget", [{"max_ms": 0.5}, {"max_mb": 3}])
+def test_a_budget_that_nothing_meets_names_the_cheapest(pace, budget):
+    pace(1)
+    with pytest.raises(FewdistillError, match="The cheapest is mobilenetv4_conv_small, 128 px"):
+        listed(**budget)
+
+
+def test_a_student_or_a_size_that_the_user_names_wins():
+    assert {own.name for own in listed(student="efficientnet_b0")} == {"efficientnet_b0.ra_in1k"}
+    assert listed(max_mb=3, student="vit_small_patch14_dinov2")[0].is_foundation
+    assert listed(student="resnet50") == []
+    assert {own.size for own in listed(size=96)} == {96} and listed(size=1024)[0].size == 1024
+
+
+@pytest.mark.parametrize(("lead", "winner"), [(0.05, "known"), (0.6, "surprise")])
+def test_a_few_images_overrule_the_table_only_by_a_wide_lead(colours, monkeypatch, lead, winner):
+    held_out = {"known": 0.4, "surprise": 0.4 + lead}
+    monkeypatch.setattr(students, "_tried", lambda own, *_: replace(own, held_out=held_out[own.name]))
+    (data := FolderDataModule(str(colours))).load()
+    candidates = [Candidate("known", 64, None, 1, 1, 84), Candidate("surprise", 64, None, 1, 1, 83)]
+    assert choose(candidates, data, {})[0].name == winner
