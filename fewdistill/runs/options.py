@@ -9,7 +9,7 @@ from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
 from fewdistill.settings.students import Candidate, shipped
 from fewdistill_core.errors import FewdistillError
 
-_WORTH_A_STEP = 1.5  # points in the shipped table
+_WORTH_A_STEP = 4  # points in the shipped table; distilling makes up for a few
 _ROOM = 1.3  # that a suggested budget leaves for the timing's noise
 _IN_THE_TABLE = {"facebook/dinov2-small": "vit_small_patch14_dinov2.lvd142m"}  # the same weights
 
@@ -62,6 +62,7 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
             rows.append(
                 Option(f"{own.title}, frozen", "candidate", None, own.held_out, known.ms * pace, own.mb)
             )
+    rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
     return {"rows": [asdict(row) for row in rows], "advice": _advice(listed, pace, baseline)}
 
 

@@ -5,7 +5,7 @@ import json
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import safetensors.torch
 import timm
@@ -79,7 +79,7 @@ def _timm_weights(student: Student) -> dict[str, Tensor]:
         if not name.startswith("depth_head.")
     }
     if head := student.network.head:
-        classifier = cast(Any, student.network.body).pretrained_cfg["classifier"]
+        classifier = getattr(student.network.body, "pretrained_cfg", {}).get("classifier", "fc")
         weights |= {f"{classifier}.{name}": own for name, own in head.plain.state_dict().items()}
     return weights
 

@@ -37,7 +37,21 @@ def test_a_run_ends_with_a_page_that_stands_alone_and_keeps_names_as_text(cli, t
             )
     for split in ("train", "test"):
         (data / split / "red").rename(data / split / HOSTILE)
-    assert "report.html" in cli("run", "--data", data, "--out", tmp_path / "run", *TINY, "--report", "true").out
+    assert (
+        "report.html"
+        in cli(
+            "run",
+            "--data",
+            data,
+            "--out",
+            tmp_path / "run",
+            *TINY,
+            "--report",
+            "true",
+            "--trainer.log_every_n_steps",
+            2,
+        ).out
+    )
     page = Page(tmp_path / "run" / "report.html")
     assert f"{manifest(tmp_path / 'run' / 'student')['metrics']['test_accuracy']:.1%}" in page.text
     assert HOSTILE in page.text and "/<b>" in page.text
