@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -13,12 +13,11 @@ from torch import Tensor
 
 from datamodules.arrangement import Arrangement
 from datamodules.entries import SPLITS, UNLABELLED, Entry
+from datamodules.listing import wanted_entries
 from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches, Vectors
-from datamodules.masks import without_masks
-from datamodules.selection import Selection, candidates, choose_classes
+from datamodules.selection import Selection, candidates
 from datamodules.splits import Split
 from datamodules.store import ImageStore
-from datamodules.unlabelled import list_unlabelled, without_its_class
 from datamodules.whole_images import WholeImages
 from fewdistill_core.bags import draw_bag, out_of_bag, repeats
 from fewdistill_core.errors import bullets, require, require_at_least
@@ -158,7 +157,10 @@ class ImageDataModule(LightningDataModule):
         """List, decode and split the images, unless `like` has them or `keep` left them in `caches`."""
         if self.splits:
             return
-        self._entries, size = self._listed(), self.image_size
+        listed, size = self.list_images(), self.image_size
+        self.class_names, self._entries = wanted_entries(
+            listed, self.unlabelled_folder, self.selection, self.train_on_all, self.notes
+        )
         listing = [
             (entry.name, entry.label, entry.split, entry.group, entry.stamp()) for entry in self._entries
         ]
@@ -192,31 +194,6 @@ class ImageDataModule(LightningDataModule):
             },
             *filter(None, [[image.entry.group for image in self.splits["train"].images if image.entry.group]]),
         )
-
-    def _listed(self) -> list[Entry]:
-        entries = self.list_images()
-        if self.unlabelled_folder:
-            entries = without_its_class(entries, self.unlabelled_folder)
-            entries += list_unlabelled(
-                self.unlabelled_folder, [] if self.selection.is_version_one else entries, self.notes
-            )
-        if self.selection.is_version_one:
-            self.notes.append(
-                "This run keeps the splits of format version 1, which knew no near-copies, groups or masks. "
-                "A new run may report a lower, truer accuracy."
-            )
-        else:
-            entries = without_masks(entries, self.notes)
-        labelled = [entry for entry in entries if entry.split != UNLABELLED]
-        if self.train_on_all:
-            labelled = [replace(entry, split="train") for entry in labelled]
-        elif not self.selection.test_share and (given := sum(entry.split == "test" for entry in labelled)):
-            self.notes.append(
-                f"data.test_share is 0, but the data has {given} test images of its own, which stay held out. "
-                "--data.train_on_all trains on every split."
-            )
-        self.class_names, labelled = choose_classes(labelled, self.selection.classes, self.notes)
-        return labelled + [entry for entry in entries if entry.split == UNLABELLED]
 
     @property
     def look(self) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from fewdistill.methods import SHIPPED, load_method
-from fewdistill.runs.folder import WITHOUT_EFFECT
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.scoreboard import COMPARISON
+from fewdistill.runs.shaping import WITHOUT_EFFECT
 from fewdistill.settings.overrides import CONFIG, Settings, merged, normalise, parse_yaml, read_stored
 from fewdistill.settings.resolve import resolve
 from fewdistill.settings.schema import STAGES

@@ -12,6 +12,7 @@ import yaml
 
 from datamodules import ImageDataModule
 from datamodules.tasks import task_labels
+from fewdistill.runs import shaping
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import CHECKPOINT, EMBEDDINGS, LOCK, MERGER, STARTED, STUDENT, Job, teacher_jobs
 from fewdistill.runs.scoreboard import COMPARISON
@@ -19,28 +20,11 @@ from fewdistill.settings.overrides import CONFIG, Settings
 from fewdistill.settings.resolve import resolve, stored_settings
 from fewdistill.settings.schema import instantiate
 from fewdistill.settings.survey import embedded_sizes
-from fewdistill.settings.trainer import SHAPING
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.files import claim, digest_of, is_claimed, read_json, write_bytes
 from fewdistill_core.migration import migrated_provenance
 from fewdistill_core.networks import NetworkSpec
-
-# These change where things are found or kept, and no result. The images themselves have fingerprints.
-WITHOUT_EFFECT = {
-    "data.source",
-    "data.unlabelled",
-    "data.class_path",
-    "data.skip_unreadable",
-    "meta_distiller.cache_gb",
-}
-_SHAPING_EMBEDDINGS = [
-    *(f"data.{key}" for key in ("framing", "bit_depth", "flip", "rotate", "balance")),
-    *(
-        f"meta_distiller.{key}"
-        for key in ("external", "external_size", "external_once", "external_pretrained", "remixes")
-    ),
-]
 
 
 @dataclass
@@ -284,34 +268,9 @@ class Run:
         return data.fingerprint
 
     def _settings_of(self, job: Job) -> Settings:
-        shaping = [STUDENT] if job == EMBEDDINGS else [*self.inputs(job), job]
-        sections = ["data", *dict.fromkeys(earlier.section for earlier in shaping)]
-        flat = {
-            f"{section}.{key}": value for section in sections for key, value in self.settings[section].items()
-        }
-        for key in ("teacher.backbone", "meta_distiller.backbone", "meta_distiller.external"):
-            if (path := Path(str(flat.get(key)))).is_absolute():
-                flat[key] = path.name  # an artifact holds no path
         if job == EMBEDDINGS:
-            is_at_own_size = (
-                flat["meta_distiller.external_once"] and flat["meta_distiller.external_size"] != "student"
-            )
-            kept = _SHAPING_EMBEDDINGS + ["data.image_size"] * (not is_at_own_size)
-            teachers = [
-                [Path(spec.name).name, spec.image_size, spec.args, pretrained]
-                for spec, pretrained in self._frozen
-            ]
-            own_networks = {"probes_external": self.probes_external, "teachers": teachers}
-            return {"seed": self.settings["seed"], **{key: flat.get(key) for key in kept}, **own_networks}
-        own = (
-            {"bag": job.bag}
-            if job.section == "teacher"
-            else {"teachers": len(set(self.inputs(job)) - {MERGER})}
-        )
-        classes = {f"{section}.class_path": None for section in sections}
-        trainer = {f"trainer.{key}": self.settings["trainer"].get(key) for key in SHAPING}
-        everything = {"seed": self.settings["seed"], **own, **classes, **flat, **trainer}
-        return {key: value for key, value in everything.items() if key not in WITHOUT_EFFECT}
+            return shaping.of_embeddings(self.settings, self.probes_external, self._frozen)
+        return shaping.of_stage(self.settings, job, self.inputs(job))
 
     def _changed(self, job: Job, earlier: Settings) -> dict[str, str]:
         """`earlier` has been migrated, so a setting that it lacks is a change."""

@@ -57,17 +57,18 @@ def with_automatic(settings: Settings, chosen: Settings) -> tuple[Settings, Imag
     choices.settings["choice"] = students.as_settings(tried)
     choices.apply(_orientation(choices, judge := Orientation(data)))
     if tried:
-        best = tried[0]
-        choices.apply({"meta_distiller": {"backbone": best.name, "blocks": best.blocks}})
-        # Published networks are trained to ignore which way a thing faces.
-        if _are_blind(tried, data) or (not choices.settings["data"]["flip"] and judge.tells_classes_apart()):
-            log.info("Frozen networks miss what tells these classes apart, so whole networks are trained.")
-            return _with_whole_networks(choices, data)
-        choices.apply({"data": {"image_size": best.size}})
-        if _leaves_nothing_to_gain(best, choices):
-            choices.apply(_PROBE_ALONE)
-            return choices.settings, data
+        choices.apply({"meta_distiller": {"backbone": tried[0].name, "blocks": tried[0].blocks}})
+    # Published networks are trained to ignore which way a thing faces.
+    if (tried and _are_blind(tried, data)) or (
+        not choices.settings["data"]["flip"] and judge.tells_classes_apart()
+    ):
+        log.info("Frozen networks miss what tells these classes apart, so whole networks are trained.")
+        return _with_whole_networks(choices, data)
+    choices.apply({"data": {"image_size": tried[0].size}} if tried else {})
     choices.apply(_sources(choices.settings))
+    if tried and _leaves_nothing_to_gain(tried[0], choices, data):
+        choices.apply(_PROBE_ALONE)
+        return choices.settings, data
     for rule in (_remixes, _steps):
         choices.apply(rule(survey(data), choices.settings))
     return choices.settings, data
@@ -123,10 +124,16 @@ def _are_blind(tried: list[students.Candidate], data: ImageDataModule) -> bool:
     return tried[0].images >= LEAST_PER_CLASS * classes and above_chance < _BLIND * (1 - 1 / classes)
 
 
-def _leaves_nothing_to_gain(best: students.Candidate, choices: Choices) -> bool:
-    """Unless the user asks for some training."""
-    asked = choices.given("meta_distiller", "steps", "epochs", "external", "lr") or "teachers" in choices.chosen
-    return not asked and (best.is_foundation or (best.held_out == 1 and best.images >= _CONVINCING))
+def _leaves_nothing_to_gain(best: students.Candidate, choices: Choices, data: ImageDataModule) -> bool:
+    """Unless the user says how to train. Validation images are a sign of a sweep, which needs the sources."""
+    own = {
+        key for section in ("teacher", "merger", "meta_distiller") for key in choices.chosen.get(section) or ()
+    }
+    if own - {"backbone", "blocks", "cache_gb"} or choices.chosen.get("teachers"):
+        return False
+    return best.is_foundation or (
+        best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
+    )
 
 
 def _sources(settings: Settings, frozen: bool = True) -> Settings:

@@ -1,0 +1,34 @@
+"""From all that a DataModule lists to the classes and the images that a run wants."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from datamodules.entries import UNLABELLED, Entry
+from datamodules.masks import without_masks
+from datamodules.selection import Selection, choose_classes
+from datamodules.unlabelled import list_unlabelled, without_its_class
+
+
+def wanted_entries(
+    entries: list[Entry], unlabelled: Path | None, selection: Selection, train_on_all: bool, notes: list[str]
+) -> tuple[list[str], list[Entry]]:
+    if unlabelled:
+        entries = without_its_class(entries, unlabelled)
+        entries += list_unlabelled(unlabelled, [] if selection.is_version_one else entries, notes)
+    if selection.is_version_one:
+        notes.append(
+            "This run keeps the splits of format version 1, which knew no near-copies, groups or masks. "
+            "A new run may report a lower, truer accuracy."
+        )
+    else:
+        entries = without_masks(entries, notes)
+    labelled = [entry for entry in entries if entry.split != UNLABELLED]
+    if train_on_all:
+        labelled = [replace(entry, split="train") for entry in labelled]
+    elif not selection.test_share and (given := sum(entry.split == "test" for entry in labelled)):
+        notes.append(
+            f"data.test_share is 0, but the data has {given} test images of its own, which stay held out. "
+            "--data.train_on_all trains on every split."
+        )
+    classes, labelled = choose_classes(labelled, selection.classes, notes)
+    return classes, labelled + [entry for entry in entries if entry.split == UNLABELLED]

@@ -1,0 +1,62 @@
+"""Which of a run's settings shape a job's result, flat and as its artifact keeps them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fewdistill.runs.jobs import MERGER, Job
+from fewdistill.settings.overrides import Settings
+from fewdistill.settings.trainer import SHAPING
+from fewdistill_core.networks import NetworkSpec
+
+# These change where things are found or kept, and no result. The images themselves have fingerprints.
+WITHOUT_EFFECT = {
+    "data.source",
+    "data.unlabelled",
+    "data.class_path",
+    "data.skip_unreadable",
+    "meta_distiller.cache_gb",
+}
+_SHAPING_EMBEDDINGS = [
+    *(f"data.{key}" for key in ("framing", "bit_depth", "flip", "rotate", "balance")),
+    *(
+        f"meta_distiller.{key}"
+        for key in ("external", "external_size", "external_once", "external_pretrained", "remixes")
+    ),
+]
+
+
+def of_stage(settings: Settings, job: Job, inputs: Sequence[Job]) -> Settings:
+    sections = ["data", *dict.fromkeys(earlier.section for earlier in (*inputs, job))]
+    own = {"bag": job.bag} if job.section == "teacher" else {"teachers": len(set(inputs) - {MERGER})}
+    classes = {f"{section}.class_path": None for section in sections}
+    trainer = {f"trainer.{key}": settings["trainer"].get(key) for key in SHAPING}
+    everything = {"seed": settings["seed"], **own, **classes, **_flat(settings, sections), **trainer}
+    return {key: value for key, value in everything.items() if key not in WITHOUT_EFFECT}
+
+
+def of_embeddings(
+    settings: Settings, probes_external: bool, teachers: Sequence[tuple[NetworkSpec, bool]]
+) -> Settings:
+    """`teachers` are the frozen networks under their heads, each with whether it is pretrained."""
+    flat = _flat(settings, ["data", "meta_distiller"])
+    is_at_own_size = flat["meta_distiller.external_once"] and flat["meta_distiller.external_size"] != "student"
+    kept = _SHAPING_EMBEDDINGS + ["data.image_size"] * (not is_at_own_size)
+    networks = [[Path(spec.name).name, spec.image_size, spec.args, pretrained] for spec, pretrained in teachers]
+    own = {"seed": settings["seed"], "probes_external": probes_external, "teachers": networks}
+    return own | {key: flat.get(key) for key in kept}
+
+
+def _flat(settings: Settings, sections: Sequence[str]) -> Settings:
+    return {
+        f"{section}.{key}": _without_folders(value) if key in ("backbone", "external") else value
+        for section in sections
+        for key, value in settings[section].items()
+    }
+
+
+def _without_folders(names: str | list[str] | None) -> Any:
+    """An artifact holds no path."""
+    if isinstance(names, list):
+        return list(map(_without_folders, names))
+    return Path(names).name if names and Path(names).is_absolute() else names
