@@ -3,6 +3,8 @@
 import logging
 from statistics import mean
 
+import numpy as np
+
 from datamodules import ImageDataModule
 from fewdistill.settings import students, whole_networks
 from fewdistill.settings.overrides import Settings, merged
@@ -19,10 +21,11 @@ _PASSES = 5  # over all images
 _STEPS = {"cpu": (100, 600), "cuda": (500, 3000)}
 _CONVINCING = 50  # images that a probe must get all right, to leave nothing to gain
 _BLIND = 0.3  # the share of the way from chance to all right, below which frozen networks miss what matters
+_RARE_IMAGES, _RARE_RATIO = 20, 5  # a rare class has fewer images, and the largest has so many times its own
 _PROBE_ALONE: Settings = {
     "teachers": 0,
     "baseline": False,
-    "data": {"warp": 0.0, "colour_jitter": 0.0},
+    "data": {"warp": 0.0, "colour_jitter": 0.0, "flip": False, "rotate": False},
     "meta_distiller": {"external": None, "soft_labels": 0.0, "embedding": 0.0, "beta": 0.0, "views": 0}
     | {"remixes": 0, "steps": 1, "lr": 1e-6, "lr_by_depth": [0]},
 }
@@ -66,7 +69,8 @@ def with_automatic(settings: Settings, chosen: Settings) -> tuple[Settings, Imag
         return _with_whole_networks(choices, data)
     choices.apply({"data": {"image_size": tried[0].size}} if tried else {})
     choices.apply(_sources(choices.settings))
-    if tried and _leaves_nothing_to_gain(tried[0], choices, data):
+    if tried and not _says_how_to_train(chosen) and (reason := _reason_not_to_train(tried[0], data)):
+        log.info(reason)
         choices.apply(_PROBE_ALONE)
         return choices.settings, data
     for rule in (_remixes, _steps):
@@ -78,7 +82,7 @@ def in_brief(settings: Settings) -> str:
     data, student = settings["data"], settings["meta_distiller"]
     named = f"The student is {student['backbone']} at {data['image_size']} px."
     if student["lr_by_depth"] == [0]:
-        return f"{named} Frozen, it leaves nothing to gain, so only its head is fitted."
+        return f"{named} Only its head is fitted."
     length = f"{student['epochs']} epochs" if student["epochs"] else f"{student['steps']} steps"
     return (
         f"{named} It trains for {length} at a learning rate of {student['lr']:g}, with {student['remixes']} "
@@ -124,16 +128,24 @@ def _are_blind(tried: list[students.Candidate], data: ImageDataModule) -> bool:
     return tried[0].images >= LEAST_PER_CLASS * classes and above_chance < _BLIND * (1 - 1 / classes)
 
 
-def _leaves_nothing_to_gain(best: students.Candidate, choices: Choices, data: ImageDataModule) -> bool:
-    """Unless the user says how to train. Validation images are a sign of a sweep, which needs the sources."""
-    own = {
-        key for section in ("teacher", "merger", "meta_distiller") for key in choices.chosen.get(section) or ()
-    }
-    if own - {"backbone", "blocks", "cache_gb"} or choices.chosen.get("teachers"):
-        return False
-    return best.is_foundation or (
-        best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
-    )
+def _says_how_to_train(chosen: Settings) -> bool:
+    given = {key for section in ("teacher", "merger", "meta_distiller") for key in chosen.get(section) or ()}
+    return bool(given - {"backbone", "blocks", "cache_gb"} or chosen.get("teachers"))
+
+
+def _reason_not_to_train(best: students.Candidate, data: ImageDataModule) -> str | None:
+    # Validation images are a sign of a sweep, which needs the sources.
+    is_faultless = best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
+    if best.is_foundation or is_faultless:
+        return "Frozen, the student leaves nothing to gain."
+    train = data.splits["train"]
+    sizes = np.bincount(train.labels[train.counted])
+    if sizes.min() < _RARE_IMAGES and sizes.max() >= _RARE_RATIO * sizes.min() and not len(data.unlabelled):
+        return (
+            f"The class {data.class_names[sizes.argmin()]} has only {sizes.min()} of the images. "
+            "Training would learn those by heart and miss new ones, so the student stays frozen."
+        )
+    return None
 
 
 def _sources(settings: Settings, frozen: bool = True) -> Settings:

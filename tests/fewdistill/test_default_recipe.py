@@ -124,7 +124,21 @@ def test_where_the_probe_is_faultless_nothing_else_is_trained(cli, tmp_path):
     data = class_folders(tmp_path / "data", {"red": 35, "blue": 35})
     printed = cli("run", "--data", data, "--out", tmp_path / "run", "--image_size", 64, "--report", "false")
     assert (
-        "only its head is fitted" in printed.err
+        "leaves nothing to gain" in printed.err
         and manifest(tmp_path / "run/student")["metrics"]["test_accuracy"] == 1
     )
     assert not any((tmp_path / "run" / name).exists() for name in ("embeddings", "teachers", "baseline"))
+
+
+def test_a_rare_class_is_not_learnt_by_heart(cli, tmp_path):
+    class_folders(tmp_path / "data/train", {"red": 35, "blue": 5})
+    class_folders(tmp_path / "data/test", {"red": 10, "blue": 10}, first=100)
+    flags = ("--image_size", 64, "--student", "mobilenetv3_large_100", "--report", "false")
+    printed = cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags)
+    assert "blue has only 5" in printed.err
+    student = fewdistill.load_student(tmp_path / "run")
+    assert manifest(tmp_path / "run/student")["metrics"]["test_balanced_accuracy"] == 1
+    published = timm.create_model("mobilenetv3_large_100", pretrained=True).conv_head.weight
+    assert any(torch.equal(published, own) for own in student.network.state_dict().values())
+    data = yaml.safe_load((tmp_path / "run/config.yaml").read_text())["data"]
+    assert not (data["flip"] or data["rotate"] or data["warp"])
