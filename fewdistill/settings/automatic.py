@@ -125,7 +125,13 @@ def _with_whole_networks(choices: Choices, data: ImageDataModule | None) -> tupl
 def _are_blind(tried: list[students.Candidate], data: ImageDataModule) -> bool:
     classes = min(len(data.class_names), students.TRIED_CLASSES)
     above_chance = mean(own.held_out or 0 for own in tried) - 1 / classes
-    return tried[0].images >= LEAST_PER_CLASS * classes and above_chance < _BLIND * (1 - 1 / classes)
+    # A class of one or two images is missed when held out, however well the network sees it.
+    return _class_sizes(data).min() >= LEAST_PER_CLASS and above_chance < _BLIND * (1 - 1 / classes)
+
+
+def _class_sizes(data: ImageDataModule) -> np.ndarray:
+    train = data.splits["train"]
+    return np.bincount(train.labels[train.counted])
 
 
 def _says_how_to_train(chosen: Settings) -> bool:
@@ -138,8 +144,7 @@ def _reason_not_to_train(best: students.Candidate, data: ImageDataModule) -> str
     is_faultless = best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
     if best.is_foundation or is_faultless:
         return "Frozen, the student leaves nothing to gain."
-    train = data.splits["train"]
-    sizes = np.bincount(train.labels[train.counted])
+    sizes = _class_sizes(data)
     if sizes.min() < _RARE_IMAGES and sizes.max() >= _RARE_RATIO * sizes.min() and not len(data.unlabelled):
         return (
             f"The class {data.class_names[sizes.argmin()]} has only {sizes.min()} of the images. "

@@ -142,3 +142,11 @@ def test_a_rare_class_is_not_learnt_by_heart(cli, tmp_path):
     assert any(torch.equal(published, own) for own in student.network.state_dict().values())
     data = yaml.safe_load((tmp_path / "run/config.yaml").read_text())["data"]
     assert not (data["flip"] or data["rotate"] or data["warp"])
+
+
+def test_a_class_of_one_image_does_not_count_against_frozen_networks(cli, tmp_path):
+    class_folders(tmp_path / "data/train", {"red": 9, "blue": 1})
+    class_folders(tmp_path / "data/test", {"red": 10, "blue": 10}, first=100)
+    flags = ("--image_size", 64, "--student", "mobilenetv3_large_100", "--report", "false")
+    printed = cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags)
+    assert "whole networks" not in printed.err and "blue has only 1" in printed.err
