@@ -13,7 +13,6 @@ from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.latency import measured_cost
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
-from fewdistill_core.sources.embeddings import widths_of
 from fewdistill_core.sources.probe import fit_probe
 from rows import ROWS
 
@@ -41,7 +40,7 @@ def probe_accuracy(network: Network, files: list[list[Path]]) -> float:
     pixels = np.stack([Reader().pixels(file, network.image_size) for own in files for file in own[:per_class]])
     vectors = torch.cat([network(to_images(part)).pooled() for part in torch.tensor(pixels).split(16)])
     labels = torch.arange(len(files)).repeat_interleave(per_class)
-    held_out = fit_probe(vectors, labels, len(files), widths_of(network)).held_out
+    held_out = fit_probe(vectors, labels, len(files), network.widths).held_out
     return 100 * (held_out.argmax(1) == labels).float().mean().item()
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from fewdistill_core.bags import repeats
 from fewdistill_core.batches import NO_LABEL, Batch, to_images
 from fewdistill_core.images.augment import DRAWS_PER_IMAGE, Augmentation, centre_of, with_larger_crops
-from fewdistill_core.images.remix import Remixes
+from fewdistill_core.images.remix import Remixes, images_at
 from fewdistill_core.seeding import generator
 
 _SHARE_OF_GPU_MEMORY = 0.2
@@ -73,11 +73,7 @@ class Examples:
         )
 
     def batch(self, indices: np.ndarray) -> Batch:
-        is_remix = indices >= len(self.rows)
-        images = self._originals(np.where(is_remix, 0, indices))
-        if self.remixes and is_remix.any():
-            remixed = self.remixes.images(indices[is_remix] - len(self.rows), self._originals)
-            images[self.pixels.tensor(np.flatnonzero(is_remix))] = remixed
+        images = images_at(indices, len(self.rows), self._originals, self.remixes)
         return Batch(images, self.pixels.tensor(self.labels[indices]), indices)
 
     def _originals(self, indices: np.ndarray) -> Tensor:

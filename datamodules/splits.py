@@ -1,7 +1,7 @@
 """Training, validation and test splits, fixed by the images' content and the seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,6 +24,11 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def first_of_each(self, classes: Iterable[int], count: int) -> np.ndarray:
+        """Positions of up to `count` images of each of those classes, no two of them copies."""
+        labels = self.labels[self.counted]
+        return np.concatenate([self.counted[labels == label][:count] for label in classes])
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 from datamodules.store import ImageStore, Stored
 from fewdistill_core.batches import to_images
 from fewdistill_core.images.reading import Reader
-from fewdistill_core.images.remix import Remixes
+from fewdistill_core.images.remix import Remixes, images_at
 
 _KEPT_DECODED_BYTES = 2**29
 
@@ -33,13 +33,7 @@ class WholeImages:
         self.names = digests + (remixes.names(digests) if remixes else [])
 
     def at(self, positions: np.ndarray) -> Tensor:
-        is_remix = positions >= len(self._images)
-        images = self._originals(np.where(is_remix, 0, positions))
-        if self._remixes and is_remix.any():
-            images[torch.from_numpy(is_remix)] = self._remixes.images(
-                positions[is_remix] - len(self._images), self._originals
-            )
-        return images
+        return images_at(positions, len(self._images), self._originals, self._remixes)
 
     def _originals(self, positions: np.ndarray) -> Tensor:
         return to_images(torch.from_numpy(np.stack([self._pixels(at) for at in positions.tolist()])))

@@ -21,6 +21,11 @@ PREDICTIONS = "predictions.safetensors"
 _REQUIRED_KEYS = {"kind", "architecture", "classes", "preprocessing", "data_fingerprint", "made_from", "files"}
 
 
+def judged_split(manifest: Mapping[str, Any]) -> str | None:
+    """The images that a model is judged on."""
+    return next((name for name in ("test", "val") if manifest["images"][name]), None)
+
+
 def is_finished(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
 

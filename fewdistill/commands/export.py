@@ -40,7 +40,9 @@ def export(model: Path, out: Path, format: Literal["onnx", "timm"] = "onnx", for
 
 
 def _cost_of_plain_head(manifest: dict[str, Any]) -> str:
-    split = next((name for name in ("test", "val") if manifest["images"][name]), None)
+    from fewdistill_core.artifacts import judged_split
+
+    split = judged_split(manifest)
     if not split:
         return ", whose accuracy is unknown without held-out images"
     plain, own = (manifest["metrics"][f"{kind}{split}_accuracy"] for kind in ("plain_", ""))

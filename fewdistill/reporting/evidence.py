@@ -18,7 +18,7 @@ from callbacks.history import HISTORY
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT, Job
 from fewdistill.runs.results import METRICS
-from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.artifacts import PREDICTIONS, Artifact, judged_split
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import read_json
 
@@ -40,7 +40,7 @@ class Evidence:
     @cached_property
     def split(self) -> str | None:
         """The images that the student is judged on."""
-        return next((name for name in ("test", "val") if self.student.manifest["images"][name]), None)
+        return judged_split(self.student.manifest)
 
     @cached_property
     def predictions(self) -> tuple[Tensor, Tensor]:

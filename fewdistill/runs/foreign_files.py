@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fewdistill.runs.scoreboard import COMPARISON
 from fewdistill.settings.overrides import CONFIG
+from fewdistill_core.artifacts import MANIFEST
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.images.finding import walk_files
 
@@ -40,11 +41,7 @@ def _holds_other_files(stage: Path) -> bool:
     if not stage.is_dir():
         return stage.exists()
     files = list(walk_files(stage))
-    ours = (
-        f
-        for f in files
-        if f.name == "manifest.json" and _has_keys(f.read_bytes(), "format_version", "made_from")
-    )
+    ours = (f for f in files if f.name == MANIFEST and _has_keys(f.read_bytes(), "format_version", "made_from"))
     return bool(files) and not any(ours)
 
 

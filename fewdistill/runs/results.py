@@ -16,7 +16,7 @@ from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import STUDENT, Job
 from fewdistill.runs.options import as_lines, options_of
-from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.artifacts import PREDICTIONS, Artifact, judged_split
 from fewdistill_core.bags import samme
 from fewdistill_core.files import read_json, write_json
 from fewdistill_core.scores import accuracies, paired_gain, vote, wilson_interval
@@ -103,7 +103,7 @@ def conclude(run: Run) -> Result:
         "seconds": seconds_of(run, run.jobs),
     }
     refuse_foreign_files(run.folder, METRICS)
-    split = next((name for name in ("test", "val") if student["images"][name]), None)
+    split = judged_split(student)
     metrics["options"] = options_of(run, split, metrics["baseline"])
     write_json(run.folder / METRICS, metrics)
     return Result(run.folder, metrics)
@@ -121,7 +121,7 @@ def baseline_metrics(run: Run) -> dict[str, Any] | None:
     if not (baseline := finished_baseline(run)):
         return None
     metrics = {"name": baseline_name(run), **baseline.manifest["metrics"]}
-    if split := next((name for name in ("test", "val") if baseline.manifest["images"][name]), None):
+    if split := judged_split(baseline.manifest):
         saved = [artifact.tensors(PREDICTIONS) for artifact in (run.artifact(STUDENT), baseline)]
         gain, low, high = paired_gain(*(t[f"{split}_logits"].argmax(1) == t[f"{split}_labels"] for t in saved))
         metrics |= {"gain": gain, "gain_interval": [low, high]}

@@ -73,8 +73,9 @@ def with_automatic(settings: Settings, chosen: Settings) -> tuple[Settings, Imag
         log.info(reason)
         choices.apply(_PROBE_ALONE)
         return choices.settings, data
+    found = survey(data)
     for rule in (_remixes, _steps):
-        choices.apply(rule(survey(data), choices.settings))
+        choices.apply(rule(found, choices.settings))
     return choices.settings, data
 
 

@@ -14,8 +14,7 @@ from fewdistill.settings.overrides import CONFIGS, Settings, read_config
 from fewdistill.settings.trainer import placement
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
-from fewdistill_core.sources.calibration import class_balance
-from fewdistill_core.sources.embeddings import widths_of
+from fewdistill_core.scores import accuracies
 from fewdistill_core.sources.probe import fit_probe
 from fewdistill_core.sources.source import place
 
@@ -132,9 +131,7 @@ def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings
     train = data.splits["train"]
     classes = np.random.default_rng(0).permutation(len(data.class_names))[:TRIED_CLASSES]
     per_class = max(5, _TRIED_IMAGES // len(classes))
-    positions = np.concatenate(
-        [train.counted[train.labels[train.counted] == own][:per_class] for own in classes]
-    )
+    positions = train.first_of_each(classes, per_class)
     tried = [_tried(candidate, data, positions, trainer) for candidate in candidates]
     surprises = [100 * (own.held_out or 0) - own.accuracy for own in tried]
     say = len(positions) / (len(positions) + _EVIDENCE_OF_THE_TABLE)
@@ -152,8 +149,8 @@ def _tried(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, t
     parts = (images.at(positions[at : at + _BATCH]) for at in range(0, len(positions), _BATCH))
     vectors = torch.cat([network(part.to(network.mean.device)).pooled().float().cpu() for part in parts])
     names, labels = torch.tensor(train.labels[positions]).unique(return_inverse=True)
-    fitted = fit_probe(vectors, labels, len(names), widths_of(network), torch.tensor(train.groups[positions]))
-    held_out = (class_balance(labels) * (fitted.held_out.argmax(1) == labels)).mean().item()
+    fitted = fit_probe(vectors, labels, len(names), network.widths, torch.tensor(train.groups[positions]))
+    held_out = accuracies(fitted.held_out, labels, "held_out")["held_out_balanced_accuracy"]
     log.info("Frozen, %s is %.1f%% right on %d images, held out.", candidate.title, 100 * held_out, len(labels))
     return replace(candidate, held_out=round(held_out, 4), images=len(labels))
 

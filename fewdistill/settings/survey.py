@@ -70,8 +70,7 @@ class Orientation:
     def __init__(self, data: ImageDataModule) -> None:
         train, classes = data.splits["train"], len(data.class_names)
         per_class = np.clip(_JUDGED_IMAGES // classes, *_JUDGED_PER_CLASS)
-        labels = train.labels[train.counted]
-        chosen = np.concatenate([train.counted[labels == label][:per_class] for label in range(classes)])
+        chosen = train.first_of_each(range(classes), per_class)
         self.images, self.chosen = data.whole_images(_JUDGED_SIZE), chosen
         self.labels = torch.tensor(train.labels[chosen])
 

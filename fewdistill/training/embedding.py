@@ -31,7 +31,7 @@ from fewdistill_core.files import claim, digest_of, remove_partial_files, write_
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
 from fewdistill_core.scores import accuracies
 from fewdistill_core.seeding import seeded
-from fewdistill_core.sources.embeddings import KIND, Embeddings, vectors_file, widths_of
+from fewdistill_core.sources.embeddings import KIND, Embeddings, vectors_file
 from fewdistill_core.sources.probe import FittedProbe, fit_probe
 from fewdistill_core.sources.source import fingerprint, place
 
@@ -157,7 +157,7 @@ def _embed_missing(
             for images, positions in batches:
                 vectors = network(images.at(positions).to(network.mean.device)).pooled().half().cpu()
                 require(vectors.isfinite().all(), f"The embeddings of {name} are not finite.")
-                unsaved.append(Embeddings([images.names[at] for at in positions], vectors, widths_of(network)))
+                unsaved.append(Embeddings([images.names[at] for at in positions], vectors, network.widths))
                 bar.update(len(positions))
                 if time.monotonic() - saved_at >= seconds:
                     shelf.add(unsaved)

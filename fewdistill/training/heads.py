@@ -12,7 +12,7 @@ from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, Job
 from fewdistill_core.networks import Network, NetworkSpec
 from fewdistill_core.networks.stored import HeadOnEmbeddings
-from fewdistill_core.sources.embeddings import Embeddings, widths_of
+from fewdistill_core.sources.embeddings import Embeddings
 from fewdistill_core.sources.probe import FittedProbe, fit_probe
 
 
@@ -44,7 +44,7 @@ class StoredNetworks:
     @classmethod
     def blank(cls, networks: list[Network], data: ImageDataModule, remixes: int) -> Self:
         """Of the right shapes, for checking and timing a run before its images are embedded."""
-        widths, rows = list(map(widths_of, networks)), len(data.store.images) + remixes
+        widths, rows = [own.widths for own in networks], len(data.store.images) + remixes
         shape = len(data.splits["train"].counted), len(data.class_names)
         return cls(
             [cast(NetworkSpec, network.spec) for network in networks],

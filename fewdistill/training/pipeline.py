@@ -115,11 +115,9 @@ def train_jobs(run: Run, jobs: list[Job]) -> None:
 
 
 def _fit(run: Run, job: Job) -> None:
-    if job.section == "teacher" and run.teachers_networks and not is_distributed(run.settings["trainer"]):
-        StageCLI(run, job, arguments=["--trainer.enable_progress_bar=false"])
-        return
     if not is_distributed(run.settings["trainer"]):
-        StageCLI(run, job)
+        is_head = job.section == "teacher" and run.teachers_networks
+        StageCLI(run, job, arguments=["--trainer.enable_progress_bar=false"] if is_head else [])
         return
     # DDP starts its other ranks by repeating the command line, which must then be one stage's.
     command = [sys.executable, "-m", "fewdistill", *job.arguments(str(run.folder))]

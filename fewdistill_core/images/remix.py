@@ -61,6 +61,18 @@ class Remixes:
         return torch.lerp(first, second, _share_of_second(draws[:, 2], first.shape[-1]))
 
 
+def images_at(
+    positions: np.ndarray, count: int, originals: Callable[[np.ndarray], Tensor], remixes: Remixes | None
+) -> Tensor:
+    """Among `count` originals and then their remixes."""
+    is_remix = positions >= count
+    images = originals(np.where(is_remix, 0, positions))
+    if remixes and is_remix.any():
+        rows = torch.from_numpy(np.flatnonzero(is_remix)).to(images.device, non_blocking=True)
+        images[rows] = remixes.images(positions[is_remix] - count, originals)
+    return images
+
+
 def _share_of_second(draws: Tensor, size: int) -> Tensor:
     """(B, 1, size, size)"""
     kind, share, x, y = draws[:, :4, None, None, None].unbind(1)

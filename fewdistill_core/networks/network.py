@@ -79,11 +79,14 @@ class Network(nn.Module):
     def head(self) -> DepthHead | None:
         return getattr(self.body, "depth_head", None)
 
+    @property
+    def widths(self) -> list[int]:
+        """Of the parts of its `pooled` outputs."""
+        return [*(shape.channels for shape in self.shapes[:-1]), self.outputs]
+
     def add_head(self, outputs: int) -> None:
         """For a body that gives its embedding. The head lies within it, so that both are saved together."""
-        self.body.depth_head = DepthHead(
-            [*(shape.channels for shape in self.shapes[:-1]), self.outputs], outputs
-        )
+        self.body.depth_head = DepthHead(self.widths, outputs)
         self.outputs = outputs
 
     def forward(self, images: Tensor) -> Outputs:

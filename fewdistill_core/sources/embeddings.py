@@ -9,17 +9,12 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.artifacts import Artifact
-from fewdistill_core.networks import Network
 
 KIND = "embeddings"
 
 
 def vectors_file(network: int) -> str:
     return f"embeddings-{network}.safetensors"
-
-
-def widths_of(network: Network) -> list[int]:
-    return [*(shape.channels for shape in network.shapes[:-1]), network.outputs]
 
 
 @dataclass(frozen=True)

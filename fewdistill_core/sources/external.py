@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require
 from fewdistill_core.networks import Network
-from fewdistill_core.sources.embeddings import widths_of
 from fewdistill_core.sources.probe import FittedProbe, Probe, fit_probe
 from fewdistill_core.sources.source import MEASURING_BATCH, Source, Targets, TrainingSet
 from fewdistill_core.sources.standardise import Standardiser, measure
@@ -51,7 +50,7 @@ class External(_Probed):
     def __init__(
         self, network: Network, with_maps: bool = True, classes: int = 0, fitted: FittedProbe | None = None
     ) -> None:
-        super().__init__(widths_of(network), classes, fitted)
+        super().__init__(network.widths, classes, fitted)
         self.network = network
         self.shapes = network.shapes if with_maps else []
         self.standardisers = [Standardiser(shape.channels) for shape in self.shapes]

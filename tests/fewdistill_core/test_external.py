@@ -10,7 +10,6 @@ import transformers
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
 from fewdistill_core.networks.layer_rates import parameters_by_depth
-from fewdistill_core.sources.embeddings import widths_of
 
 MEAN, STD = [0.1, 0.2, 0.3], [0.5, 0.6, 0.7]
 TOKENS = {"hidden_size": 8, "num_hidden_layers": 8, "num_attention_heads": 2, "image_size": 32, "patch_size": 8}
@@ -59,7 +58,7 @@ def test_the_embeddings_are_the_mean_patches_of_three_depths_and_then_the_output
     normalised = (images - torch.tensor(MEAN).view(3, 1, 1)) / torch.tensor(STD).view(3, 1, 1)
     states = model(normalised, output_hidden_states=True).hidden_states
     expected = [*(states[block][:, 1:].mean(1) for block in (2, 4, 6)), network.classify(images)]
-    torch.testing.assert_close(list(network(images).pooled().split(widths_of(network), 1)), expected)
+    torch.testing.assert_close(list(network(images).pooled().split(network.widths, 1)), expected)
 
 
 def test_a_timm_folder_gives_its_own_weights(tmp_path):
