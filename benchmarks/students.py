@@ -21,7 +21,7 @@ DINO = "vit_small_patch14_dinov2.lvd142m"
 CANDIDATES = [
     *(("mobilenetv4_conv_small.e2400_r224_in1k", size, None) for size in (128, 224)),
     *(("mobilenetv3_large_100.ra_in1k", size, None) for size in (160, 224)),
-    *(("efficientnet_b0.ra_in1k", size, None) for size in (160, 192)),
+    *(("tf_efficientnet_b0.ns_jft_in1k", size, None) for size in (128, 160, 192)),
     (DINO, 112, 9),
     *((DINO, size, None) for size in (112, 168, 224)),
 ]
@@ -44,24 +44,31 @@ def probe_accuracy(network: Network, files: list[list[Path]]) -> float:
     return 100 * (held_out.argmax(1) == labels).float().mean().item()
 
 
+def measured(name: str, size: int, blocks: int | None, sets: list[list[list[Path]]]) -> dict[str, object]:
+    ms, mb = measured_cost(build_network(NetworkSpec(name, 10, size, blocks=blocks, reads_depths=True)))
+    row = {"name": name, "size": size, "blocks": blocks, "ms": round(ms, 1), "mb": round(mb, 1)}
+    if sets:
+        network = freeze(build_network(NetworkSpec(name, 0, size, blocks=blocks), pretrained=True))
+        row["accuracy"] = round(mean(probe_accuracy(network, files) for files in sets), 1)
+    print(row, flush=True)
+    return row
+
+
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True)
-    parser.add_argument("--costs_only", action="store_true", help="keep the accuracies that the file has")
+    parser.add_argument("--keep", action="store_true", help="measure only the candidates that the file lacks")
     options, file = parser.parse_args(), CONFIGS / "students.yaml"
     sets = [ROWS[name].tuning_files(options.datasets) for name in SETS]
-    rows = []
-    for name, size, blocks in [YARDSTICK, *CANDIDATES]:
-        ms, mb = measured_cost(build_network(NetworkSpec(name, 10, size, blocks=blocks, reads_depths=True)))
-        rows.append({"name": name, "size": size, "blocks": blocks, "ms": round(ms, 1), "mb": round(mb, 1)})
-    for number, row in enumerate(rows[1:]):
-        if options.costs_only:
-            row["accuracy"] = yaml.safe_load(file.read_text())["candidates"][number]["accuracy"]
-        else:
-            name, size, blocks = CANDIDATES[number]
-            network = freeze(build_network(NetworkSpec(name, 0, size, blocks=blocks), pretrained=True))
-            row["accuracy"] = round(mean(probe_accuracy(network, files) for files in sets), 1)
-        print(row, flush=True)
+    old = yaml.safe_load(file.read_text())
+    kept = {
+        (r["name"], r["size"], r["blocks"]): r
+        for r in (old["default_budget"], *old["candidates"])
+        if options.keep
+    }
+    rows = [
+        kept.get(own) or measured(*own, [] if own == YARDSTICK else sets) for own in [YARDSTICK, *CANDIDATES]
+    ]
     table = {"default_budget": rows[0], "candidates": rows[1:]}
     file.write_text(HEADER + yaml.safe_dump(table, sort_keys=False, default_flow_style=None, width=200))
 

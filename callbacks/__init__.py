@@ -5,7 +5,8 @@ from callbacks.gradient_flow import GradientFlow
 from callbacks.history import History
 from callbacks.progress import Progress
 from callbacks.record_views import RecordViews
-from callbacks.save_artifact import SaveMerger, SaveStudent, SaveTeacher
+from callbacks.save_artifact import SaveMerger, SaveTeacher
+from callbacks.save_student import SaveStudent
 
 __all__ = [
     "Checkpoint",

@@ -3,15 +3,21 @@
 import json
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.torch
 import torch
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from datamodules import ImageDataModule
 from fewdistill_core.batches import to_images
+from fewdistill_core.curation.doubt import doubts
+from fewdistill_core.deploy.heat_maps import heat_maps
+from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import write_bytes
+from fewdistill_core.images.augment import centre_of
 from fewdistill_core.meta.saliency import effective_pixel_ratio, saliency
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import MergedTeachers
@@ -19,6 +25,7 @@ from lightning_modules import MetaDistiller
 
 ANALYSIS = "analysis.safetensors"
 _MISTAKES = 24
+_SUSPECTS, _SUSPICIOUS = 16, 0.7
 _MEASURED = 64  # images with an effective-pixel ratio
 _SHOWN = 6
 _BATCH = 8
@@ -26,23 +33,77 @@ _BATCH = 8
 
 @torch.no_grad()
 def record_analysis(
-    path: Path, distiller: MetaDistiller, data: ImageDataModule, predictions: dict[str, Tensor]
+    path: Path,
+    distiller: MetaDistiller,
+    data: ImageDataModule,
+    predictions: dict[str, Tensor],
+    judged: str | None,
 ) -> None:
-    name = next(name for name in ("test", "val", "train") if len(data.splits[name]))
-    split, mistaken = data.splits[name], []
-    tensors: dict[str, Tensor] = {}
-    if name != "train":
-        worst = _worst_mistakes(predictions[f"{name}_logits"], predictions[f"{name}_labels"])
-        mistaken = [split.images[index].entry.name for index in worst.tolist()]
-        tensors |= {
-            "mistakes": worst,
-            "mistake_pixels": torch.tensor(data.store.pixels[split.rows[worst.numpy()]]),
-        }
+    """`judged` names the images that give the student's accuracy."""
+    split, mistaken = data.splits[judged if judged in ("test", "val") else "train"], []
+    tensors, suspects = _suspects(distiller, data)
+    if judged:
+        logits = predictions[f"{judged}_logits"]
+        worst = _worst_mistakes(logits, predictions[f"{judged}_labels"])
+        positions = predictions.get(f"{judged}_rows", torch.arange(len(logits)))[worst].numpy()
+        mistaken, pixels = (
+            [split.images[at].entry.name for at in positions],
+            data.store.pixels[split.rows[positions]],
+        )
+        tensors |= {"mistakes": worst, "mistake_pixels": torch.tensor(pixels)}
+        if len(worst):
+            images = to_images(tensors["mistake_pixels"]).to(distiller.network.mean)
+            parts = zip(
+                images.split(_BATCH), logits[worst].argmax(1).to(images.device).split(_BATCH), strict=True
+            )
+            heat = [
+                heat_maps(distiller.network, centre_of(own, data.centre_crop), guess) for own, guess in parts
+            ]
+            tensors["mistake_heat"] = torch.cat(heat)
     if any(distiller.sources[phase.source].is_live for phase in distiller.guidance.matched):
         rows = generator(data.seed, "analysis").permutation(split.rows)[:_MEASURED]
         tensors |= _transfer(distiller, data.store.pixels[rows])
     tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in tensors.items()}
-    write_bytes(path, safetensors.torch.save(tensors, {"mistaken": json.dumps(mistaken)}))
+    write_bytes(
+        path,
+        safetensors.torch.save(
+            tensors, {"mistaken": json.dumps(mistaken)} | {"suspects": json.dumps(suspects)}
+        ),
+    )
+
+
+def read_analysis(folder: Path) -> dict[str, Any]:
+    """Nothing where the run has none."""
+    if not (path := folder / ANALYSIS).is_file():
+        return {}
+    try:
+        with safe_open(path, "pt") as file:
+            tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a mapping)
+            return tensors | {key: json.loads(value) for key, value in file.metadata().items()}
+    except SafetensorError as error:
+        raise FewdistillError(f"{path} is damaged. Delete it for a report without pictures.") from error
+
+
+def _suspects(
+    distiller: MetaDistiller, data: ImageDataModule
+) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
+    """The training labels that the sources dispute most or, without sources, the student."""
+    train, weighing = data.splits["train"], distiller.guidance.weighing
+    if weighing.accuracy:
+        rows, weights = torch.tensor(train.counted), weighing.weights
+        logits = torch.stack([weights[name] * own for name, own in distiller.sources_held_out.items()]).sum(0)
+    elif held_out := distiller.probe_start and distiller.probe_start.held_out:
+        rows, logits = held_out
+    else:
+        return {}, []
+    doubt, guesses = doubts(logits, torch.from_numpy(train.labels)[rows])
+    worst = doubt.argsort(descending=True, stable=True)[: min(_SUSPECTS, int((doubt > _SUSPICIOUS).sum()))]
+    suspects = [
+        {"name": (entry := train.images[rows[at]].entry).name, "label": entry.label}
+        | {"guess": data.class_names[guesses[at]], "score": round(doubt[at].item(), 3)}
+        for at in worst
+    ]
+    return {"suspect_pixels": torch.tensor(data.store.pixels[train.rows[rows[worst].numpy()]])}, suspects
 
 
 def _worst_mistakes(logits: Tensor, labels: Tensor) -> Tensor:

@@ -79,6 +79,7 @@ class RecordViews(Callback):
             asdict(batches.augmentation),
             str(dtype),
             source.shapes,
+            *[True] * batches.starts_plain,
         )
         return ViewCache.among(
             self.folders, f"{source.name}-{key}", source, len(batches.examples.members), dtype, views

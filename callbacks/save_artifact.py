@@ -9,12 +9,11 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from callbacks.analysis import ANALYSIS, record_analysis
 from datamodules import ImageDataModule
 from fewdistill_core.artifacts import PREDICTIONS, WEIGHTS, write_artifact
 from fewdistill_core.errors import require
-from fewdistill_core.scores import accuracies, fit_temperature
-from lightning_modules import Merger, MetaDistiller
+from fewdistill_core.scores import accuracies
+from lightning_modules import Merger
 from lightning_modules.stage import Classifier, Stage
 
 Tensors = dict[str, Tensor]
@@ -80,7 +79,7 @@ class SaveClassifier(SaveArtifact):
     @torch.no_grad()
     def _predict(self, trainer: Trainer, stage: Classifier, *splits: str) -> Tensors:
         """Logits and labels of whole splits. Ranks share the work, and each image counts once."""
-        _agree_on_buffers(trainer, stage)
+        agree_on_buffers(trainer, stage)
         stage.eval()
         predictions: Tensors = {}
         for name in splits:
@@ -115,65 +114,7 @@ class SaveTeacher(SaveClassifier):
         return entries, files
 
 
-class SaveStudent(SaveClassifier):
-    """Keeps the weights that validated best where there are validation images, and else the last."""
-
-    def __init__(self, folder: Path, data: ImageDataModule, provenance: Mapping[str, Any]) -> None:
-        super().__init__(folder, data, provenance)
-        self.best: dict[str, Any] | None = None
-
-    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.sanity_checking:
-            accuracy = trainer.callback_metrics["student/val_accuracy"].item()
-            if self.best is None or accuracy >= self.best["accuracy"]:
-                weights = cast(Classifier, pl_module).network.state_dict()
-                self.best = {
-                    "accuracy": accuracy,
-                    "weights": {k: v.to("cpu", copy=True) for k, v in weights.items()},
-                }
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"best": self.best}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best = state_dict["best"]
-
-    def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
-        student = cast(Classifier, stage)
-        _agree_on_buffers(trainer, student)
-        cast(MetaDistiller, stage).finish()
-        if self.best:
-            last = self._predict(trainer, student, "val")
-            if (
-                accuracies(last["val_logits"], last["val_labels"], "val")["val_accuracy"]
-                < self.best["accuracy"]
-            ):
-                student.network.load_state_dict(self.best["weights"])
-        predictions = self._predict(trainer, student, "val", "test")
-        entries, files = self._describe(student, predictions)
-        entries["temperature"] = fit_temperature(predictions["val_logits"], predictions["val_labels"])
-        for split in ("val", "test") if student.network.head else ():
-            entries["metrics"] |= accuracies(
-                predictions[f"{split}_plain_logits"], predictions[f"{split}_labels"], f"plain_{split}"
-            )
-        distiller = cast(MetaDistiller, stage)
-        weighing = distiller.guidance.weighing
-        entries["unlabelled_images"] = len(self.data.unlabelled) if self.data.feed.unlabelled else 0
-        entries["sources"] = {
-            name: {
-                "held_out_accuracy": accuracy,
-                "trust": weighing.trust[name],
-                "share_of_steps": distiller.syllabus.share_of_steps(name),
-            }
-            for name, accuracy in weighing.accuracy.items()
-        }
-        if trainer.is_global_zero:
-            # It holds users' pictures, so it stays out of the folder that they deploy.
-            record_analysis(self.folder.parent / ANALYSIS, distiller, self.data, predictions)
-        return entries, files
-
-
-def _agree_on_buffers(trainer: Trainer, stage: Classifier) -> None:
+def agree_on_buffers(trainer: Trainer, stage: Classifier) -> None:
     """Ranks' BatchNorm statistics differ by the last batch."""
     for buffer in stage.network.buffers() if trainer.world_size > 1 else ():
         torch.distributed.broadcast(buffer, 0)

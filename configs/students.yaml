@@ -7,8 +7,9 @@ candidates:
 - {name: mobilenetv4_conv_small.e2400_r224_in1k, size: 224, blocks: null, ms: 4.8, mb: 10.0, accuracy: 81.7}
 - {name: mobilenetv3_large_100.ra_in1k, size: 160, blocks: null, ms: 4.1, mb: 16.8, accuracy: 81.8}
 - {name: mobilenetv3_large_100.ra_in1k, size: 224, blocks: null, ms: 6.5, mb: 16.8, accuracy: 84.1}
-- {name: efficientnet_b0.ra_in1k, size: 160, blocks: null, ms: 8.3, mb: 16.0, accuracy: 83.7}
-- {name: efficientnet_b0.ra_in1k, size: 192, blocks: null, ms: 11.6, mb: 16.0, accuracy: 83.4}
+- {name: tf_efficientnet_b0.ns_jft_in1k, size: 128, blocks: null, ms: 6.0, mb: 16.0, accuracy: 83.0}
+- {name: tf_efficientnet_b0.ns_jft_in1k, size: 160, blocks: null, ms: 8.4, mb: 16.0, accuracy: 86.0}
+- {name: tf_efficientnet_b0.ns_jft_in1k, size: 192, blocks: null, ms: 11.8, mb: 16.0, accuracy: 87.5}
 - {name: vit_small_patch14_dinov2.lvd142m, size: 112, blocks: 9, ms: 27.8, mb: 65.0, accuracy: 74.4}
 - {name: vit_small_patch14_dinov2.lvd142m, size: 112, blocks: null, ms: 37.2, mb: 86.2, accuracy: 87.5}
 - {name: vit_small_patch14_dinov2.lvd142m, size: 168, blocks: null, ms: 83.8, mb: 86.4, accuracy: 91.4}

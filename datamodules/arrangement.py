@@ -38,8 +38,7 @@ class Arrangement:
         if reader.by_file:
             return cls(members, None, _only_depth(store.images) or reader.bit_depth, notes)
         deep = [image for image in store.images if image.extremes]
-        value_range = reader.value_range or _range_of([image for image in splits["train"] if image.extremes])
-        store.read_again(deep, replace(reader, value_range=value_range))
+        value_range = on_one_scale(store, splits["train"], reader)
         if value_range and deep:
             notes.append(_note_on(deep, value_range))
         return cls(members, value_range, reader.bit_depth, notes)
@@ -54,6 +53,15 @@ class Arrangement:
         """One that reads further images as these were read."""
         value_range = ValueRange(*self.value_range) if self.value_range else None
         return replace(given, value_range=value_range, bit_depth=self.bit_depth)
+
+
+def on_one_scale(store: ImageStore, measured: Sequence[Stored], reader: Reader) -> ValueRange | None:
+    """Read the store's deep images again, by the reader's range or else by that of `measured`."""
+    value_range = reader.value_range or _range_of([image for image in measured if image.extremes])
+    store.read_again(
+        [image for image in store.images if image.extremes], replace(reader, value_range=value_range)
+    )
+    return value_range
 
 
 def _range_of(images: Sequence[Stored]) -> ValueRange | None:

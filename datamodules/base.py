@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,7 @@ from datamodules.arrangement import Arrangement
 from datamodules.entries import SPLITS, UNLABELLED, Entry
 from datamodules.listing import wanted_entries
 from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches, Vectors
-from datamodules.selection import Selection, candidates
+from datamodules.selection import Selection, candidates, earlier_splits
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
@@ -44,6 +44,7 @@ class Feed:
     unlabelled: bool = False  # mix the unlabelled images in
     remixes: int = 0  # and so many remixes with them
     vectors: np.ndarray | None = None  # embeddings by the store's rows, in place of the images
+    starts_plain: bool = False  # the first view is the image as it is
 
 
 class ImageDataModule(LightningDataModule):
@@ -73,6 +74,8 @@ class ImageDataModule(LightningDataModule):
         near_copies: bool = True,
         train_on_all: bool = False,
         rules_version: Literal[1, 2] = 2,
+        labels: list[str] | None = None,
+        from_run: str | None = None,
     ) -> None:
         """
         Args:
@@ -98,6 +101,8 @@ class ImageDataModule(LightningDataModule):
             near_copies: Find altered copies of one picture, and treat them as exact copies.
             train_on_all: Train on the validation and test splits too. No accuracy can then be given.
             rules_version: The format version whose rules list and split the images. A stored run keeps its own.
+            labels: CSV files of `path,label` that add and correct labels. Later ones win.
+            from_run: An earlier run, whose held-out images stay held out and whose embeddings are reused.
         """
         super().__init__()
         require_at_least(1, "data", per_class=per_class)
@@ -120,7 +125,7 @@ class ImageDataModule(LightningDataModule):
             f"data.bit_depth is {bit_depth}; it must be from 8 to 16.",
         )
         require(unlabelled != "", "--unlabelled is empty. Give a folder of images.")
-        self.source = source
+        self.source, self.label_files, self.from_run = source, labels or [], from_run
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
         is_version_one = rules_version == 1
         shares = (0.0, 0.0) if train_on_all else (val_share, test_share)
@@ -140,6 +145,7 @@ class ImageDataModule(LightningDataModule):
         self._arrangement: Arrangement
         self._entries: list[Entry]
         self._listing: str
+        self._decoding: str
         self.store: ImageStore
 
     def list_images(self) -> list[Entry]:
@@ -159,12 +165,17 @@ class ImageDataModule(LightningDataModule):
             return
         listed, size = self.list_images(), self.image_size
         self.class_names, self._entries = wanted_entries(
-            listed, self.unlabelled_folder, self.selection, self.train_on_all, self.notes
+            listed, self.unlabelled_folder, self.label_files, self.selection, self.train_on_all, self.notes
         )
+        if self.from_run and not self.train_on_all:
+            self.selection = replace(self.selection, earlier=earlier_splits(self.from_run, self._entries))
         listing = [
             (entry.name, entry.label, entry.split, entry.group, entry.stamp()) for entry in self._entries
         ]
-        self._listing = digest_of(_STORE_VERSION, listing, asdict(self.selection), asdict(self.reader))
+        # Without `per_class`, every listed image is decoded however they are split.
+        drawn = asdict(self.selection) if self.selection.per_class else None
+        self._decoding = digest_of(_STORE_VERSION, listing, drawn, asdict(self.reader))
+        self._listing = digest_of(self._decoding, asdict(self.selection))
         self._store_name = "images-" + digest_of(self._listing, size)
         found = (
             ImageStore.load(cache / self._store_name, self._entries, size, self.reader) for cache in caches
@@ -175,6 +186,13 @@ class ImageDataModule(LightningDataModule):
             self._entries, self.store, arrangement = like._entries, like.store.at(size), like._arrangement
         elif kept:
             self.store, arrangement = kept[0], Arrangement(**kept[1])
+        elif (
+            like
+            and like._decoding == self._decoding
+            and size in like.store.by_size
+            and len(like.store.thumbnails)
+        ):
+            self._entries, self.store = like._entries, like.store.at(size)
         else:
             queues = candidates(self._entries, self.selection)
             self.store = ImageStore.decode(queues, [size, *further_sizes], self.reader)
@@ -242,9 +260,10 @@ class ImageDataModule(LightningDataModule):
             parts = torch.tensor(train.counted).split(self.batch_size)
             return map(self.whole_images(self.image_size).at, (part.numpy() for part in parts))
 
-        return TrainingSet(
-            torch.tensor(train.labels[train.counted]), images, torch.tensor(train.groups[train.counted])
-        )
+        groups = np.concatenate([train.groups, np.full(len(self.unlabelled), -1)])
+        lineage = np.concatenate([groups[:, None].repeat(2, 1), groups[self._remixes(self.feed.remixes).pairs]])
+        labels, own = (torch.tensor(each[train.counted]) for each in (train.labels, train.groups))
+        return TrainingSet(labels, images, own, torch.tensor(train.counted), torch.tensor(lineage))
 
     def train_dataloader(self) -> TrainingBatches:
         trainer, counter = self.trainer, itertools.count()
@@ -254,7 +273,14 @@ class ImageDataModule(LightningDataModule):
         augmentation = self.augmentation if self.feed.vectors is None else Augmentation(1, False, 0)
         next_step = (lambda: trainer.global_step) if trainer else counter.__next__
         return TrainingBatches(
-            examples, augmentation, self.seed, self.feed.stream, self.feed.views, next_step, self.balance
+            examples,
+            augmentation,
+            self.seed,
+            self.feed.stream,
+            self.feed.views,
+            next_step,
+            self.balance,
+            self.feed.starts_plain,
         )
 
     def val_dataloader(self) -> EvaluationBatches:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from datamodules.corrections import with_labels
 from datamodules.entries import UNLABELLED, Entry
 from datamodules.masks import without_masks
 from datamodules.selection import Selection, choose_classes
@@ -10,7 +11,12 @@ from datamodules.unlabelled import list_unlabelled, without_its_class
 
 
 def wanted_entries(
-    entries: list[Entry], unlabelled: Path | None, selection: Selection, train_on_all: bool, notes: list[str]
+    entries: list[Entry],
+    unlabelled: Path | None,
+    label_files: list[str],
+    selection: Selection,
+    train_on_all: bool,
+    notes: list[str],
 ) -> tuple[list[str], list[Entry]]:
     if unlabelled:
         entries = without_its_class(entries, unlabelled)
@@ -22,6 +28,7 @@ def wanted_entries(
         )
     else:
         entries = without_masks(entries, notes)
+    entries = with_labels(entries, label_files, notes)
     labelled = [entry for entry in entries if entry.split != UNLABELLED]
     if train_on_all:
         labelled = [replace(entry, split="train") for entry in labelled]

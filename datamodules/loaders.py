@@ -113,6 +113,7 @@ class TrainingBatches:
     views: int  # epochs cycle through this many fixed views of each image; 0 makes every view new
     next_step: Callable[[], int]
     balance: bool = False  # an epoch draws the labelled images so that classes are about equally common
+    starts_plain: bool = False  # the first view is the image as it is, which is what sources answer for
     imageless_views: int = 0  # so many are stored for every network, and their batches need no images
     _tables: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
 
@@ -183,6 +184,8 @@ class TrainingBatches:
             examples, indices = self.examples, self.examples.members[slots]
             labels = examples.pixels.tensor(examples.labels[indices])
             return Batch(labels.new_empty(len(slots), 0), labels, indices, view)
+        if self.starts_plain and not view:
+            return self.examples.batch(self.examples.members[slots])._replace(view=0 if self.views else None)
         shape = (len(self.examples.members), DRAWS_PER_IMAGE)
         draws = self._table("view", view, lambda random: random.random(shape, np.float32))[slots]
         return self._augmented(slots, draws)._replace(view=view if self.views else None)

@@ -3,12 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from datamodules.entries import Entry, clean_label
+from datamodules.entries import SPLITS, Entry, clean_label
+from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.seeding import derive_seed
+from fewdistill_core.seen_images import seen_images
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,18 @@ class Selection:
     test_share: float
     near_copies: bool
     is_version_one: bool
+    earlier: dict[str, str] = field(default_factory=dict)  # the split that an earlier run gave each hash
+
+
+def earlier_splits(run: str, entries: Sequence[Entry]) -> dict[str, str]:
+    student = student_artifact(run)
+    seen = seen_images(student)
+    require(
+        seen or not student.manifest["images"]["test"] or any(entry.split == "test" for entry in entries),
+        f"{run} has format version 1, which kept no list of the images that it held out, so --from cannot keep "
+        "them held out. Start a new run, and compare the two with `fewdistill evaluate --against`.",
+    )
+    return {digest: split for split in SPLITS for digest in (seen or {}).get(split, ())}
 
 
 def choose_classes(

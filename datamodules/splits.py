@@ -79,6 +79,11 @@ def _divide(
     ordered: Sequence[Stored], classes: Sequence[str], kin: Kin, selection: Selection, notes: list[str]
 ) -> dict[str, list[Stored]]:
     chosen = {split: [image for image in ordered if image.entry.split == split] for split in SPLITS}
+    is_drawn = {split: not chosen[split] for split in ("val", "test")}
+    earlier = {kin.groups[i.row]: selection.earlier[i.digest] for i in ordered if i.digest in selection.earlier}
+    for split in is_drawn:
+        chosen[split] += [image for image in chosen["train"] if earlier.get(kin.groups[image.row]) == split]
+    chosen["train"] = [i for i in chosen["train"] if earlier.get(kin.groups[i.row], "train") == "train"]
     by_class: dict[str, list[Stored]] = {name: [] for name in classes}
     for image in sorted(chosen["train"], key=lambda image: derive_seed(selection.seed, image.checksum)):
         by_class[image.entry.label].append(image)
@@ -87,12 +92,20 @@ def _divide(
     sizes = Counter(kin.groups[image.row] for image in chosen["train"])
     # Format version 1 holds out no image that has a copy.
     movable = {group for group, size in sizes.items() if size == 1 or not selection.is_version_one}
-    if not chosen["test"] and selection.test_share:
+    movable -= earlier.keys()
+
+    def more_of(split: str, share: float) -> dict[str, int]:
+        """What an earlier run held out counts towards a class's share."""
+        held = Counter(image.entry.label for image in chosen[split])
+        wanted = {name: max(1, round(share * (len(own) + held[name]))) for name, own in by_class.items()}
+        return {name: own - held[name] for name, own in wanted.items()}
+
+    if is_drawn["test"] and selection.test_share:
         wanted = {
-            name: max(len(own) - (selection.per_class or len(own)), round(selection.test_share * len(own)))
-            for name, own in by_class.items()
+            name: max(len(by_class[name]) - (selection.per_class or len(by_class[name])), own)
+            for name, own in more_of("test", selection.test_share).items()
         }
-        chosen["test"] = _hold_out(by_class, wanted, kin.groups, movable)
+        chosen["test"] += _hold_out(by_class, wanted, kin.groups, movable)
         tested = {image.entry.label for image in chosen["test"]}
         if lacking := [name for name, own in by_class.items() if len(own) > 1 and name not in tested]:
             notes.append(
@@ -103,9 +116,8 @@ def _divide(
         f"{name}: {len(own)}" for name, own in by_class.items() if len(own) < (selection.per_class or 0)
     ]:
         notes.append(f"per_class is {selection.per_class}, but these classes have fewer:{bullets(short, 10)}")
-    if not chosen["val"] and selection.val_share:
-        wanted = {name: round(selection.val_share * len(own)) for name, own in by_class.items()}
-        chosen["val"] = _hold_out(by_class, wanted, kin.groups, movable)
+    if is_drawn["val"] and selection.val_share:
+        chosen["val"] += _hold_out(by_class, more_of("val", selection.val_share), kin.groups, movable)
     return chosen | {"train": [image for own in by_class.values() for image in own]}
 
 
@@ -133,11 +145,11 @@ def _hold_out(
 
     for name, own in by_class.items():
         for image in own:
-            if held[name] < max(wanted[name], 1):
+            if held[name] < wanted[name]:
                 take_if_within(groups[image.row], 1.5)
     for name, own in by_class.items():
         for group in sorted((groups[image.row] for image in own), key=lambda group: sizes[group].total()):
-            if not held[name]:
+            if wanted[name] > 0 and not held[name]:
                 take_if_within(group, np.inf)
     found = [image for own in by_class.values() for image in own if groups[image.row] in taken]
     for own in by_class.values():

@@ -13,17 +13,19 @@ from fewdistill_core.errors import bullets, require
 from fewdistill_core.images.finding import is_image_name, walk_files
 
 
-def list_unlabelled(folder: Path, labelled: Sequence[Entry], notes: list[str]) -> list[Entry]:
+def list_unlabelled(
+    folder: Path, labelled: Sequence[Entry], notes: list[str], flag: str = "--unlabelled"
+) -> list[Entry]:
     """A file that `labelled` lists too keeps its group."""
     groups = {e.image.resolve(): e.group for e in labelled if e.group and isinstance(e.image, Path)}
-    require(folder.is_dir(), f"--unlabelled is {folder}, which is not a folder.")
+    require(folder.is_dir(), f"{flag} is {folder}, which is not a folder.")
     names = {path: f"{folder.name}/{path.relative_to(folder).as_posix()}" for path in walk_files(folder)}
     entries = [
         Entry(name, "", UNLABELLED, path, group=groups.get(path.resolve(), "") if groups else "")
         for path, name in names.items()
         if is_image_name(path)
     ]
-    require(entries, f"--unlabelled is {folder}, which holds no images.")
+    require(entries, f"{flag} is {folder}, which holds no images.")
     if others := [name for path, name in names.items() if not is_image_name(path)]:
         notes.append(f"These files are not in a known image format and are left out:{bullets(others, 3)}")
     return entries

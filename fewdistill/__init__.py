@@ -5,15 +5,34 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fewdistill.api import run
+    from fewdistill.curating.auditing import Finding, audit
+    from fewdistill.curating.evaluating import Evaluation, evaluate
+    from fewdistill.curating.suggesting import Suggestion, suggest
     from fewdistill.runs.results import Result
     from fewdistill_core.deploy.student import Prediction, Student, load_student
     from fewdistill_core.errors import FewdistillError
 
-__all__ = ["FewdistillError", "Prediction", "Result", "Student", "load_student", "run"]
+__all__ = [
+    "Evaluation",
+    "FewdistillError",
+    "Finding",
+    "Prediction",
+    "Result",
+    "Student",
+    "Suggestion",
+    "audit",
+    "evaluate",
+    "load_student",
+    "run",
+    "suggest",
+]
 
 # Imported on first use, so that `--help` loads no PyTorch and prediction no Lightning.
 _HOMES = {
     "run": "fewdistill.api",
+    **dict.fromkeys(("audit", "Finding"), "fewdistill.curating.auditing"),
+    **dict.fromkeys(("evaluate", "Evaluation"), "fewdistill.curating.evaluating"),
+    **dict.fromkeys(("suggest", "Suggestion"), "fewdistill.curating.suggesting"),
     "Result": "fewdistill.runs.results",
     "FewdistillError": "fewdistill_core.errors",
     "Prediction": "fewdistill_core.deploy.student",

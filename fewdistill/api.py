@@ -1,7 +1,7 @@
 """`fewdistill run` as a function."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +31,11 @@ def run(
     max_mb: float | None = None,
     workers: int | None = None,
     reuse: PathLike | None = None,
+    labels: PathLike | Sequence[PathLike] = (),
+    from_run: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Train all three stages. The arguments are the command's flags.
+    """Train all three stages. The arguments are the command's flags, and `from_run` is `--from`.
 
     `settings` takes any other, as in `{"meta_distiller.beta": 0.5}`. Bad input raises `FewdistillError`.
     """
@@ -51,6 +53,9 @@ def run(
         "max_mb": max_mb,
         "workers": workers,
         "reuse": None if reuse is None else os.fspath(reuse),
+        "from": None if from_run is None else os.fspath(from_run),
+        "labels": [os.fspath(own) for own in ([labels] if isinstance(labels, str | os.PathLike) else labels)]
+        or None,
         "unlabelled": None if unlabelled is None else os.fspath(unlabelled),
     }
     overrides = merged(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from fewdistill.commands import COMMANDS
 from fewdistill.exits import exit_status
@@ -62,7 +62,12 @@ def _add_arguments(parser: ArgumentParser, command: Callable[..., None], argumen
         for name, argument in listed.items():
             shown = _PLACEHOLDERS.get(_without_none(argument.hint), "LIST")
             group.add_argument(
-                f"--{name}", action=KeepInOrder, nargs="?", dest="flags", metavar=shown, help=argument.help
+                f"--{name.rstrip('_')}",
+                action=KeepInOrder,
+                nargs="?",
+                dest="flags",
+                metavar=shown,
+                help=argument.help,
             )
         accept_settings(parser, arguments)
         parser.usage = " ".join(
@@ -90,4 +95,8 @@ def _is_required(argument: Argument) -> bool:
 
 
 def _without_none(hint: Any) -> Any:
-    return next(own for own in get_args(hint) if own is not NoneType) if isinstance(hint, UnionType) else hint
+    return (
+        next(own for own in get_args(hint) if own is not NoneType)
+        if get_origin(hint) in (Union, UnionType)
+        else hint
+    )

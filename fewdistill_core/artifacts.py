@@ -1,6 +1,7 @@
 """A stage's frozen result: safetensors files and a JSON manifest that is written last."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,12 +19,18 @@ FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 PREDICTIONS = "predictions.safetensors"
+CROSS_VALIDATED = "cross_validated"  # the training images, each answered by a fit without it
 _REQUIRED_KEYS = {"kind", "architecture", "classes", "preprocessing", "data_fingerprint", "made_from", "files"}
 
 
 def judged_split(manifest: Mapping[str, Any]) -> str | None:
     """The images that a model is judged on."""
     return next((name for name in ("test", "val") if manifest["images"][name]), None)
+
+
+def headline_split(manifest: Mapping[str, Any]) -> str | None:
+    """Those that give its accuracy. Validation images come last, as they chose its weights."""
+    return next((name for name in ("test", CROSS_VALIDATED, "val") if manifest["images"].get(name)), None)
 
 
 def is_finished(folder: Path) -> bool:
@@ -95,3 +102,12 @@ class Artifact:
         if path.stat().st_size != expected:
             raise damaged(path, f"it has {path.stat().st_size:,} bytes instead of {expected:,}")
         return path
+
+
+def student_artifact(folder: str | os.PathLike[str]) -> Artifact:
+    """From a run's folder or a student's."""
+    path = Path(folder).expanduser()
+    require(path.is_dir(), f"There is no folder {path}. Give a run's folder or its student folder.")
+    path = path if is_finished(path) else path / "student"
+    require(is_finished(path), f"{folder} holds no finished student. Train one with `fewdistill run`.")
+    return Artifact.open(path, "student")

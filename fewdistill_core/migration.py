@@ -21,11 +21,11 @@ def migrated_config(config: Mapping[str, Any], data: Mapping[str, Any]) -> dict[
     """Of a run or a comparison. One of version 1 gains the settings that it lacks, with these for `data`."""
     if not isinstance(config.get("data"), dict) or not is_version_one(set(config["data"])):
         return dict(config)
-    added = OTHERS_OF_VERSION_ONE | {"data": data}
+    added = OTHERS_OF_VERSION_ONE | {"data": {**data, "labels": None, "from_run": None}}
     sections = {
         name: {**own, **config[name]} for name, own in added.items() if isinstance(config.get(name), dict)
     }
-    return {"max_ms": None, "max_mb": None, "choice": None, **config, **sections}
+    return {"max_ms": None, "max_mb": None, "choice": None, "automatic": None, **config, **sections}
 
 
 def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:

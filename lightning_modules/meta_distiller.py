@@ -12,6 +12,7 @@ from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
 from fewdistill_core.losses import EmbeddingLoss, LabelLoss, Lesson, Loss, MapLoss, SoftLabelLoss
+from fewdistill_core.losses.cross_validation import HeldOut
 from fewdistill_core.losses.probe_start import ProbeStart
 from fewdistill_core.meta.guidance import Guidance, Syllabus
 from fewdistill_core.meta.hypergradient import LookAhead, carrier, make_twice_differentiable
@@ -162,6 +163,7 @@ class MetaDistiller(Classifier):
         # Plain dicts keep frozen networks out of the checkpoint, the optimiser, DDP and `train()`.
         self.sources: dict[str, Source] = {}
         self.caches: dict[str, ViewCache] = {}
+        self.sources_held_out: dict[str, Tensor] = {}
 
     @property
     def needs_teachers(self) -> bool:
@@ -231,7 +233,7 @@ class MetaDistiller(Classifier):
             self.meta_networks[name] = MetaNetworks(
                 self.learner.pairs(name), self.sources[name].shapes, *settings
             )
-        self._probe_start = ProbeStart(network, network.head) if network.head else None
+        self.probe_start = ProbeStart(network, network.head) if network.head else None
         depths = self._layer_rates.frozen_depths(len(network.shapes))
         # A subclass may want the images, or the whole of the early maps.
         if network.head and depths and self.views and type(self) is MetaDistiller:
@@ -260,6 +262,9 @@ class MetaDistiller(Classifier):
     def weigh(self, training: TrainingSet) -> None:
         """Let the sources fit themselves to the labels, and weigh them if the settings say so."""
         held_out = {name: source.held_out(training) for name, source in self.sources.items()}
+        self.sources_held_out = {name: own for name, own in held_out.items() if own is not None}
+        if self.probe_start:
+            self.probe_start.training = training
         if self.weigh_sources:
             self.syllabus = Syllabus.weighed(list(self.sources.values()), held_out, training.labels)
 
@@ -270,14 +275,24 @@ class MetaDistiller(Classifier):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        if self._probe_start:
+        if self.probe_start:
             losses = list(cast(Iterable[Loss], self.losses.values()))
-            self._probe_start.begin(None if self.global_step else self._lessons(), losses)
+            self.probe_start.begin(
+                None if self.global_step else self._lessons(), losses, list(self.sources.values())
+            )
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.probe_start and self.probe_start.held_out:
+            checkpoint["held_out"] = list(self.probe_start.held_out)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.probe_start and "held_out" in checkpoint:
+            self.probe_start.held_out = HeldOut(*checkpoint["held_out"])
 
     def finish(self) -> None:
         """Call it after the last step, before the student is used."""
-        if self._probe_start:
-            self._probe_start.finish(self._lessons() if self.guidance.sources else None)
+        if self.probe_start:
+            self.probe_start.finish(self._lessons() if self.guidance.sources else None)
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         guidance = self.syllabus.at(self.global_step / self.total_steps)
@@ -357,7 +372,8 @@ class MetaDistiller(Classifier):
             targets = {name: self.source_outputs(name, batch) for name in self.guidance.sources}
             with torch.autocast(self.device.type, enabled=False):
                 outputs = self.learner(self._inputs(batch), {})[0]
-            yield Lesson(batch[1], outputs, targets, self.guidance.weighing, {}, {})
+            rows = torch.from_numpy(batch.indices) if isinstance(batch, Batch) else None
+            yield Lesson(batch[1], outputs, targets, self.guidance.weighing, {}, {}, rows)
 
     def _usual_sources(
         self, merged: MergedTeachers | None, external: Network | Source | None, image_size: int

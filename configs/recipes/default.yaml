@@ -21,6 +21,7 @@ meta_distiller:
   beta: 0
   gamma: 0
   soft_labels: 1
+  temperature: 4
   embedding: 16
   weigh_sources: true
   meta_every: 8

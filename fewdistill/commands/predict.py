@@ -3,12 +3,20 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from fewdistill.runs.spreadsheet import as_text
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.finding import is_image_name, walk_files
+from fewdistill_core.spreadsheet import as_text
+
+_FAMILIAR = {True: "true", False: "false", None: ""}
 
 
-def predict(model: Path, images: list[Path], top_k: int = 1, skip_unreadable: bool = False) -> None:
+def predict(
+    model: Path,
+    images: list[Path],
+    top_k: int = 1,
+    skip_unreadable: bool = False,
+    heat_maps: Path | None = None,
+) -> None:
     """Classify images, and write a CSV row for each to stdout.
 
         fewdistill predict --model runs/photos --images new_photos > predictions.csv
@@ -18,13 +26,16 @@ def predict(model: Path, images: list[Path], top_k: int = 1, skip_unreadable: bo
         images: Files or folders.
         top_k: List so many of the likeliest classes.
         skip_unreadable: Succeed even if some files cannot be read.
+        heat_maps: A folder for a picture of each image, lit where the student found its answer.
     """
+    from fewdistill_core.deploy.heat_folder import HeatFolder
     from fewdistill_core.deploy.student import load_student
 
     for path in images:
         require(path.exists(), f"There is no file or folder {path}.")
     student = load_student(model)
-    unreadable = rows = 0
+    pictures = HeatFolder(heat_maps.expanduser(), images) if heat_maps else None
+    unreadable = unfamiliar = rows = 0
 
     def note(error: FewdistillError) -> None:
         nonlocal unreadable
@@ -32,14 +43,31 @@ def predict(model: Path, images: list[Path], top_k: int = 1, skip_unreadable: bo
         print(f"unreadable: {error}", file=sys.stderr)
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    for rows, prediction in enumerate(student.predict(_files(images), top_k, note), 1):
+    for rows, prediction in enumerate(student.predict(_files(images), top_k, note, bool(pictures)), 1):
         if rows == 1:
             ranks = ["", *(f"_{rank}" for rank in range(2, len(prediction.top) + 1))]
             writer.writerow(
-                ["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "confidence"))]
+                [
+                    "path",
+                    *(f"{column}{rank}" for rank in ranks for column in ("label", "confidence")),
+                    "familiar",
+                ]
             )
         cells = (cell for label, confidence in prediction.top for cell in (as_text(label), f"{confidence:.4f}"))
-        writer.writerow([as_text(str(prediction.path)), *cells])
+        writer.writerow([as_text(str(prediction.path)), *cells, _FAMILIAR[prediction.familiar]])
+        unfamiliar += prediction.familiar is False
+        if pictures:
+            pictures.add(prediction)
+    if not student.familiarity:
+        print(
+            "A student of format version 1 cannot tell unfamiliar images, so that column is empty.",
+            file=sys.stderr,
+        )
+    elif unfamiliar:
+        print(
+            f"{unfamiliar} of {rows} images are unfamiliar: they are unlike the training images.",
+            file=sys.stderr,
+        )
     require(rows or unreadable, f"There are no images in {', '.join(map(str, images))}.")
     require(
         skip_unreadable or not unreadable,

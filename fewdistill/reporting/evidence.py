@@ -9,17 +9,15 @@ from statistics import median
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from callbacks.analysis import ANALYSIS
+from callbacks.analysis import read_analysis
 from callbacks.gradient_flow import GRADIENTS
 from callbacks.history import HISTORY
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT, Job
 from fewdistill.runs.results import METRICS
-from fewdistill_core.artifacts import PREDICTIONS, Artifact, judged_split
-from fewdistill_core.errors import FewdistillError
+from fewdistill_core.artifacts import PREDICTIONS, Artifact, headline_split
 from fewdistill_core.files import read_json
 
 _TIMINGS = 7
@@ -40,7 +38,7 @@ class Evidence:
     @cached_property
     def split(self) -> str | None:
         """The images that the student is judged on."""
-        return judged_split(self.student.manifest)
+        return headline_split(self.student.manifest)
 
     @cached_property
     def predictions(self) -> tuple[Tensor, Tensor]:
@@ -51,20 +49,12 @@ class Evidence:
 
     @cached_property
     def analysis(self) -> dict[str, Any]:
-        path = self.run.folder / ANALYSIS
-        if not path.is_file():
-            return {}
-        try:
-            with safe_open(path, "pt") as file:
-                tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 (not a mapping)
-                return tensors | {"mistaken": json.loads(file.metadata()["mistaken"])}
-        except SafetensorError as error:
-            raise FewdistillError(f"{path} is damaged. Delete it for a report without pictures.") from error
+        return read_analysis(self.run.folder)
 
     @cached_property
-    def options(self) -> dict[str, Any] | None:
+    def metrics(self) -> dict[str, Any]:
         """As the run measured them when it finished."""
-        return _read_if_there(self.run.folder / METRICS).get("options")
+        return _read_if_there(self.run.folder / METRICS)
 
     @property
     def ratios(self) -> Tensor | None:

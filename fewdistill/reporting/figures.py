@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
@@ -63,6 +64,18 @@ def calibration(bins: Tensor) -> bytes:
     axes.plot([0, 1], [0, 1], color="grey", linestyle=":")
     axes.scatter(confidence, accuracy, 12 + 400 * share, alpha=0.8, clip_on=False)
     axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
+    return png(figure)
+
+
+def answered(probabilities: Tensor, labels: Tensor) -> bytes:
+    """Accuracy on the most confident images, as more and more are answered."""
+    figure, (axes,) = panels(1, 4.4, 3.0)
+    confidence, predicted = probabilities.max(1)
+    hits = (predicted == labels)[confidence.argsort(descending=True, stable=True)]
+    counts = torch.arange(1, len(hits) + 1)
+    shown = slice(len(hits) // 20, None)  # the first few swing wildly
+    axes.plot(100 * counts[shown] / len(hits), 100 * (hits.cumsum(0) / counts)[shown], clip_on=False)
+    axes.set(xlabel="images answered %", ylabel="of those, right %", xlim=(0, 100), ylim=(None, 100))
     return png(figure)
 
 

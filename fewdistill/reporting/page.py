@@ -1,19 +1,18 @@
 """Gather a folder's tables and figures, and fill the template with them."""
 
-import base64
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from callbacks.gradient_flow import has_vanished
 from fewdistill.reporting import figures, pictures, tables
 from fewdistill.reporting.evidence import Evidence, Latencies
+from fewdistill.reporting.templates import rendered
+from fewdistill.runs import succession
 from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import MERGER, STUDENT
-from fewdistill.runs.results import REPORT, SOURCE_TITLES, baseline_metrics, verdict
+from fewdistill.runs.results import REPORT, SOURCE_TITLES, baseline_metrics, verdict, what_was_cross_validated
 from fewdistill.runs.scoreboard import COMPARISON, Score, read_scores, standings
 from fewdistill.settings.overrides import CONFIG
 from fewdistill_core.artifacts import is_finished
@@ -30,15 +29,11 @@ class Report:
     values: dict[str, Any]
     figures: dict[str, bytes] = field(default_factory=dict)  # PNG files
     mistakes: list[dict[str, Any]] = field(default_factory=list)
+    suspects: list[dict[str, Any]] = field(default_factory=list)
 
     def html(self) -> str:
-        environment = Environment(
-            loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-        )
-        environment.filters["embedded"] = lambda png: f"data:image/png;base64,{base64.b64encode(png).decode()}"
-        environment.filters["percent"] = lambda share: "–" if share is None else f"{share:.1%}"
-        template = environment.get_template("report.html.jinja")
-        return template.render(**self.values, figures=self.figures, mistakes=self.mistakes)
+        pictured = {"figures": self.figures, "mistakes": self.mistakes, "suspects": self.suspects}
+        return rendered("report.html.jinja", **self.values, **pictured)
 
 
 def write_report(folder: Path) -> Path:
@@ -58,13 +53,20 @@ def build_report(folder: Path) -> Report:
     if lead:
         evidence = Evidence(Run.stored(lead))
         report.values |= {"manifest": evidence.student.manifest, "split": evidence.split}
-        if options := evidence.options:
+        if options := evidence.metrics.get("options"):
             report.values["options"], report.figures["options"] = options, figures.options(options["rows"])
         report.values["models"] = tables.models(evidence, latencies)
         if evidence.split:
             baseline = baseline_metrics(evidence.run)
-            report.values["verdict"] = verdict(baseline) if baseline else None
+            report.values["verdict"] = verdict(baseline) if baseline and "gain" in baseline else None
+            report.values["cross_validation"] = what_was_cross_validated(evidence.run)
+            if earlier := evidence.metrics.get("earlier"):
+                report.values["earlier"] = succession.in_words(earlier)
             _add_errors(report, evidence)
+        for number, suspect in enumerate(evidence.analysis.get("suspects", ())):
+            report.suspects.append(
+                suspect | {"picture": pictures.thumbnail(evidence.analysis["suspect_pixels"][number])}
+            )
         _add_training(report, evidence, rival)
         _add_transfer(report, evidence, rival)
     return report
@@ -101,14 +103,20 @@ def _add_errors(report: Report, evidence: Evidence) -> None:
         "confusions": tables.commonest_confusions(matrix, classes),
         "matrix": matrix.tolist() if len(classes) <= _MOST_CLASSES_IN_A_TABLE else None,
         "calibration_error": calibration_error,
+        "thresholds": tables.thresholds(probabilities, labels),
     }
     report.figures |= {"calibration": figures.calibration(bins), "confusion": figures.confusion(matrix)}
+    report.figures["answered"] = figures.answered(probabilities, labels)
+    crop = evidence.student.manifest["preprocessing"]["centre_crop"]
     for number, name in enumerate(analysis.get("mistaken", ())):
-        index = analysis["mistakes"][number]
+        index, pixels = analysis["mistakes"][number], analysis["mistake_pixels"][number]
         report.mistakes.append(
             {
                 "name": name,
-                "picture": pictures.thumbnail(analysis["mistake_pixels"][number]),
+                "picture": pictures.thumbnail(pixels),
+                "heat_map": pictures.heat_map(pixels, analysis["mistake_heat"][number], crop)
+                if "mistake_heat" in analysis
+                else None,
                 "label": classes[labels[index]],
                 "guess": classes[probabilities[index].argmax()],
                 "confidence": probabilities[index].max().item(),

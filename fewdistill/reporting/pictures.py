@@ -5,18 +5,28 @@ from collections.abc import Mapping
 
 import torch
 from matplotlib.figure import Figure
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 from fewdistill.reporting.figures import png
+from fewdistill_core.deploy.heat_maps import painted
 
 _THUMBNAIL = 128
 
 
-def thumbnail(pixels: Tensor) -> bytes:
-    stream, image = io.BytesIO(), Image.fromarray(pixels.numpy())
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    image.save(stream, "png")
+def thumbnail(pixels: Tensor, side: int = _THUMBNAIL) -> bytes:
+    image = Image.fromarray(pixels.numpy())
+    image.thumbnail((side, side))
+    return _as_png(image)
+
+
+def heat_map(pixels: Tensor, heat: Tensor, centre_crop: float) -> bytes:
+    seen = ImageOps.fit(Image.fromarray(pixels.numpy()), (_THUMBNAIL, _THUMBNAIL), bleed=(1 - centre_crop) / 2)
+    return _as_png(painted(seen, heat))
+
+
+def _as_png(image: Image.Image) -> bytes:
+    image.save(stream := io.BytesIO(), "png")
     return stream.getvalue()
 
 

@@ -14,10 +14,11 @@ from fewdistill.runs.baseline import baseline_name
 from fewdistill.runs.jobs import STUDENT
 from fewdistill.runs.results import finished_baseline, teacher_metrics
 from fewdistill.runs.scoreboard import Standing
-from fewdistill_core.artifacts import WEIGHTS, Artifact, is_finished
+from fewdistill_core.artifacts import CROSS_VALIDATED, WEIGHTS, Artifact, is_finished
 from fewdistill_core.scores import wilson_interval
 
 _CONFUSIONS = 10
+_THRESHOLDS = (0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ def models(evidence: Evidence, latencies: Latencies) -> list[Model]:
     rows = [
         row(f"student ({manifest['architecture']['name']})", manifest["metrics"].get(key), [evidence.student])
     ]
+    if evidence.split == CROSS_VALIDATED:  # the others have no answers on those terms
+        return rows
     if baseline := finished_baseline(evidence.run):
         name = f"baseline ({baseline_name(evidence.run)})"
         rows.append(row(name, baseline.manifest["metrics"].get(key), [baseline]))
@@ -109,3 +112,17 @@ def calibration(probabilities: Tensor, labels: Tensor, bins: int = 10) -> tuple[
         ]
     )
     return rows, multiclass_calibration_error(probabilities, labels, probabilities.shape[1], bins).item()
+
+
+def thresholds(probabilities: Tensor, labels: Tensor) -> list[dict[str, float]]:
+    """For each least confidence that some image reaches: the share answered, and the accuracy on those."""
+    confidence, predicted = probabilities.max(1)
+    return [
+        {
+            "threshold": least,
+            "answered": kept.float().mean().item(),
+            "accuracy": (predicted == labels)[kept].float().mean().item(),
+        }
+        for least in _THRESHOLDS
+        if (kept := confidence >= least).any()
+    ]

@@ -62,6 +62,11 @@ class Run:
         return found
 
     @property
+    def earlier(self) -> list[Path]:
+        """The run that `--from` names, if any. It is only ever read."""
+        return [Path(own) for own in [self.settings["data"].get("from_run")] if own]
+
+    @property
     def caches(self) -> list[Path]:
         return [folder / "cache" for folder in (*self.bases, self.folder)]
 

@@ -15,7 +15,7 @@ _SIGNATURES: dict[str, Callable[[bytes], bool]] = {
     "report.html": lambda content: "· fewdistill</title>".encode() in content[:2000],
     "metrics.json": lambda content: _has_keys(content, "student", "teachers", "vote", "sources"),
     "compare.csv": lambda content: content.startswith(b"method,seed,per_class,accuracy,seconds\n"),
-    "analysis.safetensors": lambda content: b'"mistaken"' in content[:10_000],
+    "analysis.safetensors": lambda content: b'"mistaken"' in content[:100_000],
 }
 
 

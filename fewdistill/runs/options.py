@@ -7,9 +7,10 @@ from typing import Any
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
 from fewdistill.settings.students import Candidate, shipped
+from fewdistill_core.artifacts import CROSS_VALIDATED
 from fewdistill_core.errors import FewdistillError
 
-_WORTH_A_STEP = 4  # points in the shipped table; distilling makes up for a few
+_WORTH_A_STEP = 3  # points in the shipped table; distilling makes up for a few
 _ROOM = 1.3  # that a suggested budget leaves for the timing's noise
 _IN_THE_TABLE = {"facebook/dinov2-small": "vit_small_patch14_dinov2.lvd142m"}  # the same weights
 
@@ -40,7 +41,8 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
         return None
     listed = _listed(ours)
     pace = ms / listed.ms if listed else 1.0
-    rows = [Option(f"student: {ours.title}", "student", student.manifest["metrics"].get(key), None, ms, mb)]
+    scores = [student.manifest["metrics"].get(own) for own in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
+    rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
     if baseline:
         rows.append(Option(f"the same by {baseline['name']}", "baseline", baseline.get(key), None, ms, mb))
     shown = set()

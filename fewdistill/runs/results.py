@@ -10,14 +10,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from callbacks.analysis import read_analysis
 from callbacks.history import HISTORY
+from fewdistill.runs import succession
 from fewdistill.runs.baseline import BASELINE, baseline_name, baseline_of
 from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import STUDENT, Job
 from fewdistill.runs.options import as_lines, options_of
-from fewdistill_core.artifacts import PREDICTIONS, Artifact, judged_split
+from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, headline_split, judged_split
 from fewdistill_core.bags import samme
+from fewdistill_core.errors import bullets
 from fewdistill_core.files import read_json, write_json
 from fewdistill_core.scores import accuracies, paired_gain, vote, wilson_interval
 
@@ -35,23 +38,32 @@ class Result:
 
     @property
     def accuracy(self) -> float | None:
-        """The student's share of correct test images; None without any."""
-        return self.metrics["student"].get("test_accuracy")
+        """The student's share of correct test images or, without any, its cross-validated accuracy, or None."""
+        student = self.metrics["student"]
+        return student.get("test_accuracy", student.get(f"{CROSS_VALIDATED}_accuracy"))
 
     def __str__(self) -> str:
-        split = "test" if self.metrics["images"]["test"] else "val"
-        lines = (
-            self._accuracy_lines(split)
-            if self.metrics["images"][split]
-            else ["No images were left to test on."]
-        )
+        split = judged_split(self.metrics)
+        lines = self._accuracy_lines(split) if split else []
+        if headline_split(self.metrics) == CROSS_VALIDATED:
+            lines += self._cross_validated_lines()
+        lines = lines or ["No images were left to test on."]
         if options := self.metrics.get("options"):
-            lines[:0] = as_lines(options, "test" if split == "test" else "validation")
+            lines[:0] = as_lines(options, "validation" if split == "val" else "test")
         out_of_bag = [
             teacher["oob_accuracy"] for teacher in self.metrics["teachers"] if "oob_accuracy" in teacher
         ]
         if out_of_bag:
             lines.append(f"Out of bag, the teachers average {mean(out_of_bag):.1%}.")
+        if suspects := self.metrics.get("suspects"):
+            named = (
+                f"{own['name']} is labelled {own['label']}, and looks like {own['guess']}" for own in suspects
+            )
+            lines.append(
+                f"Check these labels; `fewdistill audit` lists all that are in doubt:{bullets(named, 5)}"
+            )
+        if earlier := self.metrics.get("earlier"):
+            lines.append(succession.in_words(earlier))
         if (self.folder / REPORT).is_file():
             lines.append(f"The report is {self.folder / REPORT}.")
         return "\n".join(
@@ -61,6 +73,16 @@ class Result:
                 f"  fewdistill predict --model {shlex.quote(str(self.folder))} --images PATH",
             ]
         )
+
+    def _cross_validated_lines(self) -> list[str]:
+        images, student = self.metrics["images"][CROSS_VALIDATED], self.metrics["student"]
+        accuracy, balanced = (student[f"{CROSS_VALIDATED}_{kind}accuracy"] for kind in ("", "balanced_"))
+        low, high = wilson_interval(accuracy, images)
+        return [
+            f"Accuracy on {images:,} labelled images, cross-validated",
+            f"  student     {accuracy:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}",
+            self.metrics["cross_validation"],
+        ]
 
     def _accuracy_lines(self, split: str) -> list[str]:
         key, images, student = f"{split}_accuracy", self.metrics["images"][split], self.metrics["student"]
@@ -92,6 +114,18 @@ def verdict(baseline: dict[str, Any]) -> str:
     )
 
 
+def what_was_cross_validated(run: Run) -> str:
+    is_trained = run.settings["meta_distiller"]["lr_by_depth"] != [0]
+    stage = " before its last layers were trained" if is_trained else ""
+    tried = len(run.settings["choice"] or ())
+    return (
+        f"That describes the student{stage}, fitted again without each image's fold. The stored student has "
+        "learnt from every training label."
+        + f" These labels also helped to choose its network from {tried}."
+        * (tried > 1)
+    )
+
+
 def conclude(run: Run) -> Result:
     student = run.artifact(STUDENT).manifest
     metrics: dict[str, Any] = {
@@ -102,6 +136,11 @@ def conclude(run: Run) -> Result:
         "baseline": baseline_metrics(run),
         "seconds": seconds_of(run, run.jobs),
     }
+    metrics["suspects"] = read_analysis(run.folder).get("suspects", [])
+    if CROSS_VALIDATED in student["images"]:
+        metrics["cross_validation"] = what_was_cross_validated(run)
+    if run.earlier:
+        metrics["earlier"] = succession.old_against_new(run, run.load_data())
     refuse_foreign_files(run.folder, METRICS)
     split = judged_split(student)
     metrics["options"] = options_of(run, split, metrics["baseline"])

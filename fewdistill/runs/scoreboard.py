@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from statistics import mean, stdev
 
-from fewdistill.runs.spreadsheet import as_text
 from fewdistill_core.files import read_json, write_bytes, write_json
+from fewdistill_core.spreadsheet import as_text
 
 COMPARISON = "comparison.yaml"
 _SCORE = "score.json"

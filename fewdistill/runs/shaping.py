@@ -13,6 +13,8 @@ from fewdistill_core.networks import NetworkSpec
 WITHOUT_EFFECT = {
     "data.source",
     "data.unlabelled",
+    "data.labels",
+    "data.from_run",
     "data.class_path",
     "data.skip_unreadable",
     "meta_distiller.cache_gb",

@@ -7,11 +7,13 @@ import numpy as np
 
 from datamodules import ImageDataModule
 from fewdistill.settings import students, whole_networks
+from fewdistill.settings.inheritance import flat
 from fewdistill.settings.overrides import Settings, merged
 from fewdistill.settings.survey import Orientation, Survey, listed_side, survey, surveyed_data
 from fewdistill.settings.trainer import uses_cuda
 from fewdistill.settings.whole_networks import between, learning_rate
 from fewdistill_core.images.symmetry import LEAST_PER_CLASS
+from fewdistill_core.losses.probe_start import share_of_training
 from fewdistill_core.networks import BUILT_IN
 
 log = logging.getLogger("fewdistill")
@@ -21,13 +23,18 @@ _PASSES = 5  # over all images
 _STEPS = {"cpu": (100, 600), "cuda": (500, 3000)}
 _CONVINCING = 50  # images that a probe must get all right, to leave nothing to gain
 _BLIND = 0.3  # the share of the way from chance to all right, below which frozen networks miss what matters
-_RARE_IMAGES, _RARE_RATIO = 20, 5  # a rare class has fewer images, and the largest has so many times its own
-_PROBE_ALONE: Settings = {
+# Lightning needs one step to call the hooks that fit and save the head.
+_HEAD_ALONE: Settings = {"baseline": False, "meta_distiller": {"steps": 1, "lr": 1e-6, "lr_by_depth": [0]}}
+_NO_SOURCES: Settings = {
     "teachers": 0,
-    "baseline": False,
-    "data": {"warp": 0.0, "colour_jitter": 0.0, "flip": False, "rotate": False},
-    "meta_distiller": {"external": None, "soft_labels": 0.0, "embedding": 0.0, "beta": 0.0, "views": 0}
-    | {"remixes": 0, "steps": 1, "lr": 1e-6, "lr_by_depth": [0]},
+    "meta_distiller": {
+        "external": None,
+        "soft_labels": 0.0,
+        "embedding": 0.0,
+        "beta": 0.0,
+        "views": 0,
+        "remixes": 0,
+    },
 }
 
 
@@ -38,7 +45,9 @@ class Choices:
         self.settings, self.chosen = settings, chosen
 
     def apply(self, found: Settings) -> None:
-        self.settings = merged(self.settings, _left_open(found, self.chosen))
+        found = _left_open(found, self.chosen)
+        automatic = sorted({*(self.settings["automatic"] or ()), *flat(found)})
+        self.settings = merged(self.settings, found, {"automatic": automatic})
 
     def given(self, section: str, *keys: str) -> bool:
         return any(key in (self.chosen.get(section) or {}) for key in keys)
@@ -69,13 +78,23 @@ def with_automatic(settings: Settings, chosen: Settings) -> tuple[Settings, Imag
         return _with_whole_networks(choices, data)
     choices.apply({"data": {"image_size": tried[0].size}} if tried else {})
     choices.apply(_sources(choices.settings))
-    if tried and not _says_how_to_train(chosen) and (reason := _reason_not_to_train(tried[0], data)):
-        log.info(reason)
-        choices.apply(_PROBE_ALONE)
+    if _has_no_test_split(choices, data):
+        choices.apply({"data": {"test_share": 0.0}})
+        data = surveyed_data(choices.settings, like=data)
+    if not any(len(data.splits[name]) for name in ("val", "test")):
+        choices.apply({"baseline": False})  # nothing could compare it with the student
+    if tried and not _says_how_to_train(chosen) and _leaves_nothing_to_gain(tried[0], data):
+        log.info("Frozen, the student leaves nothing to gain.")
+        choices.apply(merged(_HEAD_ALONE, _NO_SOURCES))
         return choices.settings, data
     found = survey(data)
     for rule in (_remixes, _steps):
         choices.apply(rule(found, choices.settings))
+    if not _says_how_to_train(chosen) and not share_of_training(data.training_set().labels):
+        log.info(
+            "The classes are so uneven that trained layers would miss the small ones, so they stay frozen."
+        )
+        choices.apply(_HEAD_ALONE)
     return choices.settings, data
 
 
@@ -130,6 +149,12 @@ def _are_blind(tried: list[students.Candidate], data: ImageDataModule) -> bool:
     return _class_sizes(data).min() >= LEAST_PER_CLASS and above_chance < _BLIND * (1 - 1 / classes)
 
 
+def _has_no_test_split(choices: Choices, data: ImageDataModule) -> bool:
+    """Cross-validation then gives the accuracy. `per_class` leaves images over, which may as well test."""
+    is_listed = any(image.entry.split == "test" for image in data.store.images)
+    return not (is_listed or choices.settings["data"]["per_class"] or choices.given("data", "test_share"))
+
+
 def _class_sizes(data: ImageDataModule) -> np.ndarray:
     train = data.splits["train"]
     return np.bincount(train.labels[train.counted])
@@ -140,18 +165,10 @@ def _says_how_to_train(chosen: Settings) -> bool:
     return bool(given - {"backbone", "blocks", "cache_gb"} or chosen.get("teachers"))
 
 
-def _reason_not_to_train(best: students.Candidate, data: ImageDataModule) -> str | None:
+def _leaves_nothing_to_gain(best: students.Candidate, data: ImageDataModule) -> bool:
     # Validation images are a sign of a sweep, which needs the sources.
     is_faultless = best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
-    if best.is_foundation or is_faultless:
-        return "Frozen, the student leaves nothing to gain."
-    sizes = _class_sizes(data)
-    if sizes.min() < _RARE_IMAGES and sizes.max() >= _RARE_RATIO * sizes.min() and not len(data.unlabelled):
-        return (
-            f"The class {data.class_names[sizes.argmin()]} has only {sizes.min()} of the images. "
-            "Training would learn those by heart and miss new ones, so the student stays frozen."
-        )
-    return None
+    return best.is_foundation or is_faultless
 
 
 def _sources(settings: Settings, frozen: bool = True) -> Settings:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fewdistill.settings.overrides import Settings, merged, normalise, parse_yaml, read_config
 from fewdistill_core.errors import require
 
-_PATHS = ("data", "data.source", "data.unlabelled", "unlabelled", "unlabeled", "reuse", "out")
+_PATHS = ("data", "data.source", "data.unlabelled", "unlabelled", "unlabeled", "reuse", "out", "from")
 
 
 class Flag(NamedTuple):
@@ -36,7 +36,7 @@ def accept_settings(parser: ArgumentParser, arguments: Sequence[str]) -> None:
 
 def overrides_from(flags: Sequence[Flag]) -> Settings:
     """A bare flag means true."""
-    layers = []
+    layers, label_files = [], []
     for name, given in flags:
         key, value = (
             "config" if name == "-c" else name[2:].replace("-", "_"),
@@ -44,6 +44,9 @@ def overrides_from(flags: Sequence[Flag]) -> Settings:
         )
         if key == "config":
             layers.append(read_config(value))
+        elif key == "labels":
+            label_files.append(value)
+            layers.append({key: list(label_files)})
         elif key in _PATHS and not value.startswith("{"):
             layers.append({key: value})  # a path is never YAML
         else:  # a sweep's ${args} spells null as None

@@ -24,6 +24,7 @@ class General:
         report: End with report.html.
         reuse: Another run, whose settings to start from and whose finished stages and cache to read.
         choice: The students that the default recipe tried, the chosen one first. It writes this itself.
+        automatic: The settings that followed the data, which --from works out anew. A run writes this too.
     """
 
     recipe: str = "quick"
@@ -37,6 +38,7 @@ class General:
     max_ms: float | None = None
     max_mb: float | None = None
     choice: list[dict[str, Any]] | None = None
+    automatic: list[str] | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -71,6 +73,8 @@ class Shortcuts:
     Args:
         data: A folder of class folders, a CSV manifest, cub200 or cifar10. Unset, the built-in digits.
         unlabelled: A folder of further images, without labels.
+        labels: A CSV of `path,label` that adds and corrects labels; may be repeated.
+        from_: An earlier run to make the next model from, after images, labels or classes were added.
         config: Settings in YAML or JSON; may be repeated.
         per_class: Use so many labelled images per class.
         classes: Use the first so many classes.
@@ -82,6 +86,8 @@ class Shortcuts:
 
     data: Path | None = None
     unlabelled: Path | None = None
+    labels: Path | None = None
+    from_: Path | None = None
     config: Path | None = None
     per_class: int | None = None
     classes: int | None = None

@@ -20,6 +20,8 @@ CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 SHORT_NAMES = {
     "unlabelled": "data.unlabelled",
     "unlabeled": "data.unlabelled",
+    "labels": "data.labels",
+    "from": "data.from_run",
     "per_class": "data.per_class",
     "classes": "data.classes",
     "image_size": "data.image_size",
@@ -112,6 +114,10 @@ def read_config(name: str, of_version_one: Mapping[str, Any] = FRAMING_OF_VERSIO
     return settings
 
 
+def recipe_defaults(recipe: str) -> Settings:
+    return normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml")))
+
+
 def normalise(written: Mapping[Any, Any]) -> Settings:
     """Undo dotted keys, short names, letter case and LightningCLI's `init_args` level."""
     layers = []
@@ -120,6 +126,8 @@ def normalise(written: Mapping[Any, Any]) -> Settings:
         head, _, tail = SHORT_NAMES.get(key, key).partition(".")
         if head in _BARE_SECTIONS and not tail and not isinstance(value, dict | None):
             tail = _BARE_SECTIONS[head]
+        if (head, tail) == ("data", "labels") and isinstance(value, str):
+            value = [value]
         require(
             not tail.startswith("backbone_args."),
             f"Give {head}.backbone_args as one mapping, such as '{{width: 32, depth: 2}}'.",

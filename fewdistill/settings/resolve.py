@@ -6,7 +6,8 @@ from pathlib import Path
 from datamodules import ImageDataModule
 from datamodules.detect import NAMED
 from fewdistill.settings.automatic import with_automatic
-from fewdistill.settings.overrides import CONFIG, CONFIGS, Settings, merged, normalise, read_config, read_stored
+from fewdistill.settings.inheritance import inherited, refuse_touching
+from fewdistill.settings.overrides import CONFIG, CONFIGS, Settings, merged, read_stored, recipe_defaults
 from fewdistill.settings.schema import STAGES, complete, import_class
 from fewdistill_core.errors import FewdistillError, require, suggestion
 from fewdistill_core.files import digest_of
@@ -27,11 +28,11 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
         require((base / CONFIG).is_file(), f"reuse is {overrides['reuse']}, which is not a run's folder.")
         stored = stored or stored_settings(base)
         overrides = overrides | {"reuse": os.path.relpath(base, out.resolve())}
+    overrides = _with_earlier_run(out, _with_absolute_folders(overrides))
     data = overrides.get("data") or {}
     _refuse_unclear_source(source := data.get("source"), stored)
     if source and source not in NAMED:
         overrides = merged(overrides, {"data": {"source": str(Path(str(source)).expanduser().absolute())}})
-    overrides = _with_absolute_folders(overrides)
     if source and _is_abandoned(out, stored, overrides["data"]["source"]):
         stored = {
             "seed": stored["seed"],
@@ -45,7 +46,7 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
     source = source or stored.get("data", {}).get("source") or (None if own_class else "digits")
     # A resolved config takes nothing from today's recipe, which may have changed since.
     is_new = "teacher" not in stored and not _is_resolved(overrides)
-    defaults = normalise(read_config(str(CONFIGS / "recipes" / f"{recipe}.yaml"))) if is_new else {}
+    defaults = recipe_defaults(recipe) if is_new else {}
     chosen = merged(stored, overrides, {"recipe": recipe, "data": {"source": source}})
     settings, surveyed = complete(merged(defaults, chosen)), None
     for key in ("max_ms", "max_mb"):
@@ -60,6 +61,19 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:
         settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
     return settings, surveyed
+
+
+def _with_earlier_run(out: Path, overrides: Settings) -> Settings:
+    given = (overrides.get("data") or {}).get("from_run")
+    if given is None or _is_resolved(overrides):
+        return overrides
+    folder = Path(str(given)).expanduser().resolve()
+    require((folder / CONFIG).is_file(), f"--from is {given}, which is not a run's folder.")
+    require(
+        not overrides.get("reuse"), "--reuse is for the same images and --from for new ones. Give one of them."
+    )
+    refuse_touching(folder, out)
+    return inherited(stored_settings(folder), merged(overrides, {"data": {"from_run": str(folder)}}))
 
 
 def _is_abandoned(out: Path, stored: Settings, source: str) -> bool:
@@ -118,6 +132,10 @@ def _with_absolute_folders(overrides: Settings) -> Settings:
         path = Path(name).expanduser()
         if key == "unlabelled" or name.startswith((".", "~")) or (path / "config.json").is_file():
             overrides = merged(overrides, {section: {key: os.path.abspath(path)}})  # noqa: PTH100 (keeps links)
+    if isinstance(files := (overrides.get("data") or {}).get("labels"), list):
+        overrides = merged(
+            overrides, {"data": {"labels": [str(Path(str(own)).expanduser().absolute()) for own in files]}}
+        )
     return overrides
 
 

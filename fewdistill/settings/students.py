@@ -20,7 +20,7 @@ from fewdistill_core.sources.source import place
 
 log = logging.getLogger("fewdistill")
 _TRIED = 3
-_WITHIN_REACH = 2.5  # points behind the best in the table, beyond which a candidate is not tried
+_WITHIN_REACH = 4  # points behind the best in the table, beyond which a candidate is not tried
 _EVIDENCE_OF_THE_TABLE = 600  # it counts as much as so many of the user's images
 _TRIED_IMAGES, TRIED_CLASSES = 400, 40
 _TIMING_ERROR = 1.5  # of the table's latencies, once they are scaled to this machine

@@ -33,9 +33,11 @@ class Survey:
     side: int  # the median short side, in pixels
 
 
-def surveyed_data(settings: Settings, sizes: Sequence[int] = ()) -> ImageDataModule:
+def surveyed_data(
+    settings: Settings, sizes: Sequence[int] = (), like: ImageDataModule | None = None
+) -> ImageDataModule:
     data: ImageDataModule = instantiate("data", settings["data"], seed=settings["seed"])
-    data.load(further_sizes=[_JUDGED_SIZE, *embedded_sizes(settings), *sizes])
+    data.load(further_sizes=[_JUDGED_SIZE, *embedded_sizes(settings), *sizes], like=like)
     return data
 
 

@@ -28,6 +28,7 @@ from fewdistill_core.seeding import seeded
 from fewdistill_core.sources import External, MergedTeachers, Source, StoredExternal
 from fewdistill_core.sources.heads import MergedHeads
 from fewdistill_core.sources.merging import mean_state
+from fewdistill_core.sources.source import StoredVectors
 from lightning_modules import Merger, MetaDistiller, Teacher
 
 log = logging.getLogger("fewdistill")
@@ -88,7 +89,10 @@ def weigh_sources(distiller: MetaDistiller, data: ImageDataModule, announce: boo
 def feed_of(distiller: MetaDistiller) -> Feed:
     has_views = distiller.learner.cut or any(source.is_live for source in distiller.sources.values())
     return Feed(
-        views=distiller.views if has_views else 0, unlabelled=bool(distiller.sources), remixes=distiller.remixes
+        views=distiller.views if has_views else 0,
+        unlabelled=bool(distiller.sources),
+        remixes=distiller.remixes,
+        starts_plain=distiller.start_from_probe,
     )
 
 
@@ -150,7 +154,9 @@ def _external_source(
     if not stored or not distiller.needs_probe:
         return External(external_network(run, data))
     if distiller.external_once:
-        return StoredExternal(stored.vectors[0], stored.widths[0], stored.probes[0])
+        return StoredExternal(
+            StoredVectors.of(stored.specs[0], stored.vectors[0], stored.widths[0]), stored.probes[0]
+        )
     return External(
         external_network(run, data), distiller.needs_external, len(data.class_names), stored.probes[0]
     )

@@ -115,7 +115,9 @@ class _Shelf:
         places = [cache / f"embeddings-{key}" for cache in run.caches]
         self._own = places[-1]
         self._writable = next((own for own in places if os.access(own.parent, os.W_OK)), self._own)
-        for folder in filter(is_finished, (own / EMBEDDINGS.name for own in (*run.bases, run.folder))):
+        for folder in filter(
+            is_finished, (own / EMBEDDINGS.name for own in (*run.earlier, *run.bases, run.folder))
+        ):
             with suppress(FewdistillError):  # what is damaged is made again
                 networks = enumerate(Artifact.open(folder, KIND).manifest["networks"])
                 self.parts += [Embeddings.open(folder, number) for number, own in networks if own["key"] == key]

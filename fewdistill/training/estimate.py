@@ -32,7 +32,9 @@ _JOB = 0.7  # seconds to start and save one
 _PREDICTION = 0.3  # of a training step
 
 
-def estimate(run: Run, data: ImageDataModule, rehearsal: Rehearsal, baseline: Stage | None) -> dict[str, float]:
+def estimate(
+    run: Run, data: ImageDataModule, rehearsal: Rehearsal, baseline: MetaDistiller | None
+) -> dict[str, float]:
     """Seconds by stage on one device, for every unfinished stage from its start. Nothing for a short run."""
     student, trainer = rehearsal.distiller, run.settings["trainer"]
     if _steps(student, data, feed_of(student)) < _WORTH_TIMING:
@@ -70,7 +72,7 @@ def estimate(run: Run, data: ImageDataModule, rehearsal: Rehearsal, baseline: St
         spared = recorded * sum(seconds_of(lambda own=own: own.to(images.device)(images)) for own in live)  # type: ignore[misc]
         seconds["student"] = max(seconds["student"] - spared, seconds["student"] / 10)
     if baseline:
-        seconds["baseline"] = whole(baseline, Feed())
+        seconds["baseline"] = whole(baseline, feed_of(baseline))
     return seconds
 
 
@@ -84,7 +86,11 @@ def _from_probe(student: MetaDistiller, data: ImageDataModule, feed: Feed, image
     whole = seconds_of(partial(network, images)) / len(images)
     trunk = seconds_of(partial(cut.trunk, images)) / len(images) if cut else 0
     tail_passes = _PASSES_PER_STEP * steps * data.batch_size + members * (2 if student.sources else 1)
-    return held_out * whole + members * feed.views * trunk + tail_passes * (whole - trunk)
+    return (
+        held_out * whole
+        + members * min(feed.views, math.ceil(steps * data.batch_size / members)) * trunk
+        + tail_passes * (whole - trunk)
+    )
 
 
 def in_words(seconds: dict[str, float]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -18,31 +19,39 @@ _LABELLED_WEIGHT = 3.0  # of a labelled image, against a remix
 
 
 @torch.no_grad()
-def fit_head(head: DepthHead, lessons: Iterable[Lesson], losses: Sequence[Loss] = ()) -> None:
-    """To the sources' answers or, without any, to the labels.
+def fit_head(head: DepthHead, lesson: Lesson, losses: Sequence[Loss] = ()) -> Lesson:
+    """To the sources' answers or, without any, to the labels. It returns the lesson as the head now reads it.
 
     With `losses`, it is the start of training: the head measures its input, and they fit themselves too.
     """
-    lesson = _joined(lessons)
     assert lesson.student.embedding is not None
     features, is_labelled = lesson.student.embedding * head.std + head.mean, lesson.labels != NO_LABEL
-    labels = lesson.labels[is_labelled].cpu()
     if losses:
         head.measure(features)
-    standardised, weights = head.standardised(features), torch.ones(len(features))
-    weights[is_labelled.cpu()] = _LABELLED_WEIGHT * class_balance(labels).float()
+    standardised, weights = head.standardised(features), _weights(lesson.labels)
     if (logits := lesson.pooled_logits()) is not None:
-        head.regress(head.linear, standardised, logits - logits.mean(1, keepdim=True), weights)
+        fit_to_answers(head, standardised, logits, lesson.labels)
     elif losses:
-        labelled = features[is_labelled].cpu()
+        labelled, labels = features[is_labelled].cpu(), lesson.labels[is_labelled].cpu()
         probe = fit_probe(labelled, labels, head.linear.out_features, head.widths).probe
         head.adopt(*probe.folded())
     head.fit_plain(standardised)
     for loss in losses:
         loss.start(lesson, lambda linear, targets: head.regress(linear, standardised, targets, weights))
+    return replace(lesson, student=replace(lesson.student, embedding=standardised))
 
 
-def _joined(lessons: Iterable[Lesson]) -> Lesson:
+def fit_to_answers(head: DepthHead, standardised: Tensor, logits: Tensor, labels: Tensor) -> None:
+    head.regress(head.linear, standardised, logits - logits.mean(1, keepdim=True), _weights(labels))
+
+
+def _weights(labels: Tensor) -> Tensor:
+    weights, is_labelled = torch.ones(len(labels)), labels.cpu() != NO_LABEL
+    weights[is_labelled] = _LABELLED_WEIGHT * class_balance(labels.cpu()[is_labelled]).float()
+    return weights
+
+
+def joined(lessons: Iterable[Lesson]) -> Lesson:
     """As one batch, without the maps."""
     parts = [
         replace(
@@ -53,18 +62,19 @@ def _joined(lessons: Iterable[Lesson]) -> Lesson:
         for own in lessons
     ]
 
-    def joined(tensors: Iterable[Tensor | None]) -> Tensor | None:
+    def stacked(tensors: Iterable[Tensor | None]) -> Tensor | None:
         present = [tensor.float() for tensor in tensors if tensor is not None]
         return torch.cat(present) if present else None
 
     first = parts[0]
     targets = {
         name: Targets(
-            joined(own.targets[name].logits for own in parts),
-            joined(own.targets[name].embedding for own in parts),
+            stacked(own.targets[name].logits for own in parts),
+            stacked(own.targets[name].embedding for own in parts),
         )
         for name in first.targets
     }
-    student = Outputs(first.student.logits, [], joined(own.student.embedding for own in parts))
+    student = Outputs(first.student.logits, [], stacked(own.student.embedding for own in parts))
     labels = torch.cat([own.labels for own in parts])
-    return replace(first, labels=labels, student=student, targets=targets)
+    rows = None if first.rows is None else torch.cat([cast(Tensor, own.rows) for own in parts])
+    return replace(first, labels=labels, student=student, targets=targets, rows=rows)

@@ -20,6 +20,7 @@ class Lesson:
     weighing: Weighing
     errors: Mapping[str, Sequence[Tensor]]  # of the matched maps, (B, channels) per pair
     transfer_weights: Mapping[str, Sequence[Tensor]]  # λ * w, of the same shapes
+    rows: Tensor | None = None  # the batch's indices, in a pass that fits the head
 
     def pooled_logits(self) -> Tensor | None:
         terms = [

@@ -8,7 +8,7 @@ from torch import Tensor
 from fewdistill_core.errors import require
 from fewdistill_core.networks import Network
 
-FITTED_SHARE = 0.2  # of the rate, for a linear map that starts from a fit in closed form
+FITTED_SHARE = 0.05  # of the rate, for a linear map that starts from a fit in closed form
 
 
 class LayerRates:

@@ -130,7 +130,7 @@ class Network(nn.Module):
         finally:
             for hook in hooks:
                 hook.remove()
-        maps += [self._as_map(found[name]) for name in taps]
+        maps += [self.as_map(found[name]) for name in taps]
 
     def normalised(self, images: Tensor) -> Tensor:
         if images.shape[2:] != (self.image_size, self.image_size):
@@ -141,7 +141,7 @@ class Network(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.image_size} px, {self.normalisation}, maps from {self.taps}"
 
-    def _as_map(self, tapped: Tensor) -> Tensor:
+    def as_map(self, tapped: Tensor) -> Tensor:
         if tapped.ndim == 3:
             side = math.isqrt(tapped.shape[1])  # class and register tokens come first, and are dropped
             return tapped[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # (B, C, H, W)

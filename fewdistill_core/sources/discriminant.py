@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from fewdistill_core.bags import folds_of
+
 _SHRINKAGE = 0.5  # of the covariance within classes, towards a sphere
 _FOLDS = 5
 
@@ -11,11 +13,7 @@ def discriminant(
     features: Tensor, labels: Tensor, classes: int, groups: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Slopes, intercept, and each row's scores from a fit without its fold, which holds all of its group."""
-    folds = torch.empty_like(labels)
-    folds[labels.argsort(stable=True)] = torch.arange(len(labels)) % _FOLDS
-    if groups is not None:
-        numbers = groups.unique(return_inverse=True)[1]
-        folds = torch.zeros_like(labels).scatter_reduce(0, numbers, folds, "amax")[numbers]
+    folds = folds_of(labels, torch.arange(len(labels)) if groups is None else groups, _FOLDS)
     features = features.float()
     second_moment, held_out = features.T @ features, features.new_empty(len(labels), classes)
     for inside in (folds == fold for fold in range(_FOLDS)):

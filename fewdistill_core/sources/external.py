@@ -10,7 +10,7 @@ from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require
 from fewdistill_core.networks import Network
 from fewdistill_core.sources.probe import FittedProbe, Probe, fit_probe
-from fewdistill_core.sources.source import MEASURING_BATCH, Source, Targets, TrainingSet
+from fewdistill_core.sources.source import MEASURING_BATCH, Source, StoredVectors, Targets, TrainingSet
 from fewdistill_core.sources.standardise import Standardiser, measure
 
 
@@ -84,13 +84,16 @@ class External(_Probed):
 
 
 class StoredExternal(_Probed):
-    """Every view of an image gets the targets of the whole image. Batches' indices are rows of `vectors`."""
+    """Every view of an image gets the targets of the whole image. Batches' indices are rows of `stored`."""
 
     is_live = False
 
-    def __init__(self, vectors: Tensor, widths: Sequence[int], fitted: FittedProbe) -> None:
-        super().__init__(widths, fitted.held_out.shape[1], fitted)
-        self.vectors = vectors
+    def __init__(self, stored: StoredVectors, fitted: FittedProbe) -> None:
+        super().__init__(stored.widths, fitted.held_out.shape[1], fitted)
+        self.stored = stored
+
+    def stored_vectors(self) -> list[StoredVectors]:
+        return [self.stored]
 
     def targets(self, batch: Sequence[Any]) -> Targets:
-        return self._targets(self.vectors[cast(Batch, batch).indices].to(batch[1].device), [])
+        return self._targets(self.stored.vectors[cast(Batch, batch).indices].to(batch[1].device), [])

@@ -11,7 +11,7 @@ from fewdistill_core.networks.stored import HeadOnEmbeddings
 from fewdistill_core.sources.calibration import calibrating_factors
 from fewdistill_core.sources.merged import MergedTeachers
 from fewdistill_core.sources.merging import Merge
-from fewdistill_core.sources.source import Targets
+from fewdistill_core.sources.source import StoredVectors, Targets
 
 
 def by_network(heads: Sequence[HeadOnEmbeddings]) -> list[list[int]]:
@@ -42,6 +42,10 @@ class MergedHeads(MergedTeachers):
         if usable.any():
             self.says = calibrating_factors([vote[usable] for vote in votes], labels[usable])[0]
         self.out_of_bag = self._pooled(votes)
+
+    def stored_vectors(self) -> list[StoredVectors]:
+        heads = (cast(HeadOnEmbeddings, self.teachers[crew[0]]) for crew in self.crews)
+        return [StoredVectors.of(own.spec, self.vectors[:, own.columns], own.body.widths) for own in heads]
 
     def targets(self, batch: Sequence[Any]) -> Targets:
         return self(self.vectors[cast(Batch, batch).indices].to(batch[1].device))

@@ -3,12 +3,12 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from fewdistill_core.networks import MapShape, Network
+from fewdistill_core.networks import MapShape, Network, NetworkSpec
 
 MEASURING_BATCH = 32
 LinearMap = Literal["own", "fixed", "shared"]
@@ -32,6 +32,20 @@ class TrainingSet:
     labels: Tensor
     images: Callable[[], Iterable[Tensor]]  # gives them in batches, as they are
     groups: Tensor | None = None  # images with one number must be held out together
+    rows: Tensor | None = None  # their indices in batches
+    lineage: Tensor | None = None  # for every index, the two groups whose pixels it holds; -1 for none
+
+
+class StoredVectors(NamedTuple):
+    """A frozen network's embeddings. Batches' indices are their rows."""
+
+    name: str
+    vectors: Tensor
+    widths: list[int]
+
+    @classmethod
+    def of(cls, spec: NetworkSpec | None, vectors: Tensor, widths: list[int]) -> "StoredVectors":
+        return cls(f"{spec.name} at {spec.image_size}" if spec else "", vectors, widths)
 
 
 @dataclass(frozen=True)
@@ -64,6 +78,10 @@ class Source(nn.Module):
     def held_out(self, training: TrainingSet) -> Tensor | None:
         """Each training image's logits from a fit that never saw it, or NaN. It may fit the source too."""
         return None
+
+    def stored_vectors(self) -> list[StoredVectors]:
+        """Those that its logits are fitted on, so that cross-validation can fit them again."""
+        return []
 
     def prepare(self, device: torch.device, dtype: torch.dtype, sample: Tensor) -> None:
         """Move to where training happens. `sample` holds training images, for a source that measures itself."""

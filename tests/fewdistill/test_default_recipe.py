@@ -13,6 +13,7 @@ import fewdistill
 from fewdistill.cli import main
 from fewdistill.settings.overrides import CONFIGS
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.losses.probe_start import share_of_training
 from fewdistill_core.sources.embeddings import Embeddings
 from fewdistill_core.sources.probe import fit_probe
 from support.commands import manifest, weights
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.slow
 SHORT = (
     *("--teachers", 4, "--image_size", 64, "--meta_distiller.external_size", 42, "--data.val_share", 0.25),
     *("--meta_distiller.steps", 12, "--meta_distiller.remixes", 30, "--student", "mobilenetv3_large_100"),
-    *("--trainer.precision", "32-true", "--trainer.accelerator", "cpu"),
+    *("--trainer.precision", "32-true", "--trainer.accelerator", "cpu", "--data.test_share", 0.2),
 )
 
 
@@ -125,7 +126,7 @@ def test_where_the_probe_is_faultless_nothing_else_is_trained(cli, tmp_path):
     printed = cli("run", "--data", data, "--out", tmp_path / "run", "--image_size", 64, "--report", "false")
     assert (
         "leaves nothing to gain" in printed.err
-        and manifest(tmp_path / "run/student")["metrics"]["test_accuracy"] == 1
+        and manifest(tmp_path / "run/student")["metrics"]["cross_validated_accuracy"] == 1
     )
     assert not any((tmp_path / "run" / name).exists() for name in ("embeddings", "teachers", "baseline"))
 
@@ -133,20 +134,27 @@ def test_where_the_probe_is_faultless_nothing_else_is_trained(cli, tmp_path):
 def test_a_rare_class_is_not_learnt_by_heart(cli, tmp_path):
     class_folders(tmp_path / "data/train", {"red": 35, "blue": 5})
     class_folders(tmp_path / "data/test", {"red": 10, "blue": 10}, first=100)
-    flags = ("--image_size", 64, "--student", "mobilenetv3_large_100", "--report", "false")
-    printed = cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags)
-    assert "blue has only 5" in printed.err
+    flags = (*SHORT[:6], *SHORT[8:], "--unlabelled", class_folders(tmp_path / "pile", {"red": 9}, first=200))
+    cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags, "--report", "false")
     student = fewdistill.load_student(tmp_path / "run")
     assert manifest(tmp_path / "run/student")["metrics"]["test_balanced_accuracy"] == 1
     published = timm.create_model("mobilenetv3_large_100", pretrained=True).conv_head.weight
     assert any(torch.equal(published, own) for own in student.network.state_dict().values())
-    data = yaml.safe_load((tmp_path / "run/config.yaml").read_text())["data"]
-    assert not (data["flip"] or data["rotate"] or data["warp"])
+
+
+@pytest.mark.parametrize(
+    ("sizes", "share"), [([5, 5], 1), ([20, 100], 0.6), ([8, 240], 0), ([5] + [100] * 49, 0.924)]
+)
+def test_less_of_the_training_is_kept_as_classes_grow_uneven(sizes, share):
+    assert share_of_training(torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))) == pytest.approx(
+        share
+    )
 
 
 def test_a_class_of_one_image_does_not_count_against_frozen_networks(cli, tmp_path):
     class_folders(tmp_path / "data/train", {"red": 9, "blue": 1})
     class_folders(tmp_path / "data/test", {"red": 10, "blue": 10}, first=100)
-    flags = ("--image_size", 64, "--student", "mobilenetv3_large_100", "--report", "false")
+    flags = ("--image_size", 64, "--student", "mobilenetv3_large_100", "--meta_distiller.external_size", 28)
+    flags += ("--meta_distiller.remixes", 20, "--teachers", 2, "--report", "false")
     printed = cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags)
-    assert "whole networks" not in printed.err and "blue has only 1" in printed.err
+    assert "whole networks" not in printed.err

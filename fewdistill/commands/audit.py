@@ -1,0 +1,22 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+
+def audit(data: str, out: Path, labels: Annotated[list[str], "PATH"] | None = None) -> None:
+    """List likely wrong labels, near-copies, outliers and unreadable files.
+
+        fewdistill audit --data photos --out checks
+
+    Args:
+        data: A folder of class folders, or a CSV manifest.
+        out: The folder for audit.csv and audit.html.
+        labels: A CSV that adds and corrects labels first, as in `run`; may be repeated.
+    """
+    from fewdistill.curating import auditing
+
+    findings = auditing.audit(data, out=out, labels=labels or ())
+    print(f"{auditing.in_words(findings)} The pictures are in {out / 'audit.html'}.")
+    if findings:
+        table = shlex.quote(str(out / "audit.csv"))
+        print(f"Correct the label column of {table}, and give it to `fewdistill run` as --labels {table}")

@@ -1,0 +1,1 @@
+"""Judging a model and improving its data: `evaluate`, `audit` and `suggest`."""

@@ -1,0 +1,178 @@
+"""Finding what is wrong with labelled images, before any student is trained."""
+
+import logging
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from callbacks.progress import progress_bar
+from datamodules import Entry, kinship
+from datamodules.arrangement import on_one_scale
+from datamodules.store import ImageStore
+from fewdistill.curating.images import decoded, labelled_entries, path_of
+from fewdistill.curating.sheets import MOST_PICTURES, Sheet
+from fewdistill.reporting.pictures import thumbnail
+from fewdistill.settings.overrides import recipe_defaults
+from fewdistill.settings.trainer import placement
+from fewdistill_core.batches import to_images
+from fewdistill_core.curation.doubt import DISPUTED, doubts, second_opinion, strangeness
+from fewdistill_core.errors import require
+from fewdistill_core.images.reading import Reader
+from fewdistill_core.networks import NetworkSpec, build_network, freeze
+from fewdistill_core.sources.source import place
+
+log = logging.getLogger("fewdistill")
+UNREADABLE, WRONG_LABEL, OUTLIER, NEAR_COPY = "unreadable", "wrong label", "outlier", "near-copy"
+_COPY_SCORES = {"label": 0.5, "split": 0.2, None: 0.1}  # by what the copies differ in
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`score` runs from 0 to 1. `guess` is the likelier class of a wrong label, and `detail` says more."""
+
+    path: str
+    label: str
+    problem: str
+    guess: str
+    score: float
+    detail: str = ""
+    rows: tuple[int, ...] = field(default=(), repr=False)  # in the store: the image, and then a copy
+
+
+def audit(
+    data: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    labels: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+) -> list[Finding]:
+    """Likely wrong labels, near-copies, outliers and unreadable files, the worst first and each image once.
+
+    With `out`, it writes audit.csv and audit.html there. `labels` are applied first, as in a run.
+    """
+    if sheet := out and Sheet(Path(out).expanduser(), "audit"):
+        sheet.refuse_losing_work()
+    notes, files = list[str](), [labels] if isinstance(labels, str | os.PathLike) else labels
+    entries = labelled_entries(os.fspath(data), notes, [os.fspath(file) for file in files])
+    for note in notes:
+        log.warning(note)
+    judge = recipe_defaults("default")["meta_distiller"]
+    store = decoded(entries, judge["external_size"])
+    require(store.images, f"None of the {len(entries)} images of {data} can be read.")
+    on_one_scale(store, store.images, Reader())
+    copies = kinship.copy_sets(store, store.images, near=True)
+    found = [
+        *(
+            Finding(path_of(entry), entry.label, UNREADABLE, "", 1.0, cause)
+            for entry, cause in store.unreadable
+        ),
+        *_by_embeddings(store, NetworkSpec(judge["external"], 0, judge["external_size"]), copies),
+        *_copies(store, copies),
+    ]
+    worst: dict[str, Finding] = {}
+    for finding in sorted(found, key=lambda own: -own.score):
+        worst.setdefault(finding.path, finding)
+    if sheet:
+        _write(sheet, list(worst.values()), store, len(entries))
+    return list(worst.values())
+
+
+def in_words(findings: Sequence[Finding]) -> str:
+    counts = Counter(own.problem for own in findings)
+    kinds = {
+        WRONG_LABEL: "Likely wrong labels",
+        OUTLIER: "outliers",
+        NEAR_COPY: "near-copies",
+        UNREADABLE: "unreadable files",
+    }
+    return "; ".join(f"{title}: {counts[problem]}" for problem, title in kinds.items()) + "."
+
+
+def _by_embeddings(store: ImageStore, spec: NetworkSpec, copies: np.ndarray) -> Iterator[Finding]:
+    entries = [image.entry for image in store.images]
+    classes, numbers = np.unique([entry.label for entry in entries], return_inverse=True)
+    labels, groups = torch.tensor(numbers), torch.tensor(kinship.groups(store.images, copies))
+    vectors, widths = _embedded(store, spec)
+    if 1 < len(classes) < len(entries):
+        doubt, guesses = doubts(second_opinion(vectors, labels, len(classes), widths, groups), labels)
+        for row in (doubt > DISPUTED).nonzero()[:, 0].tolist():
+            yield _finding(entries, (row,), WRONG_LABEL, doubt[row].item(), guess=str(classes[guesses[row]]))
+    strange = strangeness(vectors, widths, torch.tensor(copies))
+    for row, pixels in enumerate(store.pixels):
+        if not np.ptp(pixels, (0, 1)).any():
+            yield _finding(entries, (row,), OUTLIER, 1.0, "It is blank.")
+        elif strange[row] > 1:
+            yield _finding(
+                entries, (row,), OUTLIER, 0.5 - 0.25 / strange[row].item(), "No other image is like it."
+            )
+
+
+@torch.no_grad()
+def _embedded(store: ImageStore, spec: NetworkSpec) -> tuple[Tensor, list[int]]:
+    network, parts = freeze(build_network(spec, pretrained=True)), []
+    place(network, *placement({}))
+    with progress_bar(None, "embeddings", len(store.pixels)) as bar:
+        for at in range(0, len(store.pixels), _BATCH):
+            images = to_images(torch.tensor(store.pixels[at : at + _BATCH], device=network.mean.device))
+            parts.append(network(images).pooled().float().cpu())
+            bar.update(len(images))
+    return torch.cat(parts), network.widths
+
+
+def _copies(store: ImageStore, copies: np.ndarray) -> Iterator[Finding]:
+    """All but the first of a set or, where its labels differ, all."""
+    entries, sets = [image.entry for image in store.images], defaultdict(list)
+    for row, number in enumerate(copies.tolist()):
+        sets[number].append(row)
+    for rows in (own for own in sets.values() if len(own) > 1):
+        key = next(
+            (key for key in ("label", "split") if len({getattr(entries[at], key) for at in rows}) > 1), None
+        )
+        for row in rows if key == "label" else rows[1:]:
+            others = [at for at in rows if at != row]
+            twin = next(
+                (at for at in others if key and getattr(entries[at], key) != getattr(entries[row], key)),
+                others[0],
+            )
+            detail = f"A copy of {entries[twin].name}" + (
+                f", whose {key} is {getattr(entries[twin], key)}." if key else "."
+            )
+            yield _finding(entries, (row, twin), NEAR_COPY, _COPY_SCORES[key], detail)
+
+
+def _finding(
+    entries: Sequence[Entry],
+    rows: tuple[int, ...],
+    problem: str,
+    score: float,
+    detail: str = "",
+    guess: str = "",
+) -> Finding:
+    return Finding(
+        path_of(entries[rows[0]]), entries[rows[0]].label, problem, guess, round(score, 4), detail, rows
+    )
+
+
+def _write(sheet: Sheet, findings: Sequence[Finding], store: ImageStore, images: int) -> None:
+    shown: dict[str, list[dict[str, object]]] = defaultdict(list)
+    for line, own in enumerate(findings, 2):
+        if len(shown[own.problem]) < MOST_PICTURES:
+            pictures = [thumbnail(torch.tensor(store.pixels[row])) for row in own.rows]
+            name = store.images[own.rows[0]].entry.name if own.rows else own.path
+            shown[own.problem].append({"line": line, "name": name, "finding": own, "pictures": pictures})
+    sheet.write(
+        ["path", "label", "problem", "guess", "score"],
+        [[own.path, own.label, own.problem, own.guess, f"{own.score:.4f}"] for own in findings],
+        {
+            "shown": dict(shown),
+            "counts": Counter(own.problem for own in findings),
+            "summary": in_words(findings),
+            "images": images,
+        },
+    )

@@ -1,0 +1,187 @@
+"""Scoring a stored student on new labelled images."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules import Entry
+from datamodules.corrections import respelt
+from fewdistill.curating.images import Acquaintance, decoded, distinct, labelled_entries
+from fewdistill.reporting import tables
+from fewdistill_core.artifacts import student_artifact
+from fewdistill_core.deploy.student import Student
+from fewdistill_core.errors import bullets, require
+from fewdistill_core.scores import paired_gain, wilson_interval
+
+log = logging.getLogger("fewdistill")
+_LEARNT_FROM = ("train", "val", "unlabelled")
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`metrics` is what `fewdistill evaluate --json` prints."""
+
+    metrics: dict[str, Any]
+
+    @property
+    def accuracy(self) -> float:
+        return self.metrics["accuracy"]
+
+    def __str__(self) -> str:
+        found, (low, high) = self.metrics, self.metrics["interval"]
+        lines = [
+            f"{found['accuracy']:.1%} of {found['images']:,} images are right "
+            f"(95% interval {low:.1%} to {high:.1%}); balanced, {found['balanced_accuracy']:.1%}.",
+            f"Confidence is off by {100 * found['calibration_error']:.1f} points on average.",
+            *self._comparison(),
+            *self._left_out(),
+        ]
+        if found["unfamiliar"]:
+            lines.append(f"{found['unfamiliar']} of the scored images are unlike the training images.")
+        classes = [[own["name"], own["images"], own["recall"], own["precision"]] for own in found["classes"]]
+        lines += _table(["class", "images", "recall", "precision"], classes)
+        lines += _table(["true class", "taken for", "images"], found["confusions"])
+        thresholds = [
+            [f"{own['threshold']:g}", own["answered"], own["accuracy"]] for own in found["thresholds"]
+        ]
+        return "\n".join(lines + _table(["confidence from", "answered", "right"], thresholds))
+
+    def _comparison(self) -> list[str]:
+        if not (other := self.metrics["against"]):
+            return []
+        low, high = (100 * own for own in other["gain_interval"])
+        chance = ", which may be chance" * (low <= 0 <= high)
+        return [
+            f"On the {other['images']:,} images of classes that both know, it gets "
+            f"{other['own_accuracy']:.1%} and {other['model']} gets {other['accuracy']:.1%}: "
+            f"{100 * other['gain']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}){chance}."
+        ]
+
+    def _left_out(self) -> list[str]:
+        found, who = self.metrics, "one of the models" if self.metrics["against"] else "the model"
+        kinds = {
+            "images are of classes that the model lacks": [
+                f"{n}: {k}" for n, k in found["missing_classes"].items()
+            ],
+            f"images, or copies of them, are among those that {who} learnt from": found["trained_on"],
+            "images are copies of others here": found["copies"],
+            "images cannot be read": found["unreadable"],
+        }
+        counts = [sum(found["missing_classes"].values()), *map(len, list(kinds.values())[1:])]
+        return [
+            f"{count} {why}, and are left out:{bullets(names, 10 if number == 0 else 5)}"
+            for number, (count, (why, names)) in enumerate(zip(counts, kinds.items(), strict=True))
+            if count
+        ]
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    data: str | os.PathLike[str],
+    *,
+    against: str | os.PathLike[str] | None = None,
+) -> Evaluation:
+    """Score a run's or a student's folder on the labelled images of a folder or a manifest.
+
+    Images that either model learnt from are left out, and so are classes that `model` lacks.
+    """
+    artifacts, notes = [student_artifact(own) for own in (model, against) if own is not None], list[str]()
+    classes = artifacts[0].manifest["classes"]
+    store = decoded(respelt(labelled_entries(os.fspath(data), notes), classes))
+    is_learnt = np.zeros(len(store.images), bool)
+    for artifact in artifacts:
+        if not (acquaintance := Acquaintance(artifact, _LEARNT_FROM)).is_known:
+            notes.append(
+                f"{artifact.folder} has format version 1 and its run's images are not at hand, so nothing "
+                "tells whether it was trained on these. If it was, the figures flatter it."
+            )
+        is_learnt |= acquaintance.has_met(store)
+    for note in notes:
+        log.warning(note)
+    missing = Counter(own.entry.label for own in store.images if own.entry.label not in classes)
+    new = [own for own in store.images if own.entry.label in classes and not is_learnt[own.row]]
+    require(
+        new,
+        f"Nothing in {data} is left to score: {is_learnt.sum()} images were trained on, "
+        f"{len(store.unreadable)} cannot be read, and {missing.total()} are of other classes than "
+        f"{', '.join(classes[:10])}{' and more' * (len(classes) > 10)}. "
+        "Give new images, in a folder per class or a manifest.",
+    )
+    scored = {own.row: own.entry for own in distinct(store, new)}
+    entries = list(scored.values())
+    probabilities, unfamiliar = _answers(Student(artifacts[0]), entries)
+    labels = torch.tensor([classes.index(entry.label) for entry in entries])
+    hits = probabilities.argmax(1) == labels
+    other = _against(Student(artifacts[1]), os.fspath(against), entries, hits) if against is not None else None
+    return Evaluation(
+        _scores(probabilities, labels, classes)
+        | {
+            "unfamiliar": unfamiliar,
+            "missing_classes": dict(missing),
+            "trained_on": [
+                own.entry.name for own in store.images if is_learnt[own.row] and own.entry.label in classes
+            ],
+            "copies": [own.entry.name for own in new if own.row not in scored],
+            "unreadable": [cause for _, cause in store.unreadable],
+            "against": other,
+        }
+    )
+
+
+def _answers(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, int | None]:
+    """The probabilities, and how many images are unfamiliar."""
+    probabilities, unfamiliar = torch.zeros(len(entries), len(student.classes)), 0
+    for row, found in enumerate(student.predict((entry.source for entry in entries), len(student.classes))):
+        by_name = dict(found.top)
+        probabilities[row] = torch.tensor([by_name[name] for name in student.classes])
+        unfamiliar += not found.familiar
+    return probabilities, unfamiliar if student.familiarity else None
+
+
+def _scores(probabilities: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
+    matrix = tables.confusion_matrix(probabilities, labels)
+    accuracy = int(matrix.trace()) / len(labels)
+    return {
+        "accuracy": accuracy,
+        "interval": wilson_interval(accuracy, len(labels)),
+        "balanced_accuracy": (matrix.diag() / matrix.sum(1)).nanmean().item(),
+        "images": len(labels),
+        "calibration_error": tables.calibration(probabilities, labels)[1],
+        "classes": tables.per_class(matrix, classes),
+        "confusions": tables.commonest_confusions(matrix, classes),
+        "thresholds": tables.thresholds(probabilities, labels),
+    }
+
+
+def _against(other: Student, name: str, entries: Sequence[Entry], hits: Tensor) -> dict[str, Any]:
+    entries = respelt(entries, other.classes)
+    shared = [at for at, entry in enumerate(entries) if entry.label in other.classes]
+    require(shared, f"{name} knows none of these images' classes, so the two cannot be compared.")
+    answers = other.predict(entries[at].source for at in shared)
+    theirs = torch.tensor([own.label == entries[at].label for own, at in zip(answers, shared, strict=True)])
+    gain, low, high = paired_gain(hits[shared], theirs)
+    return {
+        "model": name,
+        "images": len(shared),
+        "accuracy": int(theirs.sum()) / len(shared),
+        "own_accuracy": int(hits[shared].sum()) / len(shared),
+        "gain": gain,
+        "gain_interval": [low, high],
+    }
+
+
+def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    def text(cell: object) -> str:
+        return "" if cell is None else f"{cell:.1%}" if isinstance(cell, float) else str(cell)
+
+    cells = [list(headings), *([text(cell) for cell in row] for row in rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
+    return ["", *lines] if rows else []

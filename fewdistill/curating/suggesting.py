@@ -1,0 +1,95 @@
+"""Choosing the unlabelled images that are most worth a label."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from datamodules import Entry
+from datamodules.unlabelled import list_unlabelled
+from fewdistill.curating.images import Acquaintance, decoded, distinct, path_of
+from fewdistill.curating.sheets import MOST_PICTURES, Sheet
+from fewdistill.reporting.pictures import thumbnail
+from fewdistill_core.artifacts import student_artifact
+from fewdistill_core.curation.picking import MOST_CANDIDATES, unsureness, worth_labelling
+from fewdistill_core.deploy.familiarity import BLANK, contrasts, signatures
+from fewdistill_core.deploy.student import Student
+from fewdistill_core.errors import bullets, require
+
+log = logging.getLogger("fewdistill")
+_BATCH = 32
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    path: Path
+    guess: str
+    confidence: float
+    entry: Entry = field(repr=False)
+
+
+def suggest(
+    model: str | os.PathLike[str],
+    images: str | os.PathLike[str],
+    count: int,
+    *,
+    out: str | os.PathLike[str] | None = None,
+) -> list[Suggestion]:
+    """Up to `count` of a folder's images, the most useful first.
+
+    With `out`, it writes suggest.csv and suggest.html there.
+    """
+    require(1 <= count <= MOST_CANDIDATES, f"--count is {count}; it must be from 1 to {MOST_CANDIDATES:,}.")
+    if sheet := out and Sheet(Path(out).expanduser(), "suggest"):
+        sheet.refuse_losing_work()
+    artifact, folder, notes = student_artifact(model), Path(images).expanduser(), list[str]()
+    store = decoded(list_unlabelled(folder, [], notes, "--images"))
+    if store.unreadable:
+        notes.append(
+            f"These images cannot be read, and are left out:{bullets((own for _, own in store.unreadable), 5)}"
+        )
+    is_labelled = Acquaintance(artifact, ("train", "val", "test")).has_met(store)
+    entries = [own.entry for own in distinct(store, [own for own in store.images if not is_labelled[own.row]])]
+    require(entries, f"{folder} holds no readable image that is not labelled already, or a copy of one.")
+    student = Student(artifact)
+    probabilities, vectors, is_blank = _looked_at(student, entries)
+    candidates = torch.randperm(len(entries), generator=torch.Generator().manual_seed(0))
+    candidates = candidates[~is_blank[candidates]][:MOST_CANDIDATES]
+    require(len(candidates), f"The unlabelled images of {folder} are all blank.")
+    labelled = student.familiarity.references if student.familiarity else vectors[:0]
+    weights = unsureness(probabilities[candidates])
+    picked = candidates[worth_labelling(vectors[candidates], labelled, weights, count)].tolist()
+    if len(picked) < count:
+        notes.append(f"Only {len(picked)} images are new, not blank, and no copies of each other.")
+    for note in notes:
+        log.warning(note)
+    confidence, guesses = probabilities.max(1)
+    found = [
+        Suggestion(Path(path_of(entries[at])), student.classes[guesses[at]], confidence[at].item(), entries[at])
+        for at in picked
+    ]
+    if sheet:
+        shown = [(own, thumbnail(torch.tensor(student.pixels(own.path)), 160)) for own in found[:MOST_PICTURES]]
+        rows = [[str(own.path), "", own.guess] for own in found]
+        values = {"shown": shown, "count": len(found), "images": len(store.images), "classes": student.classes}
+        sheet.write(["path", "label", "guess"], rows, values)
+    return found
+
+
+@torch.no_grad()
+def _looked_at(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, Tensor, Tensor]:
+    """Each image's probabilities and signature, and whether it is blank."""
+    parts = []
+    for at in range(0, len(entries), _BATCH):
+        images = student.inputs(np.stack([student.pixels(entry.source) for entry in entries[at : at + _BATCH]]))
+        found = student.network(images)
+        parts.append(
+            ((found.logits / student.temperature).softmax(1), signatures(found.maps), contrasts(images) < BLANK)
+        )
+    probabilities, vectors, is_blank = map(torch.cat, zip(*parts, strict=True))
+    return probabilities, vectors, is_blank

@@ -1,0 +1,52 @@
+"""`--from RUN`: what the next run takes over of an earlier one's settings."""
+
+from pathlib import Path
+
+from fewdistill.settings.overrides import Settings, merged, recipe_defaults
+from fewdistill.settings.schema import STAGES, complete
+from fewdistill_core.errors import require
+
+_ALWAYS = ("recipe", "seed", "data.source", "data.test_share")
+_NEVER = ("reuse", "choice", "automatic", "baseline", "wandb.group", "data.from_run", "data.labels")
+_OF_VERSION_ONE = ("data.unlabelled", "data.per_class", "data.classes", "data.class_path", "data.val_share")
+_STUDENT = ("meta_distiller.backbone", "meta_distiller.blocks", "data.image_size")
+
+
+def inherited(earlier: Settings, overrides: Settings) -> Settings:
+    """What its user set, and its student. Whatever else followed its data follows the new data."""
+    recipe, before, asked = earlier["recipe"], flat(earlier), flat(overrides)
+    usual = flat(complete(merged(recipe_defaults(recipe), {"recipe": recipe, "data": {"source": "digits"}})))
+    keys = {key for key, value in before.items() if value != usual.get(key)} | set(_ALWAYS)
+    if earlier["data"]["rules_version"] == 1:  # nothing tells its user's settings from that release's rules
+        keys &= {*_ALWAYS, *_OF_VERSION_ONE}
+    keys -= {*(earlier["automatic"] or ()), *_NEVER}
+    wants_another = any(asked.get(key, before[key]) != before[key] for key in ("max_ms", "max_mb", _STUDENT[0]))
+    if earlier["choice"] and earlier["meta_distiller"]["start_from_probe"] and not wants_another:
+        keys |= set(_STUDENT)
+    if asked.get("recipe", recipe) != recipe:
+        keys = {key for key in keys if key in (*_ALWAYS, *_OF_VERSION_ONE)}
+    kept = [_nested(key, before[key]) for key in before if key in keys]
+    labels = [*(before.get("data.labels") or ()), *(asked.get("data.labels") or ())]
+    last = {"data": {"labels": list(dict.fromkeys(reversed(labels)))[::-1] or None}}
+    return merged({"baseline": False}, *kept, overrides, last)
+
+
+def refuse_touching(earlier: Path, out: Path) -> None:
+    require(
+        not out.resolve().is_relative_to(earlier),
+        f"--from leaves {earlier} as it is, so --out must be a new folder outside it.",
+    )
+
+
+def flat(settings: Settings) -> Settings:
+    """By dotted name."""
+    found: Settings = {}
+    for name, value in settings.items():
+        is_section = name in ("data", "trainer", "wandb", *STAGES) and isinstance(value, dict)
+        found |= {f"{name}.{key}": own for key, own in value.items()} if is_section else {name: value}
+    return found
+
+
+def _nested(key: str, value: object) -> Settings:
+    section, _, name = key.partition(".")
+    return {section: {name: value} if name else value}

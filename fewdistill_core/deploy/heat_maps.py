@@ -1,0 +1,49 @@
+"""Where in an image a network found its answer."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from matplotlib import colormaps
+from PIL import Image
+from torch import Tensor
+
+from fewdistill_core.networks import Network
+
+_DIMMED = 0.45  # of its brightness, where the picture played no part
+_TINT = 0.4
+
+
+def heat_maps(network: Network, images: Tensor, classes: Tensor) -> Tensor:
+    """(B, h, w) from 0 to 1: how much each place lifts that class above the others.
+
+    It is the deepest map times its gradient, as in HiResCAM (Draelos and Carin, 2020). A transformer
+    that answers from its class token alone ignores the rest of its last map, so an earlier one is used.
+    """
+    tapped: list[Tensor] = []
+
+    def keep(_module: Any, _inputs: Any, output: Any) -> None:
+        tapped.append(output if isinstance(output, Tensor) else output[0])
+
+    hooks = [network.body.get_submodule(name).register_forward_hook(keep) for name in network.taps[-2:]]
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            logits = network.classify(images.clone().requires_grad_())
+            lift = logits.gather(1, classes.clone()[:, None]).sum() - logits.mean(1).sum()
+            slopes = torch.autograd.grad(lift, tapped, materialize_grads=True)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    found = [network.as_map(own.detach() * slope).sum(1) for own, slope in zip(tapped, slopes, strict=True)]
+    heat = (found[-1] if found[-1].any() else found[0]).float().relu()
+    return heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12)
+
+
+def painted(picture: Image.Image, heat: Tensor) -> Image.Image:
+    """The picture, dimmed where the heat is low and tinted where it is high."""
+    spread = F.interpolate(heat[None, None].cpu(), picture.size[::-1], mode="bicubic")[0, 0].clamp(0, 1).numpy()
+    share = spread[..., None]
+    lit = np.asarray(picture) * (_DIMMED + (1 - _DIMMED) * share)
+    tint = 255 * colormaps["inferno"](0.3 + 0.6 * spread)[..., :3]
+    return Image.fromarray((lit + _TINT * share * (tint - lit)).astype(np.uint8))

@@ -1,0 +1,81 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from sklearn.linear_model import Ridge
+
+from fewdistill_core.bags import folds_of
+from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.losses import Lesson
+from fewdistill_core.losses.cross_validation import cross_validate
+from fewdistill_core.networks import Outputs
+from fewdistill_core.networks.head import DepthHead
+from fewdistill_core.sources import TrainingSet
+from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.sources.source import StoredVectors
+from fewdistill_core.sources.weighing import Weighing, weigh
+
+WIDTH = 200
+
+
+def answers(student, teacher, labels, parents, groups=None):
+    """The rows after the labelled ones are remixes of `parents`."""
+    rows = torch.arange(len(labels))
+    groups = rows if groups is None else groups
+    lineage = torch.cat([groups[:, None].repeat(1, 2), groups[parents]])
+    padded = F.pad(labels, (0, len(parents)), value=NO_LABEL)
+    lesson = Lesson(
+        padded, Outputs(student, [], student), {}, Weighing({}, {}), {}, {}, torch.arange(len(padded))
+    )
+    networks = [] if teacher is None else [StoredVectors("teacher", teacher, [WIDTH])]
+    head = DepthHead([WIDTH], int(labels.max()) + 1)
+    return cross_validate(head, lesson, TrainingSet(labels, list, groups, rows, lineage), networks)
+
+
+def images(labels, signal, remixes=300):
+    """A remix is nearly its first parent, so any that is kept gives that parent's label away."""
+    torch.manual_seed(0)
+    parents = torch.randint(len(labels), (remixes, 2))
+    both = [torch.randn(len(labels), WIDTH) + signal * F.one_hot(labels, WIDTH) for _ in range(2)]
+    return (
+        *(torch.cat([own, own[parents[:, 0]] + 0.1 * torch.randn(remixes, WIDTH)]) for own in both),
+        labels,
+        parents,
+    )
+
+
+def test_a_fold_is_answered_by_a_ridge_regression_on_a_teacher_that_lacked_its_labels():
+    student, teacher, labels, parents = images(torch.arange(60) % 3, 4)
+    inside = folds_of(labels, torch.arange(60), 10) == 4
+    fitted = fit_probe(teacher[:60][~inside], labels[~inside], 3)
+    targets = weigh({"": fitted.held_out}, labels[~inside]).weights[""] * fitted.probe(teacher)
+    kept, weights = torch.cat([~inside, ~inside[parents].any(1)]), torch.tensor([3.0] * 60 + [1.0] * 300)
+    ridge = Ridge(WIDTH).fit(student[kept], (targets - targets.mean(1, keepdim=True))[kept], weights[kept])
+    found = answers(student, teacher, labels, parents).logits[inside]
+    assert found.numpy() == pytest.approx(ridge.predict(student[:60][inside]), abs=2e-3)
+
+
+@pytest.mark.parametrize("has_teacher", [True, False])
+def test_labels_that_mean_nothing_score_as_chance_does(has_teacher):
+    student, teacher, labels, parents = images(torch.arange(120) % 4, 0)
+    found = answers(student, teacher if has_teacher else None, labels, parents)
+    assert len(found.rows) == 120 and (found.logits.argmax(1) == labels).float().mean() < 0.36
+
+
+def test_copies_do_not_answer_for_each_other():
+    student, _, labels, _ = images(torch.arange(60) % 3, 0, remixes=0)
+    found = answers(
+        student.repeat(2, 1), None, labels.repeat(2), torch.zeros(0, 2).long(), torch.arange(60).repeat(2)
+    )
+    assert (found.logits.argmax(1) == labels.repeat(2)).float().mean() < 0.5
+
+
+def test_the_only_image_of_a_class_gets_no_answer():
+    found = answers(*images(torch.tensor([0, 1] * 10 + [2]), 4, remixes=20))
+    assert found.rows.tolist() == list(range(20))
+
+
+def test_folds_share_out_large_groups_and_every_class():
+    groups = torch.arange(200) // 10
+    folds = folds_of(groups % 2, groups, 5)
+    assert all(len(folds[groups == own].unique()) == 1 for own in range(20))
+    assert (2 * folds + groups % 2).bincount().tolist() == [20] * 10

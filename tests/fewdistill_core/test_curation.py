@@ -1,0 +1,84 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from fewdistill_core.curation.doubt import DISPUTED, doubts, second_opinion, strangeness
+from fewdistill_core.curation.picking import worth_labelling
+from fewdistill_core.deploy.familiarity import Familiarity, contrasts, signatures
+from fewdistill_core.deploy.heat_maps import heat_maps
+from fewdistill_core.networks import Network, NetworkSpec, build_network
+
+
+def clusters(labels, width=30, signal=6):
+    return torch.randn(len(labels), width) + signal * F.one_hot(labels, width)
+
+
+def test_flipped_labels_are_the_ones_disputed_and_get_their_true_class():
+    torch.manual_seed(0)
+    truth = torch.arange(120) % 4
+    labels = torch.where(torch.arange(120) < 12, (truth + 1) % 4, truth)
+    doubt, guesses = doubts(second_opinion(clusters(truth), labels, 4, [30], torch.arange(120)), labels)
+    assert (doubt > DISPUTED).nonzero()[:, 0].tolist() == list(range(12)) and guesses[:12].equal(truth[:12])
+
+
+def test_a_label_alone_in_its_class_or_without_an_answer_is_not_doubted():
+    logits = torch.tensor([[9.0, 0], [torch.nan, torch.nan], [0, 9], [9, 0]])
+    assert doubts(logits, torch.tensor([0, 0, 0, 1]))[0].tolist() == pytest.approx([0, 0, 1, 0], abs=1e-3)
+
+
+def test_a_stranger_stands_out_even_beside_its_own_copy():
+    torch.manual_seed(0)
+    vectors = clusters(torch.tensor([0, 1] * 40 + [7]), signal=12)
+    found = strangeness(torch.cat([vectors, vectors[-1:]]), [30], torch.arange(82).clamp(max=80))
+    assert (found > 1).nonzero()[:, 0].tolist() == [80, 81]
+
+
+def test_picks_are_those_of_a_plain_greedy_search():
+    torch.manual_seed(0)
+    everything, weights = torch.randn(45, 6), torch.rand(40)
+    variance = everything.var(0, correction=0)
+    unit = F.normalize((everything - everything.mean(0)) / (variance + 0.01 * variance.mean()).sqrt())
+    known = list(range(40, 45))
+    for _ in range(8):
+        covered = [(unit[:40] @ unit[[*known, at]].T).amax(1).clamp(min=0) @ weights for at in range(40)]
+        known.append(int(torch.stack(covered).argmax()))
+    assert worth_labelling(everything[:40], everything[40:], weights, 8) == known[5:]
+
+
+def test_picks_go_to_each_kind_that_has_no_label_and_none_repeats():
+    torch.manual_seed(0)
+    kinds = torch.arange(80) % 4
+    vectors = clusters(kinds, 4, signal=20)
+    picked = worth_labelling(vectors, clusters(torch.tensor([0]), 4, signal=20), torch.ones(80), 500)
+    assert sorted(kinds[picked[:3]].tolist()) == [1, 2, 3] and sorted(picked) == list(range(80))
+
+
+def test_most_images_like_the_references_are_familiar_but_no_others_and_no_blank_one():
+    torch.manual_seed(0)
+    own, others = (clusters(torch.full((600,), kind))[..., None, None] for kind in (0, 1))
+    images = torch.rand(300, 3, 8, 8)
+    judge = Familiarity(Familiarity.of(signatures([own[:300]]), contrasts(images), torch.arange(300)).tensors())
+    assert 0.92 < judge(images, [own[300:]]).float().mean() < 0.99
+    assert not judge(images, [others[:300]]).any()
+    assert not judge(0.3 + 0.02 * images, [own[:300]]).any()
+
+
+def test_heat_is_the_class_activation_map_of_a_pooled_linear_network():
+    torch.manual_seed(0)
+    body = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(5, 3))
+    network, images, classes = Network(body, ["0", "1"], 12).eval(), torch.rand(3, 3, 12, 12), torch.arange(3)
+    weights = body[4].weight - body[4].weight.mean(0)
+    expected = torch.einsum("bchw,bc->bhw", network(images).maps[1], weights).relu()
+    expected = expected / expected.amax((1, 2), keepdim=True).clamp(min=1e-12)
+    torch.testing.assert_close(heat_maps(network, images, classes), expected)
+
+
+@pytest.mark.parametrize("reads_depths", [True, False])
+def test_a_frozen_transformer_that_reads_its_class_token_has_heat_too(reads_depths):
+    torch.manual_seed(0)
+    spec = NetworkSpec("vit_tiny_patch16_224", 3, 64, {"depth": 4}, reads_depths=reads_depths)
+    with torch.inference_mode():
+        images = torch.rand(2, 3, 64, 64)
+    heat = heat_maps(build_network(spec).eval().requires_grad_(False), images, torch.tensor([0, 2]))
+    assert heat.shape == (2, 4, 4) and heat.max() == 1
