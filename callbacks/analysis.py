@@ -25,7 +25,8 @@ from lightning_modules import MetaDistiller
 
 ANALYSIS = "analysis.safetensors"
 _MISTAKES = 24
-_SUSPECTS, _SUSPICIOUS = 16, 0.7
+_SUSPECTS = 16
+_SUSPICIOUS = 4  # times as likely as the label, another class must be
 _MEASURED = 64  # images with an effective-pixel ratio
 _SHOWN = 6
 _BATCH = 8
@@ -92,12 +93,14 @@ def _suspects(
     if weighing.accuracy:
         rows, weights = torch.tensor(train.counted), weighing.weights
         logits = torch.stack([weights[name] * own for name, own in distiller.sources_held_out.items()]).sum(0)
+        for own in distiller.sources_held_out.values():  # an image may be in every teacher's bag
+            logits = logits.where(logits.isfinite(), own)
     elif held_out := distiller.probe_start and distiller.probe_start.held_out:
         rows, logits = held_out
     else:
         return {}, []
-    doubt, guesses = doubts(logits, torch.from_numpy(train.labels)[rows])
-    worst = doubt.argsort(descending=True, stable=True)[: min(_SUSPECTS, int((doubt > _SUSPICIOUS).sum()))]
+    doubt, guesses = doubts(logits, torch.from_numpy(train.labels)[rows], _SUSPICIOUS)
+    worst = doubt.argsort(descending=True, stable=True)[: min(_SUSPECTS, int(doubt.count_nonzero()))]
     suspects = [
         {"name": (entry := train.images[rows[at]].entry).name, "label": entry.label}
         | {"guess": data.class_names[guesses[at]], "score": round(doubt[at].item(), 3)}

@@ -316,7 +316,11 @@ class ImageDataModule(LightningDataModule):
         shares = repeats(labels) if self.balance else np.ones(len(labels))
         chances = np.concatenate([shares / shares.mean(), np.ones(len(self.unlabelled))])
         names = [image.digest for image in self.splits["train"].images + self.unlabelled.images]
-        return Remixes.draw(count, names, chances, self.seed, usual.flip, usual.rotate)
+        partners = self.selection.earlier.keys() & set(names)
+        is_enough = 2 * len(partners) > len(names)
+        return Remixes.draw(
+            count, names, chances, self.seed, usual.flip, usual.rotate, partners if is_enough else None
+        )
 
     def _check_store(self) -> None:
         if unreadable := [cause for _, cause in self.store.unreadable]:

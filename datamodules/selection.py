@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from datamodules.entries import SPLITS, Entry, clean_label
+from datamodules.entries import SPLITS, UNLABELLED, Entry, clean_label
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.seeding import derive_seed
@@ -33,7 +33,7 @@ def earlier_splits(run: str, entries: Sequence[Entry]) -> dict[str, str]:
         f"{run} has format version 1, which kept no list of the images that it held out, so --from cannot keep "
         "them held out. Start a new run, and compare the two with `fewdistill evaluate --against`.",
     )
-    return {digest: split for split in SPLITS for digest in (seen or {}).get(split, ())}
+    return {digest: split for split in (UNLABELLED, *SPLITS) for digest in (seen or {}).get(split, ())}
 
 
 def choose_classes(

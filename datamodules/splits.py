@@ -80,7 +80,11 @@ def _divide(
 ) -> dict[str, list[Stored]]:
     chosen = {split: [image for image in ordered if image.entry.split == split] for split in SPLITS}
     is_drawn = {split: not chosen[split] for split in ("val", "test")}
-    earlier = {kin.groups[i.row]: selection.earlier[i.digest] for i in ordered if i.digest in selection.earlier}
+    earlier = {
+        kin.groups[i.row]: selection.earlier[i.digest]
+        for i in ordered
+        if selection.earlier.get(i.digest) in SPLITS
+    }
     for split in is_drawn:
         chosen[split] += [image for image in chosen["train"] if earlier.get(kin.groups[image.row]) == split]
     chosen["train"] = [i for i in chosen["train"] if earlier.get(kin.groups[i.row], "train") == "train"]

@@ -19,9 +19,10 @@ from fewdistill.curating.images import decoded, labelled_entries, path_of
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
 from fewdistill.reporting.pictures import thumbnail
 from fewdistill.settings.overrides import recipe_defaults
+from fewdistill.settings.students import shortlist
 from fewdistill.settings.trainer import placement
 from fewdistill_core.batches import to_images
-from fewdistill_core.curation.doubt import DISPUTED, doubts, second_opinion, strangeness
+from fewdistill_core.curation.doubt import judged_labels, strangeness
 from fewdistill_core.errors import require
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
@@ -62,8 +63,8 @@ def audit(
     entries = labelled_entries(os.fspath(data), notes, [os.fspath(file) for file in files])
     for note in notes:
         log.warning(note)
-    judge = recipe_defaults("default")["meta_distiller"]
-    store = decoded(entries, judge["external_size"])
+    specs = _judges()
+    store = decoded(entries, max(spec.image_size or 0 for spec in specs))
     require(store.images, f"None of the {len(entries)} images of {data} can be read.")
     on_one_scale(store, store.images, Reader())
     copies = kinship.copy_sets(store, store.images, near=True)
@@ -72,7 +73,7 @@ def audit(
             Finding(path_of(entry), entry.label, UNREADABLE, "", 1.0, cause)
             for entry, cause in store.unreadable
         ),
-        *_by_embeddings(store, NetworkSpec(judge["external"], 0, judge["external_size"]), copies),
+        *_by_embeddings(store, specs, copies),
         *_copies(store, copies),
     ]
     worst: dict[str, Finding] = {}
@@ -94,16 +95,23 @@ def in_words(findings: Sequence[Finding]) -> str:
     return "; ".join(f"{title}: {counts[problem]}" for problem, title in kinds.items()) + "."
 
 
-def _by_embeddings(store: ImageStore, spec: NetworkSpec, copies: np.ndarray) -> Iterator[Finding]:
+def _judges() -> list[NetworkSpec]:
+    """The default recipe's foundation model and likeliest student, which seldom make the same mistake."""
+    recipe = recipe_defaults("default")["meta_distiller"]
+    student = shortlist({"max_ms": None, "max_mb": None}, {"data": {}})[0]
+    return [NetworkSpec(recipe["external"], 0, recipe["external_size"]), student.spec()]
+
+
+def _by_embeddings(store: ImageStore, specs: Sequence[NetworkSpec], copies: np.ndarray) -> Iterator[Finding]:
     entries = [image.entry for image in store.images]
     classes, numbers = np.unique([entry.label for entry in entries], return_inverse=True)
     labels, groups = torch.tensor(numbers), torch.tensor(kinship.groups(store.images, copies))
-    vectors, widths = _embedded(store, spec)
+    embedded = [_embedded(store, spec) for spec in specs]
     if 1 < len(classes) < len(entries):
-        doubt, guesses = doubts(second_opinion(vectors, labels, len(classes), widths, groups), labels)
-        for row in (doubt > DISPUTED).nonzero()[:, 0].tolist():
+        doubt, guesses = judged_labels(embedded, labels, groups)
+        for row in doubt.nonzero()[:, 0].tolist():
             yield _finding(entries, (row,), WRONG_LABEL, doubt[row].item(), guess=str(classes[guesses[row]]))
-    strange = strangeness(vectors, widths, torch.tensor(copies))
+    strange = strangeness(*embedded[0], torch.tensor(copies))
     for row, pixels in enumerate(store.pixels):
         if not np.ptp(pixels, (0, 1)).any():
             yield _finding(entries, (row,), OUTLIER, 1.0, "It is blank.")

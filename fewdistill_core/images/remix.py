@@ -1,6 +1,6 @@
 """New images made from pairs of real ones, for the sources to label."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import astuple, dataclass
 from typing import Self
 
@@ -30,15 +30,24 @@ class Remixes:
 
     @classmethod
     def draw(
-        cls, count: int, names: Sequence[str], chances: np.ndarray, seed: int, flip: bool, rotate: bool
+        cls,
+        count: int,
+        names: Sequence[str],
+        chances: np.ndarray,
+        seed: int,
+        flip: bool,
+        rotate: bool,
+        partners: Container[str] | None = None,
     ) -> Self:
         """`names` identify the originals, and `chances` say how often each is used, against the others.
 
         Each place goes to the original that draws the shortest wait for it, so new ones change few remixes.
+        They change fewer still where `partners` names the only originals that may come second.
         """
         pairs, shortest = np.zeros((count, 2), np.int64), np.full((count, 2), np.inf)
         for position, name in enumerate(names if count else ()):
             waits = generator(seed, "remix pairs", name).exponential(1 / chances[position], (count, 2))
+            waits[:, 1] += 0 if partners is None or name in partners else np.inf
             pairs[waits < shortest] = position
             shortest = np.minimum(shortest, waits)
         draws = generator(seed, "remix draws").random((count, 3, DRAWS_PER_IMAGE), np.float32)

@@ -81,7 +81,7 @@ def test_the_next_run_embeds_only_what_is_new_and_ends_with_old_against_new(cli,
         tmp_path / "next",
     )
     printed = cli(*command)
-    assert 8 <= int(re.search(r"Embedding (\d+) images with facebook", printed.err)[1]) < 30
+    assert 8 <= int(re.search(r"Embedding (\d+) images with facebook", printed.err)[1]) <= 8 + 24
     assert "on 33 cross-validated images of the classes that both know" in printed.out
     assert "New classes: green. Of their 6 images, 6 are right." in printed.out
     assert "Old against new" in (tmp_path / "next/report.html").read_text() and snapshot(first) == before

@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from fewdistill_core.curation.doubt import DISPUTED, doubts, second_opinion, strangeness
+from fewdistill_core.curation.doubt import doubts, judged_labels, strangeness
 from fewdistill_core.curation.picking import worth_labelling
 from fewdistill_core.deploy.familiarity import Familiarity, contrasts, signatures
 from fewdistill_core.deploy.heat_maps import heat_maps
@@ -18,8 +18,10 @@ def test_flipped_labels_are_the_ones_disputed_and_get_their_true_class():
     torch.manual_seed(0)
     truth = torch.arange(120) % 4
     labels = torch.where(torch.arange(120) < 12, (truth + 1) % 4, truth)
-    doubt, guesses = doubts(second_opinion(clusters(truth), labels, 4, [30], torch.arange(120)), labels)
-    assert (doubt > DISPUTED).nonzero()[:, 0].tolist() == list(range(12)) and guesses[:12].equal(truth[:12])
+    doubt, guesses = judged_labels(
+        [(clusters(truth), [30]), (clusters(truth), [20, 10])], labels, torch.arange(120)
+    )
+    assert sorted(doubt.topk(12).indices.tolist()) == list(range(12)) and guesses[:12].equal(truth[:12])
 
 
 def test_a_label_alone_in_its_class_or_without_an_answer_is_not_doubted():

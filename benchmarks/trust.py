@@ -1,0 +1,140 @@
+"""Confidence, cross-validation, unfamiliar images, `audit` and `suggest`, from the accuracy benchmark's runs."""
+
+import random
+from argparse import ArgumentParser
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from statistics import mean
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from fewdistill import Student, load_student
+from fewdistill.reporting.tables import calibration
+from fewdistill.runs.results import METRICS
+from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, student_artifact
+from fewdistill_core.curation.doubt import judged_labels
+from fewdistill_core.curation.picking import unsureness, worth_labelling
+from fewdistill_core.seen_images import seen_images
+from fewdistill_core.sources.embeddings import Embeddings
+from fewdistill_core.sources.probe import fit_probe
+from rows import ROWS
+
+SETS = ("cifar", "eurosat", "cub", "trashnet", "dtd")
+OWN_IMAGES, OTHER_IMAGES, DRAWS, FIRST_LABELS, POOL, FLIPPED_AMONG = 300, 60, 10, 5, 600, 400
+
+
+def confidence(runs: Sequence[Path]) -> list[float]:
+    """The calibration error on the test images, and the cross-validated and the test accuracy."""
+    found = []
+    for student in map(student_artifact, runs):
+        saved, metrics = student.tensors(PREDICTIONS), student.manifest["metrics"]
+        probabilities = (saved["test_logits"] / student.manifest["temperature"]).softmax(1)
+        error = calibration(probabilities, saved["test_labels"])[1]
+        found.append([error, metrics[f"{CROSS_VALIDATED}_accuracy"], metrics["test_accuracy"]])
+    return list(map(mean, zip(*found, strict=True)))
+
+
+def unfamiliar(student: Student, images: Iterable[Path | Image.Image]) -> float:
+    return mean(not own.familiar for own in student.predict(images))
+
+
+def some(files: Iterable[Path], count: int) -> list[Path]:
+    return random.Random(0).sample(sorted(files), count)
+
+
+def familiarity(out: Path, name: str) -> list[float]:
+    """The share flagged of its own test images, of the other sets' and of blank frames."""
+    student, tests = (
+        load_student(out / name / "seed_0"),
+        {own: [*out.glob(f"{own}/images/test/*/*")] for own in SETS},
+    )
+    others = [file for own in SETS if own != name for file in some(tests[own], OTHER_IMAGES)]
+    blanks = [Image.new("RGB", (64, 64), colour) for colour in ("black", "white", "grey", "navy", "tan")]
+    return [unfamiliar(student, own) for own in (some(tests[name], OWN_IMAGES), others, blanks)]
+
+
+def stored(run: Path, split: str) -> tuple[list[Embeddings], Tensor]:
+    """DINOv2's embeddings and the frozen student's, and the labels."""
+    student = student_artifact(run)
+    seen, saved = seen_images(student) or {}, student.tensors(PREDICTIONS)
+    names = seen["test"] if split == "test" else [seen["train"][row] for row in saved[f"{split}_rows"]]
+    return [Embeddings.open(run / "embeddings", number).of(names) for number in (0, 1)], saved[
+        f"{split}_labels"
+    ]
+
+
+def flips(run: Path) -> Iterator[tuple[list[tuple[Tensor, list[int]]], Tensor, Tensor]]:
+    """Training images' embeddings, their labels with a tenth flipped, and which those are."""
+    networks, truth = stored(run, CROSS_VALIDATED)
+    classes = int(truth.max()) + 1
+    for seed in range(DRAWS):
+        torch.manual_seed(seed)
+        rows = torch.randperm(len(truth))[:FLIPPED_AMONG]
+        labels, flipped = truth[rows], torch.randperm(len(rows))[: len(rows) // 10]
+        labels[flipped] = (labels[flipped] + torch.randint(1, classes, flipped.shape)) % classes
+        yield [(own.vectors[rows].float(), own.widths) for own in networks], labels, flipped
+
+
+def share_leading(scores: Tensor, flipped: Tensor) -> float:
+    return torch.isin(scores.topk(len(flipped)).indices, flipped).float().mean().item()
+
+
+def audit(run: Path) -> float:
+    return mean(
+        share_leading(judged_labels(networks, labels, torch.arange(len(labels)))[0], flipped)
+        for networks, labels, flipped in flips(run)
+    )
+
+
+def suggestions(run: Path, seed: int) -> float:
+    """What a probe on the frozen student gains by doubling its labels as suggested, over doubling them at random."""
+    (train, train_labels), (test, test_labels) = stored(run, CROSS_VALIDATED), stored(run, "test")
+    vectors, widths = torch.cat([train[1].vectors, test[1].vectors]).float(), test[1].widths
+    labels, classes = torch.cat([train_labels, test_labels]), int(train_labels.max()) + 1
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    first = torch.cat([order[labels[order] == own][:FIRST_LABELS] for own in range(classes)])
+    rest = order[~torch.isin(order, first)]
+    pool, scored = rest.tensor_split([min(POOL, len(rest) * 3 // 5)])
+
+    def logits(known: Tensor, rows: Tensor) -> Tensor:
+        return fit_probe(vectors[known], labels[known], classes, widths).probe(vectors[rows])
+
+    def accuracy(added: Tensor) -> float:
+        return (logits(torch.cat([first, added]), scored).argmax(1) == labels[scored]).float().mean().item()
+
+    signatures = torch.cat([F.normalize(own) for own in vectors.split(widths, 1)], 1)
+    weights = unsureness(logits(first, pool).softmax(1))
+    picked = worth_labelling(signatures[pool], signatures[first], weights, len(first))
+    return accuracy(pool[picked]) - accuracy(pool[: len(first)])
+
+
+def show(title: str, shares: Iterable[float]) -> None:
+    print(f"| {title} | {' | '.join(f'{100 * own:.1f}' for own in shares)} |", flush=True)
+
+
+def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--datasets", type=Path, required=True)
+    parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="as accuracy.py left it")
+    options = parser.parse_args()
+    out = options.out
+    print("| data | calibration error | cross-validated | test |")
+    for row in ROWS.values():
+        if runs := [file.parent for file in out.glob(f"{row.name}/seed_*/{METRICS}")]:
+            show(row.title, confidence(runs))
+    print(
+        "| data | own flagged | others flagged | blank flagged | flipped labels that lead | gain of suggest |"
+    )
+    for name in SETS:
+        run = out / name / "seed_0"
+        show(name, [*familiarity(out, name), audit(run), mean(suggestions(run, seed) for seed in range(DRAWS))])
+    birds = sorted((options.datasets / "CUB_200_2011" / "images").iterdir())[ROWS["cub"].classes :]
+    unseen = some((file for folder in birds for file in folder.iterdir()), OWN_IMAGES)
+    show("other species of CUB-200, flagged", [unfamiliar(load_student(out / "cub" / "seed_0"), unseen)])
+
+
+if __name__ == "__main__":
+    main()
