@@ -197,7 +197,9 @@ def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--rows", nargs="*", choices=rows, default=rows)
-    parser.add_argument("--trashnet", type=Path, help="its folder, to time a whole default run on it")
+    parser.add_argument(
+        "--trashnet", type=Path, help="its folder, to time a whole default run on it, and one with --from"
+    )
     options = parser.parse_args()
     keep_freed_memory()  # for the yardstick too
     where = torch.cuda.get_device_name() if CUDA else f"{torch.get_num_threads()} of {os.cpu_count()} CPU cores"
@@ -211,6 +213,7 @@ def main() -> None:
             print(row, results[row], file=sys.stderr)
         if options.trashnet:
             results["default_run"] = whole_run.default_run(options.trashnet, Path(scratch) / "default")
+            results["next_run"] = whole_run.next_run(options.trashnet, Path(scratch))
     print(json.dumps(results, indent=1) if options.json else as_markdown(results))
 
 

@@ -1,4 +1,4 @@
-"""Confidence, cross-validation, unfamiliar images, `audit` and `suggest`, from the accuracy benchmark's runs."""
+"""Confidence, cross-validation, unfamiliar images, `audit` and `suggest`, from accuracy.py's runs."""
 
 import random
 from argparse import ArgumentParser
@@ -90,7 +90,7 @@ def audit(run: Path) -> float:
 
 
 def suggestions(run: Path, seed: int) -> float:
-    """What a probe on the frozen student gains by doubling its labels as suggested, over doubling them at random."""
+    """What the frozen student's probe gains by doubling its labels as suggested, and not at random."""
     (train, train_labels), (test, test_labels) = stored(run, CROSS_VALIDATED), stored(run, "test")
     vectors, widths = torch.cat([train[1].vectors, test[1].vectors]).float(), test[1].widths
     labels, classes = torch.cat([train_labels, test_labels]), int(train_labels.max()) + 1

@@ -8,12 +8,15 @@ from pathlib import Path
 
 import torch
 
+from fewdistill.runs.results import METRICS
+from fewdistill_core.files import read_json
 from fewdistill_core.networks import NetworkSpec, build_network
 from fewdistill_core.sources.probe import fit_probe
 from fewdistill_core.sources.weighing import weigh
 from timing import seconds
 
 _YARDSTICK_IMAGES, _TIMED_BATCHES, _BATCH = 2000, 6, 32
+_ADDED_IMAGES = 30
 # A child's figure starts from its parent's, so a small process stands between.
 _WITH_PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
@@ -41,7 +44,31 @@ def default_run(trashnet: Path, out: Path) -> dict[str, float]:
         "peak_gb": peak_gb,
         "estimate_over_truth": 60 * estimated / took,
         "share_of_teachers_and_merger": (last.stat().st_mtime - first.stat().st_mtime) / took,
+        "accuracy": _accuracy(out),
     }
+
+
+def next_run(trashnet: Path, out: Path) -> dict[str, float]:
+    """From a run that lacks one class and 30 other images to one on all of TrashNet."""
+    *classes, _ = sorted((trashnet / "train").iterdir())
+    for folder in classes:
+        images = sorted(folder.iterdir())[: -_ADDED_IMAGES // len(classes)]
+        for image in (*images, *(trashnet / "test" / folder.name).iterdir()):
+            link = out / "fewer" / image.relative_to(trashnet)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(image.resolve())
+    started = time.monotonic()
+    run_with_peak("--data", out / "fewer", "--out", out / "first")
+    between = time.monotonic()
+    run_with_peak("--from", out / "first", "--data", trashnet, "--out", out / "next")
+    return {
+        "over_first_run": (time.monotonic() - between) / (between - started),
+        "accuracy": _accuracy(out / "next"),
+    }
+
+
+def _accuracy(run: Path) -> float:
+    return read_json(run / METRICS)["student"]["test_accuracy"]
 
 
 def many_classes() -> float:

@@ -99,7 +99,7 @@ class ImageDataModule(LightningDataModule):
             warp: How much training may enlarge or shrink parts of a picture. Its edges stay, so nothing is cut.
             balance: Repeat the images of small classes, so that training shows each class about as often.
             near_copies: Find altered copies of one picture, and treat them as exact copies.
-            train_on_all: Train on the validation and test splits too. No accuracy can then be given.
+            train_on_all: Train on the validation and test splits too. Only cross-validation can then score it.
             rules_version: The format version whose rules list and split the images. A stored run keeps its own.
             labels: CSV files of `path,label` that add and correct labels. Later ones win.
             from_run: An earlier run, whose held-out images stay held out and whose embeddings are reused.
