@@ -178,7 +178,8 @@ def as_markdown(results: dict[str, Any]) -> str:
     lines += [
         f"| `{key}` | {results[key]:.2f} | {target} |" for key, target in TARGETS.items() if key in results
     ]
-    lines += [f"| `{key}` | {value:.2f} | |" for key, value in results.get("default_run", {}).items()]
+    for run in ("default_run", "next_run"):
+        lines += [f"| `{run}.{key}` | {value:.3g} | |" for key, value in results.get(run, {}).items()]
     if "pipeline" in results:
         lines += [
             "",

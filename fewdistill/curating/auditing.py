@@ -107,18 +107,19 @@ def _by_embeddings(store: ImageStore, specs: Sequence[NetworkSpec], copies: np.n
     classes, numbers = np.unique([entry.label for entry in entries], return_inverse=True)
     labels, groups = torch.tensor(numbers), torch.tensor(kinship.groups(store.images, copies))
     embedded = [_embedded(store, spec) for spec in specs]
+    doubt, guesses = torch.zeros(len(labels)), labels
     if 1 < len(classes) < len(entries):
         doubt, guesses = judged_labels(embedded, labels, groups)
-        for row in doubt.nonzero()[:, 0].tolist():
-            yield _finding(entries, (row,), WRONG_LABEL, doubt[row].item(), guess=str(classes[guesses[row]]))
     strange = strangeness(*embedded[0], torch.tensor(copies))
     for row, pixels in enumerate(store.pixels):
+        guess, score = str(classes[guesses[row]]) if doubt[row] else "", doubt[row].item()
         if not np.ptp(pixels, (0, 1)).any():
             yield _finding(entries, (row,), OUTLIER, 1.0, "It is blank.")
         elif strange[row] > 1:
-            yield _finding(
-                entries, (row,), OUTLIER, 0.5 - 0.25 / strange[row].item(), "No other image is like it."
-            )
+            score = score or 0.5 - 0.25 / strange[row].item()
+            yield _finding(entries, (row,), OUTLIER, score, "No other image is like it.", guess)
+        elif score:
+            yield _finding(entries, (row,), WRONG_LABEL, score, guess=guess)
 
 
 @torch.no_grad()
