@@ -17,6 +17,7 @@ from lightning_modules import Merger
 from lightning_modules.stage import Classifier, Stage
 
 Tensors = dict[str, Tensor]
+_LEAST_JPEG_SIDE = 320  # prediction decodes a large JPEG at a fraction of its size, but no smaller
 
 
 class SaveArtifact(Callback):
@@ -50,6 +51,9 @@ class SaveArtifact(Callback):
             "image_size": self.data.image_size,
             "centre_crop": self.data.centre_crop,
             **asdict(self.data.reader),
+            "jpeg_side": None
+            if self.data.reader.by_file
+            else max(_LEAST_JPEG_SIDE, 3 * self.data.image_size // 2),
         }
 
 

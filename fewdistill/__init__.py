@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from fewdistill.curating.evaluating import Evaluation, evaluate
     from fewdistill.curating.suggesting import Suggestion, suggest
     from fewdistill.runs.results import Result
-    from fewdistill_core.deploy.student import Prediction, Student, load_student
+    from fewdistill_core.deploy.predictor import Prediction
+    from fewdistill_core.deploy.student import Student, load_student
     from fewdistill_core.errors import FewdistillError
 
 __all__ = [
@@ -35,7 +36,7 @@ _HOMES = {
     **dict.fromkeys(("suggest", "Suggestion"), "fewdistill.curating.suggesting"),
     "Result": "fewdistill.runs.results",
     "FewdistillError": "fewdistill_core.errors",
-    "Prediction": "fewdistill_core.deploy.student",
+    "Prediction": "fewdistill_core.deploy.predictor",
     "Student": "fewdistill_core.deploy.student",
     "load_student": "fewdistill_core.deploy.student",
 }

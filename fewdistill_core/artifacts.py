@@ -1,19 +1,22 @@
 """A stage's frozen result: safetensors files and a JSON manifest that is written last."""
 
+from __future__ import annotations
+
 import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import safetensors.torch
-from torch import Tensor
+from typing import TYPE_CHECKING, Any
 
 from fewdistill_core.errors import require
 from fewdistill_core.files import damaged, read_json, write_bytes, write_json
 from fewdistill_core.migration import migrated_manifest
-from fewdistill_core.networks import Network, NetworkSpec, build_network
+
+if TYPE_CHECKING:  # `predict` reads manifests without loading PyTorch
+    from torch import Tensor
+
+    from fewdistill_core.networks import Network
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -38,6 +41,8 @@ def is_finished(folder: Path) -> bool:
 
 
 def serialise(tensors: Mapping[str, Tensor]) -> bytes:
+    import safetensors.torch
+
     return safetensors.torch.save({name: t.detach().cpu().contiguous().clone() for name, t in tensors.items()})
 
 
@@ -59,7 +64,7 @@ class Artifact:
     manifest: dict[str, Any]
 
     @classmethod
-    def open(cls, folder: Path, kind: str) -> "Artifact":
+    def open(cls, folder: Path, kind: str) -> Artifact:
         require(is_finished(folder), f"{folder} holds no finished {kind}: it has no {MANIFEST}.")
         manifest = read_json(folder / MANIFEST)
         if not isinstance(manifest, dict) or not isinstance(manifest.get("format_version"), int):
@@ -84,6 +89,8 @@ class Artifact:
             self._checked_path(name)
 
     def tensors(self, name: str = WEIGHTS) -> dict[str, Tensor]:
+        import safetensors.torch
+
         content = self._checked_path(name).read_bytes()
         if hashlib.sha256(content).hexdigest() != self.manifest["files"][name]["sha256"]:
             raise damaged(self.folder / name, "its checksum is not the one in the manifest")
@@ -91,6 +98,8 @@ class Artifact:
 
     def network(self, empty: Network | None = None) -> Network:
         """`empty` takes the weights, for a network that its spec alone cannot build."""
+        from fewdistill_core.networks import NetworkSpec, build_network
+
         network = empty or build_network(NetworkSpec(**self.manifest["architecture"]))
         network.body.load_state_dict(self.tensors())
         return network.eval()

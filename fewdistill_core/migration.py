@@ -25,14 +25,29 @@ def migrated_config(config: Mapping[str, Any], data: Mapping[str, Any]) -> dict[
     sections = {
         name: {**own, **config[name]} for name, own in added.items() if isinstance(config.get(name), dict)
     }
-    return {"max_ms": None, "max_mb": None, "choice": None, "automatic": None, **config, **sections}
+    return {
+        "max_ms": None,
+        "max_mb": None,
+        "choice": None,
+        "automatic": None,
+        "onnx": False,
+        **config,
+        **sections,
+    }
 
 
 def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
     if manifest["format_version"] > 1:
         return dict(manifest)
     kept = {key: value for key, value in manifest["preprocessing"].items() if key != "resize"}
-    preprocessing = {"centre_crop": 1.0, **kept, "framing": "centre", "value_range": None, "by_file": True}
+    preprocessing = {
+        "centre_crop": 1.0,
+        **kept,
+        "framing": "centre",
+        "value_range": None,
+        "by_file": True,
+        "jpeg_side": None,
+    }
     normalisation = {key: kept[key] for key in ("mean", "std") if key in kept}
     architecture = manifest["architecture"] | normalisation
     return migrated_provenance(manifest) | {"preprocessing": preprocessing, "architecture": architecture}

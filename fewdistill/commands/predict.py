@@ -2,10 +2,14 @@ import csv
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.finding import is_image_name, walk_files
 from fewdistill_core.spreadsheet import as_text
+
+if TYPE_CHECKING:
+    from fewdistill_core.deploy.predictor import Predictor
 
 _FAMILIAR = {True: "true", False: "false", None: ""}
 
@@ -29,11 +33,10 @@ def predict(
         heat_maps: A folder for a picture of each image, lit where the student found its answer.
     """
     from fewdistill_core.deploy.heat_folder import HeatFolder
-    from fewdistill_core.deploy.student import load_student
 
     for path in images:
         require(path.exists(), f"There is no file or folder {path}.")
-    student = load_student(model)
+    student = _quickest(model, bool(heat_maps))
     pictures = HeatFolder(heat_maps.expanduser(), images) if heat_maps else None
     unreadable = unfamiliar = rows = 0
 
@@ -58,7 +61,7 @@ def predict(
         unfamiliar += prediction.familiar is False
         if pictures:
             pictures.add(prediction)
-    if not student.familiarity:
+    if rows and prediction.familiar is None:
         print(
             "A student of format version 1 cannot tell unfamiliar images, so that column is empty.",
             file=sys.stderr,
@@ -73,6 +76,18 @@ def predict(
         skip_unreadable or not unreadable,
         f"{unreadable} of {rows + unreadable} images could not be read. --skip_unreadable accepts that.",
     )
+
+
+def _quickest(model: Path, needs_gradients: bool) -> "Predictor":
+    from fewdistill_core.artifacts import student_artifact
+    from fewdistill_core.deploy.light import LightStudent, stored_onnx
+
+    artifact = student_artifact(model)
+    if not needs_gradients and (content := stored_onnx(artifact)):
+        return LightStudent(artifact, content)
+    from fewdistill_core.deploy.student import Student
+
+    return Student(artifact)
 
 
 def _files(inputs: list[Path]) -> Iterator[Path]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from datamodules import Entry
 from datamodules.corrections import respelt
-from fewdistill.curating.images import Acquaintance, decoded, distinct, labelled_entries
+from fewdistill.curating.images import LEARNT_FROM, Acquaintance, decoded, distinct, labelled_entries
 from fewdistill.reporting import tables
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.deploy.student import Student
@@ -21,7 +21,6 @@ from fewdistill_core.errors import bullets, require
 from fewdistill_core.scores import paired_gain, wilson_interval
 
 log = logging.getLogger("fewdistill")
-_LEARNT_FROM = ("train", "val", "unlabelled")
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def evaluate(
     store = decoded(respelt(labelled_entries(os.fspath(data), notes), classes))
     is_learnt = np.zeros(len(store.images), bool)
     for artifact in artifacts:
-        if not (acquaintance := Acquaintance(artifact, _LEARNT_FROM)).is_known:
+        if not (acquaintance := Acquaintance(artifact, LEARNT_FROM)).is_known:
             notes.append(
                 f"{artifact.folder} has format version 1 and its run's images are not at hand, so nothing "
                 "tells whether it was trained on these. If it was, the figures flatter it."

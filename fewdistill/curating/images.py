@@ -19,6 +19,7 @@ from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.seen_images import seen_images
 
+LEARNT_FROM = ("train", "val", UNLABELLED)
 _SMALLEST = 8  # pixels, where only hashes and thumbnails are wanted
 
 

@@ -1,13 +1,14 @@
 """The models that a user could deploy, by accuracy, latency and size; and what to do about them."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
 from fewdistill.settings.students import Candidate, shipped
 from fewdistill_core.artifacts import CROSS_VALIDATED
+from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
 
 _WORTH_A_STEP = 3  # points in the shipped table; distilling makes up for a few
@@ -27,22 +28,26 @@ class Option:
 
 def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> dict[str, Any] | None:
     """For a run that chose its student. That is timed here, and the table's latencies are scaled by it."""
-    from fewdistill_core.deploy.latency import measured_cost  # onnx is slow to import
+    from fewdistill_core.deploy.latency import cost_of  # onnx is slow to import
+    from fewdistill_core.deploy.onnx_file import model_of
 
     if run.settings["choice"] is None:
         return None
     student, key = run.artifact(STUDENT), f"{split}_accuracy"
-    network = student.network()
+    network = (loaded := Student(student)).network
     assert network.spec
     ours = Candidate(network.spec.name, network.image_size, network.spec.blocks, 0, 0)
     try:
-        ms, mb = measured_cost(network)
+        ms, mb = cost_of(model_of(loaded), network.image_size)
     except FewdistillError:  # it cannot be exported
         return None
     listed = _listed(ours)
     pace = ms / listed.ms if listed else 1.0
     scores = [student.manifest["metrics"].get(own) for own in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
     rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
+    needs_int8 = any(row.get("int8") for row in run.settings["choice"][:1])
+    if needs_int8 and (small := _listed(replace(ours, int8=True))):
+        rows.append(Option("the same in int8", "candidate", None, None, small.ms * pace, small.mb))
     if baseline:
         rows.append(Option(f"the same by {baseline['name']}", "baseline", baseline.get(key), None, ms, mb))
     shown = set()
@@ -65,7 +70,7 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
                 Option(f"{own.title}, frozen", "candidate", None, own.held_out, known.ms * pace, own.mb)
             )
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
-    return {"rows": [asdict(row) for row in rows], "advice": _advice(listed, pace, baseline)}
+    return {"rows": [asdict(row) for row in rows], "advice": _advice(listed, pace, baseline, needs_int8)}
 
 
 def as_lines(options: dict[str, Any], heading: str) -> list[str]:
@@ -87,16 +92,19 @@ def _listed(wanted: Candidate) -> Candidate | None:
     known = [
         own
         for own in (shipped()[0], *shipped()[1])
-        if (own.name.partition(".")[0], own.blocks) == (name, wanted.blocks)
+        if (own.name.partition(".")[0], own.blocks, own.int8) == (name, wanted.blocks, wanted.int8)
     ]
     return min(known, key=lambda own: abs(own.size - wanted.size)).at(wanted.size) if known else None
 
 
-def _advice(ours: Candidate | None, pace: float, baseline: dict[str, Any] | None) -> str:
+def _advice(ours: Candidate | None, pace: float, baseline: dict[str, Any] | None, needs_int8: bool) -> str:
     is_worse = baseline and baseline.get("gain_interval", [0, 0])[1] < 0
     advice = "Use the model in baseline/, which is clearly better." if is_worse else "Use the student."
+    advice += " To fit your budget, export it with --int8, which checks its accuracy." * needs_int8
     better = [
-        own for own in shipped()[1] if ours and ours.accuracy and own.accuracy >= ours.accuracy + _WORTH_A_STEP
+        own
+        for own in shipped()[1]
+        if ours and ours.accuracy and not own.int8 and own.accuracy >= ours.accuracy + _WORTH_A_STEP
     ]
     if not ours or not better:
         return advice

@@ -22,6 +22,7 @@ class General:
         checkpoint_seconds: The time between checkpoints.
         baseline: Have `run` also train the student on the labels alone, and show the gain.
         report: End with report.html.
+        onnx: Keep an ONNX file in the student's folder, with which `predict` starts at once.
         reuse: Another run, whose settings to start from and whose finished stages and cache to read.
         choice: The students that the default recipe tried, the chosen one first. It writes this itself.
         automatic: The settings that followed the data, which --from works out anew. A run writes this too.
@@ -34,6 +35,7 @@ class General:
     checkpoint_seconds: float = 60.0
     baseline: bool = False
     report: bool = True
+    onnx: bool = True
     reuse: str | None = None
     max_ms: float | None = None
     max_mb: float | None = None

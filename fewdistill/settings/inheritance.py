@@ -23,6 +23,8 @@ def inherited(earlier: Settings, overrides: Settings) -> Settings:
     wants_another = any(asked.get(key, before[key]) != before[key] for key in ("max_ms", "max_mb", _STUDENT[0]))
     if earlier["choice"] and earlier["meta_distiller"]["start_from_probe"] and not wants_another:
         keys |= set(_STUDENT)
+    # Leaving one off is always safe, and turning it on would change every remix.
+    keys |= {key for key in ("data.flip", "data.rotate") if not before[key]}
     if asked.get("recipe", recipe) != recipe:
         keys = {key for key in keys if key in (*_ALWAYS, *_OF_VERSION_ONE)}
     kept = [_nested(key, before[key]) for key in before if key in keys]

@@ -37,6 +37,7 @@ class Candidate:
     accuracy: float = 0.0  # in the table, in percent
     held_out: float | None = None  # on the user's images, from 0 to 1
     images: int = 0  # that it was tried on
+    int8: bool = False  # the costs are those of its export in int8
 
     @property
     def title(self) -> str:
@@ -72,13 +73,13 @@ def shortlist(settings: Settings, chosen: Settings) -> list[Candidate]:
     ]
     if size:  # each network once, from its nearest size
         by_distance = sorted(candidates, key=lambda own: -abs(own.size - size))
-        candidates = list({(own.name, own.blocks): own.at(size) for own in by_distance}.values())
+        candidates = list({(own.name, own.blocks, own.int8): own.at(size) for own in by_distance}.values())
     candidates.sort(key=lambda own: (-own.accuracy, own.ms))
     try:
         return _fitting(candidates, settings["max_ms"], settings["max_mb"]) if candidates else []
     except FewdistillError:
         if name or (size and not (settings["max_ms"] or settings["max_mb"])):  # what the user names wins
-            return [min(candidates, key=lambda own: own.ms)]
+            return [min(candidates, key=lambda own: (own.int8, own.ms))]
         raise
 
 
@@ -120,7 +121,7 @@ def _is_close(ms: float, max_ms: float | None) -> bool:
 def _timed(candidate: Candidate) -> Candidate:
     from fewdistill_core.deploy.latency import measured_cost  # onnx is slow to import
 
-    return replace(candidate, ms=measured_cost(build_network(candidate.spec(10))).ms)
+    return replace(candidate, ms=measured_cost(build_network(candidate.spec(10)), candidate.int8).ms)
 
 
 def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings) -> list[Candidate]:

@@ -29,6 +29,8 @@ from fewdistill.training.estimate import estimate, in_words
 from fewdistill.training.memory import release_memory
 from fewdistill.training.stage_cli import StageCLI, quiet_lightning
 from fewdistill.training.workers import child_environment, train_side_by_side
+from fewdistill_core.artifacts import Artifact
+from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
 
 log = logging.getLogger("fewdistill")
@@ -75,10 +77,27 @@ def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float]) -> Non
 
 
 def finish(run: Run) -> Result:
+    if run.settings["onnx"] and not tracking.in_sweep():
+        _keep_onnx(run.artifact(STUDENT))
     result = conclude(run)
     if run.settings["report"]:
         write_report(run.folder)
     return result
+
+
+def _keep_onnx(artifact: Artifact) -> None:
+    from fewdistill_core.deploy.light import store_onnx, stored_onnx  # onnx is slow to import
+    from fewdistill_core.deploy.onnx_file import check_onnx, full_model
+
+    if stored_onnx(artifact):
+        return
+    student = Student(artifact)
+    try:
+        check_onnx(student, model := full_model(student), [])
+    except FewdistillError:
+        log.info("This student does not export to ONNX, so `predict` will run it in PyTorch.")
+        return
+    store_onnx(artifact, model.SerializeToString())
 
 
 def check(run: Run) -> tuple[ImageDataModule, Rehearsal | None]:

@@ -29,7 +29,7 @@ class Agreement:
     are_real: bool
 
     def __str__(self) -> str:
-        images = f"{self.images} of the run's images" if self.are_real else f"{self.images} made-up pictures"
+        images = f"{self.images} real images" if self.are_real else f"{self.images} made-up pictures"
         return (
             f"On {images}, prepared as the manual says, {self.same_labels} get `predict`'s label, "
             f"and the probabilities are within {self.difference:.1e} of its own."

@@ -52,5 +52,5 @@ class Familiarity(nn.Module):
         return dict(self.state_dict()) | {"references": self.references.half()}
 
     def forward(self, images: Tensor, maps: Sequence[Tensor]) -> Tensor:
-        likeness = (signatures(maps) @ self.references.T).amax(1)
+        likeness = F.linear(signatures(maps), self.references).amax(1)
         return (likeness >= self.least_likeness) & (contrasts(images) >= self.least_contrast)

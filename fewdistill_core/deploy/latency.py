@@ -4,10 +4,12 @@ import time
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime
+from onnx import ModelProto
 from torch import Tensor, nn
 
+from fewdistill_core.deploy.light import session_of
 from fewdistill_core.deploy.onnx_file import to_onnx
+from fewdistill_core.deploy.quantising import with_activations
 from fewdistill_core.networks import Network
 
 _LEAST_RUNS, _SECONDS = 5, 0.5
@@ -27,12 +29,15 @@ class _Logits(nn.Module):
         return self.network.classify(images)
 
 
-def measured_cost(network: Network) -> Cost:
-    content = to_onnx(_Logits(network).eval(), network.image_size).SerializeToString()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    image, times = np.zeros((1, 3, network.image_size, network.image_size), np.float32), list[float]()
+def measured_cost(network: Network, int8: bool = False) -> Cost:
+    """`int8` is for a transformer, which needs no images for it."""
+    model = to_onnx(_Logits(network), network.image_size)
+    return cost_of(with_activations(model, np.empty(0)) if int8 else model, network.image_size)
+
+
+def cost_of(model: ModelProto, image_size: int) -> Cost:
+    session = session_of(content := model.SerializeToString(), threads=1)
+    image, times = np.zeros((1, 3, image_size, image_size), np.float32), list[float]()
     while len(times) < _LEAST_RUNS or sum(times) < _SECONDS:
         started = time.perf_counter()
         session.run(None, {"images": image})

@@ -1,5 +1,6 @@
-"""A student as one ONNX file."""
+"""A student as one ONNX file, in a form that old runtimes load."""
 
+import copy
 import json
 import logging
 import warnings
@@ -8,65 +9,115 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import torch
+import torch.nn.functional as F
 from google.protobuf.message import DecodeError
+from onnx.utils import Extractor
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from fewdistill_core.deploy.agreement import Agreement, checked_agreement, squared
+from fewdistill_core.deploy.light import as_inputs, session_of, stored_onnx
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
-from fewdistill_core.files import write_bytes
 from fewdistill_core.images.reading import Source
 
+_OPSET, _IR_VERSION = 18, 8  # the oldest that PyTorch's exporter writes
+_OUTPUTS = ("probabilities", "familiar")
 
-def export_onnx(student: Student, path: Path, samples: Sequence[Source], force: bool = False) -> Agreement:
-    """Write a file that maps `images` to `probabilities`, if it answers as the student does on `samples`."""
+
+class _Deployed(nn.Module):
+    """Its centre crop is two matrix products, since OpenCV misreads the `Resize` that PyTorch writes."""
+
+    def __init__(self, student: Student) -> None:
+        super().__init__()
+        self.student, size = student, student.image_size
+        margin = round(size * (1 - student.centre_crop) / 2)
+        self.zoom = (
+            F.interpolate(torch.eye(size)[None, :, margin:-margin], size, mode="linear")[0] if margin else None
+        )
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        if self.zoom is not None:
+            images = ((images @ self.zoom).mT @ self.zoom).mT
+        return self.student.judged(images)
+
+
+def full_model(student: Student) -> onnx.ModelProto:
+    """With every output that the student has."""
+    if content := stored_onnx(student.artifact):
+        return onnx.load_from_string(content)
+    outputs = _OUTPUTS[: 1 + bool(student.familiarity)]
+    return _described(to_onnx(_Deployed(student), student.image_size, outputs), student)
+
+
+def model_of(student: Student, familiar: bool = False) -> onnx.ModelProto:
+    require(
+        student.familiarity or not familiar,
+        "A student of format version 1 cannot tell unfamiliar images. Leave out --familiar.",
+    )
+    model = full_model(student)
+    return model if familiar else _described(Extractor(model).extract_model(["images"], [_OUTPUTS[0]]), student)
+
+
+def check_onnx(student: Student, model: onnx.ModelProto, samples: Sequence[Source]) -> Agreement:
+    """Refuse a model that does not answer as the student does on `samples`."""
+    session = session_of(model.SerializeToString())
+    steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
+
+    def exported(images: list[Image.Image]) -> Tensor:
+        pixels = np.stack([np.asarray(squared(image, steps)) for image in images])
+        return torch.from_numpy(session.run(None, as_inputs(pixels))[0])
+
+    return checked_agreement(student, exported, samples)
+
+
+def refuse_foreign(path: Path, force: bool) -> None:
     require(not path.is_dir(), f"{path} is a folder; give the ONNX file's name.")
     require(
         force or not path.exists() or _is_ours(path),
         f"fewdistill did not write {path}. Choose another --out, or pass --force to replace it.",
     )
-    content = _model_of(student).SerializeToString()
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
-
-    def exported(images: list[Image.Image]) -> Tensor:
-        pixels = np.stack([np.asarray(squared(image, steps), np.float32) for image in images])
-        return torch.from_numpy(session.run(None, {"images": pixels.transpose(0, 3, 1, 2) / 255})[0])
-
-    agreement = checked_agreement(student, exported, samples)
-    write_bytes(path, content)
-    return agreement
 
 
-def _model_of(student: Student) -> onnx.ModelProto:
-    model = to_onnx(student, student.image_size)
-    described = {"classes": student.classes, "preprocessing": student.manifest["preprocessing"]}
-    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
-    return model
-
-
-def to_onnx(module: torch.nn.Module, image_size: int) -> onnx.ModelProto:
+def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str] = _OUTPUTS[:1]) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         try:
             program = torch.onnx.export(
-                module,
+                _plainer(module),
                 (torch.zeros(2, 3, image_size, image_size),),
                 input_names=["images"],
-                output_names=["probabilities"],
+                output_names=list(outputs),
                 dynamic_shapes=({0: "batch"},),
+                opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
             raise FewdistillError(f"PyTorch cannot export this student to ONNX: {error}") from error
     assert program is not None
-    model = program.model_proto
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
+    model, model.ir_version = program.model_proto, _IR_VERSION
+    graph = model.graph
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        del part.metadata_props[:]  # newer than that version, and with this machine's paths in stack traces
+    return model
+
+
+def _plainer(module: nn.Module) -> nn.Module:
+    """A copy without what OpenCV misreads: channels-last pooling, fused attention, the hard sigmoid."""
+    module = copy.deepcopy(module).eval().to(memory_format=torch.contiguous_format)
+    for own in module.modules():
+        if isinstance(own, nn.Hardsigmoid):  # it takes any product with one for a hard swish
+            own.forward = lambda x: (x / 6 + 0.5).clamp(0, 1)  # type: ignore[method-assign]
+        if hasattr(own, "fused_attn"):
+            own.fused_attn = False
+    return module
+
+
+def _described(model: onnx.ModelProto, student: Student) -> onnx.ModelProto:
+    described = {"classes": student.classes, "preprocessing": student.manifest["preprocessing"]}
+    onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     return model
 
 

@@ -8,26 +8,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import imagecodecs
 import numpy as np
-import pillow_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.images.deep import DeepImage, ValueRange, full_scale
-from fewdistill_core.images.tiff import SIGNATURES, read_tiff
 from fewdistill_core.images.version_one import scaled_by_file
 
 MAX_IMAGE_SIZE = 2048  # of a network's input
 MAX_PIXELS = 210_000_000  # above a 200-megapixel phone photo
 # Named so that a file with an image's suffix cannot reach a decoder that runs other programs (EPS).
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PPM")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
 
 Framing = Literal["whole", "centre"]
 Source = Path | Image.Image
 Picture = Image.Image | DeepImage  # the former is upright RGB
 
-pillow_heif.register_heif_opener()
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 logging.getLogger("imagecodecs").setLevel(logging.ERROR)  # it warns of every interlaced PNG
 
@@ -50,12 +48,13 @@ class Reader:
     by_file: bool = False
     bit_depth: int | None = None
 
-    def pixels(self, source: Source, size: int) -> np.ndarray:
+    def pixels(self, source: Source, size: int, jpeg_side: int | None = None) -> np.ndarray:
         """(size, size, 3) bytes, or `UnreadableImage` with the file's name and the cause."""
         with naming_failures(source):
-            return self.square(self.rgb(self.picture(source)), size)
+            return self.square(self.rgb(self.picture(source, jpeg_side)), size)
 
-    def picture(self, source: Source) -> Picture:
+    def picture(self, source: Source, jpeg_side: int | None = None) -> Picture:
+        """A JPEG file may come at a half, a quarter or an eighth of its size, if that leaves `jpeg_side`."""
         if self.by_file:
             with _opened(source) as image:
                 picture, depth = scaled_by_file(image, self.bit_depth)
@@ -64,6 +63,8 @@ class Reader:
         if isinstance(source, Path) and (deep := _deep_tiff(source)):
             return _deep_unless_bytes(deep)
         with _opened(source) as image:
+            if jpeg_side and isinstance(source, Path):
+                image.draft(None, (jpeg_side, jpeg_side))
             return _deep(image) or _on_white(ImageOps.exif_transpose(image))
 
     def rgb(self, picture: Picture) -> Image.Image:
@@ -113,7 +114,7 @@ def _opened(source: Source) -> Iterator[Image.Image]:
     if isinstance(source, Path):
         if not source.is_file():
             raise ValueError("no such file")
-        with Image.open(source, formats=_FORMATS) as image, _opened(image):
+        with Image.open(source, formats=_formats_for(source)) as image, _opened(image):
             yield image
     elif source.width * source.height > MAX_PIXELS:
         raise Image.DecompressionBombError
@@ -122,10 +123,28 @@ def _opened(source: Source) -> Iterator[Image.Image]:
 
 
 def _deep_tiff(path: Path) -> DeepImage | None:
-    if not path.is_file():
+    if not path.is_file() or not _start_of(path).startswith(_TIFF_SIGNATURES):
         return None
+    from fewdistill_core.images.tiff import read_tiff  # the rarer decoders are slow to import
+
+    return read_tiff(path, MAX_PIXELS)
+
+
+def _formats_for(path: Path) -> tuple[str, ...]:
+    start = _start_of(path)
+    if start[4:8] != b"ftyp" or start[8:12] not in _HEIF_BRANDS or b"avif" in start:
+        return _FORMATS
+    try:
+        import pillow_heif
+    except ImportError as error:
+        raise ValueError("HEIC files need a further package: pip install pillow-heif") from error
+    pillow_heif.register_heif_opener()
+    return (*_FORMATS, "HEIF")
+
+
+def _start_of(path: Path) -> bytes:
     with path.open("rb") as stream:
-        return read_tiff(path, MAX_PIXELS) if stream.read(4) in SIGNATURES else None
+        return stream.read(32)
 
 
 def _deep_unless_bytes(picture: DeepImage) -> Picture:
@@ -142,6 +161,8 @@ def _deep(image: Image.Image) -> Picture | None:
         alpha = (values != image.info["transparency"]).astype("f4") if "transparency" in image.info else None
         return DeepImage(values[..., None], alpha, image.getexif().get(ExifTags.Base.Orientation, 1))
     if file and image.format == "PNG" and any(";16" in str(tile.args) for tile in unread):
+        import imagecodecs
+
         values = imagecodecs.png_decode(file.read_bytes())  # Pillow would keep the high bytes alone
         return DeepImage.of_channels(values, image.getexif().get(ExifTags.Base.Orientation, 1))
     return None

@@ -8,7 +8,6 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from fewdistill_core.images.deep import DeepImage
 
-SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _GREY = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _ALPHAS = ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
 

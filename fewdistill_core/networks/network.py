@@ -136,7 +136,8 @@ class Network(nn.Module):
         if images.shape[2:] != (self.image_size, self.image_size):
             images = F.interpolate(images, self.image_size, mode="bicubic", antialias=True)
         normalised = (images - self.mean) / self.std
-        return normalised.to(next(self.body.parameters()).dtype, memory_format=torch.channels_last)
+        layout = torch.contiguous_format if torch.compiler.is_exporting() else torch.channels_last
+        return normalised.to(next(self.body.parameters()).dtype, memory_format=layout)
 
     def extra_repr(self) -> str:
         return f"{self.image_size} px, {self.normalisation}, maps from {self.taps}"

@@ -84,7 +84,7 @@ def test_only_what_fewdistill_wrote_is_replaced(cli, finished, tmp_path):
     for kind in ("timm", "onnx"):
         for flags in (["--force"], []):
             printed = cli("export", "--model", finished, "--format", kind, "--out", tmp_path / kind, *flags).out
-            assert "On 30 of the run's images" in printed
+            assert "On 30 real images" in printed
     (tmp_path / "timm" / "model.safetensors").write_bytes(before[Path("timm/model.safetensors")])
     cli("export", "--model", finished, "--format", "timm", "--out", tmp_path / "timm", status=1)
 

@@ -19,7 +19,16 @@ def table(text):
 
 def test_a_tree_is_listed_with_the_top_classes(cli, finished, colours):
     header, *rows = table(cli("predict", "--model", finished, "--images", colours, "--top_k", 9).out)
-    assert header == ["path", "label", "confidence", "label_2", "confidence_2", "label_3", "confidence_3"]
+    assert header == [
+        "path",
+        "label",
+        "confidence",
+        "label_2",
+        "confidence_2",
+        "label_3",
+        "confidence_3",
+        "familiar",
+    ]
     assert sorted(row[0] for row in rows) == sorted(map(str, colours.rglob("*.png")))
     for row in rows:
         confidences = list(map(float, row[2::2]))
@@ -47,7 +56,7 @@ def test_the_students_folder_alone_predicts_offline_and_without_lightning(finish
     environment = {"PYTHONPROFILEIMPORTTIME": "1", "HF_HUB_OFFLINE": "1"}
     output = finish(start("predict", "--model", model, "--images", colours / "red", environment=environment))
     imported = {line.rpartition("|")[2].strip() for line in output.splitlines()}
-    assert "torch" in imported and "path,label,confidence" in imported
+    assert "torch" in imported and "path,label,confidence,familiar" in imported
     assert not imported & {"pytorch_lightning", "lightning_fabric"}
 
 
@@ -63,7 +72,7 @@ def test_names_stay_text_in_a_spreadsheet(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save(picture("red", 0), tmp_path / "@x.png")
     row = table(cli("predict", "--model", "run", "--images", "@x.png", "--top_k", 2).out)[1]
-    assert (row[0], set(row[1::2])) == ("'@x.png", {'\'=1+1,"猫"', "blue"})
+    assert (row[0], set(row[1:-1:2])) == ("'@x.png", {'\'=1+1,"猫"', "blue"})
 
 
 def test_unreadable_files_are_named_and_the_rest_classified(cli, finished, tmp_path):

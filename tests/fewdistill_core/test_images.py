@@ -2,6 +2,7 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -12,6 +13,8 @@ from support.pictures import save
 
 RAMP = np.add.outer(np.arange(32) * 5, np.arange(32) * 3).astype(np.uint8)
 CLEAN = Image.fromarray(np.stack([RAMP, RAMP.T, 255 - RAMP], 2))
+
+pillow_heif.register_heif_opener()  # to write such files
 
 
 read_image = Reader().pixels

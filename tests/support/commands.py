@@ -12,7 +12,7 @@ VERSION_ONE = REPOSITORY / "tests" / "stored" / "version_1"
 TINY_NETWORK = "{width: 4}"
 TINY = [
     *("--recipe", "quick", "--teachers", "2", "--image_size", "16", "--data.batch_size", "8"),
-    *("--report", "false"),
+    *("--report", "false", "--onnx", "false"),
     *("--teacher.steps", "6", "--teacher.backbone_args", TINY_NETWORK, "--merger.steps", "3"),
     *("--meta_distiller.steps", "12", "--meta_distiller.backbone_args", TINY_NETWORK),
 ]

@@ -1,0 +1,75 @@
+"""The real images on which an export is calibrated and checked. A student's folder holds none."""
+
+from pathlib import Path
+
+import numpy as np
+
+from datamodules import Entry
+from datamodules.corrections import respelt, with_labels
+from datamodules.entries import UNLABELLED
+from datamodules.unlabelled import list_unlabelled
+from fewdistill.curating.images import LEARNT_FROM, Acquaintance, decoded, labelled_entries
+from fewdistill.runs.folder import Run
+from fewdistill.settings.overrides import CONFIG
+from fewdistill.settings.schema import instantiate
+from fewdistill_core.deploy.int8 import Trial
+from fewdistill_core.deploy.student import Student
+from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.images.finding import is_image_name
+
+_LEAST, _CALIBRATED, _SCORED, _READ = 8, 64, 1000, 3000
+
+
+def entries_for(student: Student, data: str | None) -> list[Entry]:
+    """Those of `data`, or the run's. None where that is gone; nothing is downloaded for this."""
+    if data is not None:
+        folder = Path(data).expanduser()
+        is_flat = folder.is_dir() and all(not own.is_dir() for own in folder.iterdir())
+        if (
+            is_flat
+            and all(own.suffix != ".csv" for own in folder.iterdir())
+            and any(map(is_image_name, folder.iterdir()))
+        ):
+            return list_unlabelled(folder, [], [], "--data")
+        return respelt(labelled_entries(data, []), student.classes)
+    folder = student.artifact.folder.resolve().parent
+    try:
+        settings = Run.stored(folder).settings["data"] if (folder / CONFIG).is_file() else None
+        if not settings or settings["source"] in ("cifar10", "cub200"):
+            return []
+        return with_labels(instantiate("data", settings).list_images(), settings.get("labels") or [], [])
+    except FewdistillError:
+        return []
+
+
+def spread(entries: list[Entry], count: int) -> list[Entry]:
+    order = np.random.default_rng(0).permutation(len(entries))[:count]
+    return [entries[at] for at in order]
+
+
+def trial_of(student: Student, entries: list[Entry]) -> Trial:
+    """The images that give the accuracy have no say in the calibration or in the form."""
+    held_out = [entry for entry in entries if entry.split == "test"]
+    store = decoded(spread(held_out, _SCORED) + spread([own for own in entries if own.split != "test"], _READ))
+    require(
+        len(store.images) >= _LEAST,
+        f"--int8 needs {_LEAST} or more real images to calibrate on, and {len(store.images)} are at hand. "
+        "Give a folder of images, best with a folder per class, or a manifest as --data.",
+    )
+    acquaintance = Acquaintance(student.artifact, LEARNT_FROM)
+    is_spent = acquaintance.has_met(store) if acquaintance.is_known else np.ones(len(store.images), bool)
+    is_spent |= [
+        own.entry.split == UNLABELLED or own.entry.label not in student.classes for own in store.images
+    ]
+    spent, new = ([own.entry for own in store.images if is_spent[own.row] == kind] for kind in (True, False))
+    if len(spent) < _LEAST:
+        taken = min(2 * _CALIBRATED, max(_LEAST, len(new) // 4))
+        spent, new = spent + new[-taken:], new[:-taken]
+
+    def pixels(some: list[Entry]) -> np.ndarray:
+        return np.array([student.pixels(entry.source) for entry in some])
+
+    labels = np.array([student.classes.index(entry.label) for entry in new[:_SCORED]])
+    return Trial(
+        pixels(spent[::2][:_CALIBRATED]), pixels(spent[1::2][:_CALIBRATED]), pixels(new[:_SCORED]), labels
+    )

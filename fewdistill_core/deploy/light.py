@@ -1,0 +1,56 @@
+"""A student that answers through the ONNX file in its folder, and so starts at once."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from fewdistill_core.artifacts import Artifact
+from fewdistill_core.deploy.predictor import Predictor
+from fewdistill_core.files import digest_of, write_bytes
+
+_MODEL, _STAMP = "student.onnx", "student.onnx.sha256"
+
+
+def stored_onnx(student: Artifact) -> bytes | None:
+    """None unless the file is whole, and was made from this very student."""
+    model, stamp = student.folder / _MODEL, student.folder / _STAMP
+    if not (model.is_file() and stamp.is_file()):
+        return None
+    content = model.read_bytes()
+    return content if stamp.read_bytes() == _stamp_of(student, content) else None
+
+
+def store_onnx(student: Artifact, content: bytes) -> None:
+    write_bytes(student.folder / _MODEL, content)
+    write_bytes(student.folder / _STAMP, _stamp_of(student, content))
+
+
+def _stamp_of(student: Artifact, content: bytes) -> bytes:
+    return json.dumps([hashlib.sha256(content).hexdigest(), digest_of(student.manifest)]).encode()
+
+
+def session_of(content: bytes | Path, threads: int = 0) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would starve the decoders
+    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+
+
+def as_inputs(pixels: np.ndarray) -> dict[str, np.ndarray]:
+    """From (B, size, size, 3) bytes."""
+    return {"images": np.divide(pixels.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C")}
+
+
+class LightStudent(Predictor):
+    _batch = 4  # larger ones are no quicker on a CPU, and take more memory
+
+    def __init__(self, student: Artifact, content: bytes) -> None:
+        super().__init__(student.manifest)
+        self._session = session_of(content)
+
+    def _answers(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        probabilities, *familiar = self._session.run(None, as_inputs(pixels))
+        return probabilities, next(iter(familiar), None)

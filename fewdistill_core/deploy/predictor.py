@@ -1,0 +1,122 @@
+"""Reading images for a stored student and ranking its answers. It needs no PyTorch, which is slow to load."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, fields
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fewdistill_core.errors import require
+from fewdistill_core.images.finding import is_image_name, walk_files
+from fewdistill_core.images.reading import Reader, Source, UnreadableImage
+
+ImageInput = str | os.PathLike[str] | Image.Image
+_DECODERS = 4
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """`top` holds (label, confidence), the likeliest first. `path` is None for an image given in memory.
+
+    `familiar` is false for an image unlike the training images, and None from a student of format version 1.
+    """
+
+    path: Path | None
+    top: tuple[tuple[str, float], ...]
+    familiar: bool | None = None
+    heat_map: Image.Image | None = None
+
+    @property
+    def label(self) -> str:
+        return self.top[0][0]
+
+    @property
+    def confidence(self) -> float:
+        return self.top[0][1]
+
+
+class Predictor:
+    """A subclass runs the network, in `_answers`."""
+
+    _batch = 32
+
+    def __init__(self, manifest: Mapping[str, Any]) -> None:
+        self.manifest, steps = manifest, manifest["preprocessing"]
+        self.classes: list[str] = manifest["classes"]
+        self.image_size: int = steps["image_size"]
+        self.centre_crop: float = steps["centre_crop"]
+        self.reader = Reader(**{key.name: steps[key.name] for key in fields(Reader)})
+
+    def predict(
+        self,
+        images: ImageInput | Iterable[ImageInput],
+        top_k: int = 1,
+        on_unreadable: Callable[[UnreadableImage], None] | None = None,
+        heat_maps: bool = False,
+    ) -> Iterator[Prediction]:
+        """Classify files, folder trees or Pillow images, a batch at a time.
+
+        An unreadable file raises, unless `on_unreadable` is there to be told of it. `heat_maps` adds
+        to each prediction the picture with the places that spoke for its label lit up.
+        """
+        require(top_k >= 1, f"top_k is {top_k}; it must be 1 or more.")
+        inputs = _expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
+        decoded = self._decoded(inputs, on_unreadable)
+        while batch := list(islice(decoded, self._batch)):
+            probabilities, familiar = self._answers(np.stack([pixels for _, pixels in batch]))
+            for at, (image, pixels) in enumerate(batch):
+                order = np.argsort(-probabilities[at], kind="stable")[:top_k]
+                yield Prediction(
+                    image if isinstance(image, Path) else None,
+                    tuple((self.classes[own], float(probabilities[at, own])) for own in order),
+                    None if familiar is None else bool(familiar[at]),
+                    self._heat_map(image, pixels, int(order[0])) if heat_maps else None,
+                )
+
+    def pixels(self, image: ImageInput) -> np.ndarray:
+        """(size, size, 3) bytes: the image as the student and its exports take it, before dividing by 255."""
+        source = image if isinstance(image, Image.Image) else Path(image)
+        return self.reader.pixels(source, self.image_size, self.manifest["preprocessing"].get("jpeg_side"))
+
+    def _answers(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The probabilities of (B, size, size, 3) bytes, and whether each image is familiar."""
+        raise NotImplementedError
+
+    def _heat_map(self, image: Source, pixels: np.ndarray, answer: int) -> Image.Image:
+        raise NotImplementedError
+
+    def _decoded(
+        self, inputs: Iterator[Source], on_unreadable: Callable[[UnreadableImage], None] | None
+    ) -> Iterator[tuple[Source, np.ndarray]]:
+        """The next batch is decoded while the network runs."""
+        with ThreadPoolExecutor(_DECODERS) as pool:
+            ahead: deque[tuple[Source, Future[np.ndarray]]] = deque()
+            while True:
+                ahead += (
+                    (own, pool.submit(self.pixels, own)) for own in islice(inputs, self._batch - len(ahead))
+                )
+                if not ahead:
+                    return
+                image, decoding = ahead.popleft()
+                try:
+                    yield image, decoding.result()
+                except UnreadableImage as error:
+                    if on_unreadable is None:
+                        raise
+                    on_unreadable(error)
+
+
+def _expand(inputs: Iterable[ImageInput]) -> Iterator[Source]:
+    for image in inputs:
+        if isinstance(image, Image.Image):
+            yield image
+        elif (path := Path(image).expanduser()).is_dir():
+            yield from filter(is_image_name, walk_files(path))
+        else:
+            yield path
