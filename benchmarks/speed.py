@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from predicting import predicting
 
 import timing
 import whole_run
@@ -47,6 +48,7 @@ SETTINGS = {
     "data.test_share": 0,
     "teachers": 20,
     "report": False,
+    "onnx": False,
     "teacher": {"backbone": "resnet18", "steps": 1},
     "merger.steps": 1,
     "meta_distiller": {"backbone": "resnet18", "optimizer": "sgd", "pairs": "all", "meta_every": 4},
@@ -178,7 +180,7 @@ def as_markdown(results: dict[str, Any]) -> str:
     lines += [
         f"| `{key}` | {results[key]:.2f} | {target} |" for key, target in TARGETS.items() if key in results
     ]
-    for run in ("default_run", "next_run"):
+    for run in ("default_run", "next_run", "predict"):
         lines += [f"| `{run}.{key}` | {value:.3g} | |" for key, value in results.get(run, {}).items()]
     if "pipeline" in results:
         lines += [
@@ -199,7 +201,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--rows", nargs="*", choices=rows, default=rows)
     parser.add_argument(
-        "--trashnet", type=Path, help="its folder, to time a whole default run on it, and one with --from"
+        "--trashnet", type=Path, help="its folder, to time a whole default run on it, --from and predict"
     )
     options = parser.parse_args()
     keep_freed_memory()  # for the yardstick too
@@ -215,6 +217,7 @@ def main() -> None:
         if options.trashnet:
             results["default_run"] = whole_run.default_run(options.trashnet, Path(scratch) / "default")
             results["next_run"] = whole_run.next_run(options.trashnet, Path(scratch))
+            results["predict"] = predicting(Path(scratch) / "default", options.trashnet, Path(scratch))
     print(json.dumps(results, indent=1) if options.json else as_markdown(results))
 
 

@@ -4,6 +4,7 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -26,8 +27,12 @@ _WITH_PEAK = (
 
 def run_with_peak(*flags: object) -> tuple[str, float]:
     """What `fewdistill run` wrote to stderr, and its largest resident memory in GB."""
-    command = [sys.executable, "-c", _WITH_PEAK, sys.executable, "-m", "fewdistill", "run", *map(str, flags)]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    return with_peak([sys.executable, "-m", "fewdistill", "run", *flags])
+
+
+def with_peak(command: Sequence[object]) -> tuple[str, float]:
+    whole = [sys.executable, "-c", _WITH_PEAK, *map(str, command)]
+    done = subprocess.run(whole, capture_output=True, text=True, check=True)
     return done.stderr, int(done.stdout.split()[-1]) * 1024 / 1e9
 
 

@@ -1,6 +1,5 @@
 """A student as one ONNX file, in a form that old runtimes load."""
 
-import copy
 import json
 import logging
 import warnings
@@ -18,6 +17,7 @@ from torch import Tensor, nn
 
 from fewdistill_core.deploy.agreement import Agreement, checked_agreement, squared
 from fewdistill_core.deploy.light import as_inputs, session_of, stored_onnx
+from fewdistill_core.deploy.opencv import broadcast_tokens, plainer
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.reading import Source
@@ -85,7 +85,7 @@ def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str] = _OUTPUT
     with warnings.catch_warnings(action="ignore"):
         try:
             program = torch.onnx.export(
-                _plainer(module),
+                plainer(module),
                 (torch.zeros(2, 3, image_size, image_size),),
                 input_names=["images"],
                 output_names=list(outputs),
@@ -98,21 +98,10 @@ def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str] = _OUTPUT
             raise FewdistillError(f"PyTorch cannot export this student to ONNX: {error}") from error
     assert program is not None
     model, model.ir_version = program.model_proto, _IR_VERSION
-    graph = model.graph
+    broadcast_tokens(graph := model.graph)
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         del part.metadata_props[:]  # newer than that version, and with this machine's paths in stack traces
     return model
-
-
-def _plainer(module: nn.Module) -> nn.Module:
-    """A copy without what OpenCV misreads: channels-last pooling, fused attention, the hard sigmoid."""
-    module = copy.deepcopy(module).eval().to(memory_format=torch.contiguous_format)
-    for own in module.modules():
-        if isinstance(own, nn.Hardsigmoid):  # it takes any product with one for a hard swish
-            own.forward = lambda x: (x / 6 + 0.5).clamp(0, 1)  # type: ignore[method-assign]
-        if hasattr(own, "fused_attn"):
-            own.fused_attn = False
-    return module
 
 
 def _described(model: onnx.ModelProto, student: Student) -> onnx.ModelProto:
