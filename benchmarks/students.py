@@ -3,6 +3,7 @@
 from argparse import ArgumentParser
 from pathlib import Path
 from statistics import mean
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,7 +50,7 @@ def probe_accuracy(network: Network, files: list[list[Path]]) -> float:
 
 def measured(
     name: str, size: int, blocks: int | None, int8: bool, sets: list[list[list[Path]]]
-) -> dict[str, object]:
+) -> dict[str, Any]:
     ms, mb = measured_cost(build_network(NetworkSpec(name, 10, size, blocks=blocks, reads_depths=True)), int8)
     row = {"name": name, "size": size, "blocks": blocks, "ms": round(ms, 1), "mb": round(mb, 1)}
     if int8:
