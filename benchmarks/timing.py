@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
-from fewdistill.settings.trainer import default_precision
+from fewdistill.settings.devices import default_precision
 from fewdistill_core.optimizers import OptimizerName, build_optimizer
 
 CUDA = torch.cuda.is_available()

@@ -1,6 +1,7 @@
 """Periodic, atomic checkpoints from which a stage resumes bit for bit."""
 
 import io
+import signal
 import time
 import zipfile
 from pathlib import Path
@@ -9,13 +10,12 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.plugins import TorchCheckpointIO
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import write_bytes
 from fewdistill_core.migration import migrated_checkpoint
 from fewdistill_core.seeding import derive_seed
-
-_STEPS_BETWEEN_AGREEMENTS = 10
 
 
 class Checkpoint(Callback):
@@ -25,7 +25,13 @@ class Checkpoint(Callback):
         self.path, self.seconds, self.seed = path, seconds, seed
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._saved_at = time.monotonic()
+        self._saved_at, self._was_told_to_stop = time.monotonic(), False
+        if trainer.world_size > 1:
+            # Lightning's handler broadcasts in mid-step, and ranks then leave one by one. Teardown restores it.
+            signal.signal(signal.SIGTERM, self._note_sigterm)
+
+    def _note_sigterm(self, *_: Any) -> None:
+        self._was_told_to_stop = True
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         seed = derive_seed(self.seed, trainer.global_step, trainer.global_rank)
@@ -35,20 +41,24 @@ class Checkpoint(Callback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         # After an epoch's last batch, validation comes first.
-        if not trainer.is_last_batch and (
-            trainer.world_size == 1 or trainer.global_step % _STEPS_BETWEEN_AGREEMENTS == 0
-        ):
+        if not trainer.is_last_batch:
             self._save_if_due(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save_if_due(trainer)
 
     def _save_if_due(self, trainer: Trainer) -> None:
-        due = trainer.received_sigterm or time.monotonic() - self._saved_at >= self.seconds
+        stops = self._was_told_to_stop or trainer.received_sigterm
+        due = stops or time.monotonic() - self._saved_at >= self.seconds
+        if trainer.world_size > 1:  # a signal may reach any one rank
+            votes = torch.tensor([stops, due], dtype=torch.int32, device=trainer.strategy.root_device)
+            stops, due = trainer.strategy.reduce(votes, reduce_op="sum").bool().tolist()
         # A Trainer resumed at its last step would skip the hooks that write the artifact.
-        if trainer.strategy.broadcast(due) and trainer.global_step < trainer.estimated_stepping_batches:
+        if due and trainer.global_step < trainer.estimated_stepping_batches:
             trainer.save_checkpoint(self.path, weights_only=False)
             self._saved_at = time.monotonic()
+        if stops and trainer.world_size > 1:
+            raise SIGTERMException
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.bags import repeats
-from fewdistill_core.batches import NO_LABEL, Batch, to_images
+from fewdistill_core.batches import NO_LABEL, Batch, on_device, to_images
 from fewdistill_core.images.augment import DRAWS_PER_IMAGE, Augmentation, centre_of, with_larger_crops
 from fewdistill_core.images.remix import Remixes, images_at
 from fewdistill_core.seeding import generator
@@ -36,7 +36,7 @@ class Pixels:
         )
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.device, non_blocking=True)
+        return on_device(array, self.device)
 
 
 class Vectors(Pixels):

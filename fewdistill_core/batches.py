@@ -21,3 +21,8 @@ class Batch(NamedTuple):
 def to_images(pixels: Tensor) -> Tensor:
     """(B, H, W, 3) bytes to channels-last (B, 3, H, W) floats from 0 to 1."""
     return pixels.permute(0, 3, 1, 2).to(torch.float32).div_(255)
+
+
+def on_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """CUDA has read the array by the time that the call returns. MPS might read it after it was freed."""
+    return torch.from_numpy(np.ascontiguousarray(array)).to(device, non_blocking=device.type == "cuda")

@@ -112,5 +112,6 @@ class Teacher(Classifier):
         optimizer = build_optimizer(
             self.optimizer_name, self.parameters(), self.lr, self.weight_decay, self._shares
         )
-        # Under mixed precision, Lightning refuses to clip for a fused optimiser that it can see.
-        return JointOptimizer(optimizer) if self.trainer.gradient_clip_val else optimizer
+        # A fused optimiser that Lightning can see unscales for itself: gradients could be neither clipped nor
+        # recorded, and SGD would keep uninitialised momentum if its first step overflowed.
+        return JointOptimizer(optimizer)

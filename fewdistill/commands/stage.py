@@ -22,6 +22,7 @@ def fit(flags: RunFlags, out: Path | None = None, bag: int | None = None) -> Non
         fewdistill fit --config configs/teacher.yaml --out runs/staged --bag 0 --data photos
         fewdistill fit --config configs/merger.yaml --out runs/staged --teachers 1
         fewdistill fit --config configs/meta_distiller.yaml --out runs/staged --model.steps 300
+        fewdistill fit --config configs/baseline.yaml --out runs/staged
 
     Args:
         flags: --config names the stage, and --model.KEY sets it. --trainer.KEY holds for this job alone.
@@ -67,10 +68,12 @@ def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | Non
         if (value := overrides.pop(key, None)) is not None
     ]
     in_config = overrides.pop("out", None), overrides.pop("bag", 0)
+    is_baseline = overrides.pop("as_baseline", False)
     out, bag = out or in_config[0], in_config[1] if bag is None else bag
     import_training()
+    from fewdistill.runs.baseline import check_baseline
     from fewdistill.runs.folder import Run
-    from fewdistill.runs.jobs import STUDENT, Job
+    from fewdistill.runs.jobs import BASELINE, STUDENT, Job
     from fewdistill.runs.results import finished_baseline
     from fewdistill.settings.resolve import place_model
     from fewdistill.training.pipeline import finish
@@ -88,13 +91,20 @@ def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | Non
     if section == "teacher":
         run.settings["teachers"] = max(run.settings["teachers"], bag + 1)
     own.insert(0, Flag("--trainer", json.dumps(run.own_trainer_settings())))
+    if is_baseline:
+        job, run.settings["baseline"] = BASELINE, True
+        run.artifact(STUDENT)
+        run.check_all(data := run.load_data())  # its settings follow the student's, and cannot be changed
+        check_baseline(run, data)
     cli = StageCLI(run, job, command, [word for flag in own for word in flag.as_typed()], announce=True)
     if command != "fit" or not cli.trainer.is_global_zero:
         return
-    if job == STUDENT:
+    if job in (STUDENT, BASELINE):
+        if is_baseline:
+            run.save(data)
         print(finish(run))
         if run.settings["baseline"] and not (in_sweep() or finished_baseline(run)):
-            print(f"`fewdistill run --out {shlex.quote(str(run.folder))}` adds the baseline.")
+            print(f"`fewdistill {shlex.join(BASELINE.arguments(str(run.folder)))}` adds the baseline.")
     else:
         accuracy = run.artifact(job).manifest["metrics"].get("oob_accuracy")
         print(

@@ -18,9 +18,9 @@ from datamodules.store import ImageStore
 from fewdistill.curating.images import decoded, labelled_entries, path_of
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
 from fewdistill.reporting.pictures import thumbnail
+from fewdistill.settings.devices import placement
 from fewdistill.settings.overrides import recipe_defaults
 from fewdistill.settings.students import shortlist
-from fewdistill.settings.trainer import placement
 from fewdistill_core.batches import to_images
 from fewdistill_core.curation.doubt import judged_labels, strangeness
 from fewdistill_core.errors import require

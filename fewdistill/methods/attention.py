@@ -11,6 +11,7 @@ from fewdistill.methods import external_of
 from fewdistill.runs.baseline import MAPS_ONLY
 from fewdistill.settings.overrides import Settings
 from fewdistill_core.networks import Outputs
+from fewdistill_core.pooling import averaged_to
 from fewdistill_core.sources import External, Targets
 from lightning_modules import MetaDistiller
 
@@ -18,7 +19,7 @@ from lightning_modules import MetaDistiller
 def attention_maps(student: Tensor, source: Tensor) -> list[Tensor]:
     """Each map's mean square over channels, at the smaller size: (B, H * W) each."""
     size = min((m.shape[2], m.shape[3]) for m in (student, source))
-    return [F.adaptive_avg_pool2d(m.float().square().mean(1), size).flatten(1) for m in (student, source)]
+    return [averaged_to(m.float().square().mean(1), size).flatten(1) for m in (student, source)]
 
 
 def direction_loss(first: Tensor, second: Tensor) -> Tensor:

@@ -2,11 +2,14 @@
 
 import inspect
 
+from datamodules import ImageDataModule
 from fewdistill.runs.folder import Run
+from fewdistill.runs.foreign_files import refuse_foreign_files
+from fewdistill.runs.jobs import BASELINE, STUDENT
 from fewdistill.settings.overrides import CONFIG, Settings, merged
+from fewdistill.settings.resolve import stored_settings
 from lightning_modules import MetaDistiller
 
-BASELINE = "baseline"
 _LEAST_STEPS, _VIEWS = 60, 4
 MAPS_ONLY: Settings = {
     "soft_labels": 0,
@@ -32,10 +35,19 @@ def baseline_of(run: Run) -> Run:
     usual = inspect.signature(MetaDistiller).parameters
     student = {key: value for key, value in run.settings["meta_distiller"].items() if key in usual}
     return Run(
-        run.folder / BASELINE,
+        run.folder / BASELINE.name,
         merged(run.settings, changes) | {"meta_distiller": student | LABELS_ALONE | _schedule(student)},
         run.decoded,
     )
+
+
+def check_baseline(run: Run, data: ImageDataModule) -> None:
+    """Refuse whatever lies in its folder and is not this run's baseline."""
+    if run.settings["baseline"]:
+        baseline = baseline_of(run)
+        refuse_foreign_files(baseline.folder)
+        stored_settings(baseline.folder)  # refuses a config that is not a run's
+        baseline.check(STUDENT, data)
 
 
 def _schedule(student: Settings) -> Settings:

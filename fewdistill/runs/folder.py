@@ -14,7 +14,17 @@ from datamodules import ImageDataModule
 from datamodules.tasks import task_labels
 from fewdistill.runs import shaping
 from fewdistill.runs.foreign_files import refuse_foreign_files
-from fewdistill.runs.jobs import CHECKPOINT, EMBEDDINGS, LOCK, MERGER, STARTED, STUDENT, Job, teacher_jobs
+from fewdistill.runs.jobs import (
+    BASELINE,
+    CHECKPOINT,
+    EMBEDDINGS,
+    LOCK,
+    MERGER,
+    STARTED,
+    STUDENT,
+    Job,
+    teacher_jobs,
+)
 from fewdistill.runs.scoreboard import COMPARISON
 from fewdistill.settings.overrides import CONFIG, Settings
 from fewdistill.settings.resolve import resolve, stored_settings
@@ -111,6 +121,10 @@ class Run:
         """What the student needs, and the student, in order."""
         return [*self.waits_for(STUDENT), STUDENT]
 
+    @property
+    def jobs_with_baseline(self) -> list[Job]:
+        return [*self.jobs, BASELINE] if self.settings["baseline"] else self.jobs
+
     def inputs(self, job: Job) -> list[Job]:
         """The jobs whose artifacts this one is made from. Embeddings can be made again, and do not count."""
         if job.section == "teacher":
@@ -120,6 +134,8 @@ class Run:
         return self.teachers if job == MERGER else []
 
     def waits_for(self, job: Job) -> list[Job]:
+        if job == BASELINE:  # it ends by comparing the two
+            return [STUDENT]
         is_wanted = self.needs_embeddings(job) and (self.is_done(EMBEDDINGS) or not self.is_done(job))
         return [EMBEDDINGS] * is_wanted + self.inputs(job)
 
@@ -150,12 +166,12 @@ class Run:
 
     def home(self, job: Job) -> Path:
         """Its own folder, unless a reused run has that teacher or merger with the same settings."""
-        own = self.folder / job.name
+        own = self.folder / job.folder
         if job == EMBEDDINGS:
             return next(
                 filter(self._has_current_embeddings, (own, *(base / job.name for base in self.bases))), own
             )
-        if job == STUDENT or is_finished(own):
+        if job in (STUDENT, BASELINE) or is_finished(own):
             return own
         for folder in filter(is_finished, (base / job.name for base in self.bases)):
             theirs = Artifact.open(folder, job.kind).manifest["settings"]

@@ -24,8 +24,12 @@ class Job:
 
     @property
     def name(self) -> str:
-        """Its folder, within the run's."""
         return f"teachers/{self.bag:02}" if self.section == "teacher" else self.kind
+
+    @property
+    def folder(self) -> str:
+        """Within the run's. The baseline is the student of a run of its own."""
+        return f"{self.name}/{STUDENT.name}" if self == BASELINE else self.name
 
     def arguments(self, out: str) -> list[str]:
         """What follows `fewdistill` to run it."""
@@ -38,6 +42,7 @@ class Job:
 EMBEDDINGS = Job("embeddings")
 MERGER = Job("merger")
 STUDENT = Job("meta_distiller")
+BASELINE = Job("baseline")
 
 
 def teacher_jobs(count: int) -> list[Job]:

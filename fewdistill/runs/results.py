@@ -13,10 +13,10 @@ from torch import Tensor
 from callbacks.analysis import read_analysis
 from callbacks.history import HISTORY
 from fewdistill.runs import succession
-from fewdistill.runs.baseline import BASELINE, baseline_name, baseline_of
+from fewdistill.runs.baseline import baseline_name, baseline_of
 from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
-from fewdistill.runs.jobs import STUDENT, Job
+from fewdistill.runs.jobs import BASELINE, STUDENT, Job
 from fewdistill.runs.options import as_lines, options_of
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, headline_split, judged_split
 from fewdistill_core.bags import samme
@@ -108,7 +108,7 @@ def verdict(baseline: dict[str, Any]) -> str:
     gain, (low, high), name = 100 * baseline["gain"], baseline["gain_interval"], baseline["name"]
     interval = f"(95% interval {100 * low:+.1f} to {100 * high:+.1f})"
     if gain <= 0:
-        return f"No gain over {name}: {gain:+.1f} points {interval}. Consider the model in {BASELINE}/."
+        return f"No gain over {name}: {gain:+.1f} points {interval}. Consider the model in {BASELINE.name}/."
     return f"Distillation gained {gain:.1f} points over {name} {interval}" + (
         "." if low > 0 else ", which may be chance."
     )
@@ -134,7 +134,7 @@ def conclude(run: Run) -> Result:
         **teacher_metrics(run),
         "sources": student["sources"],
         "baseline": baseline_metrics(run),
-        "seconds": seconds_of(run, run.jobs),
+        "seconds": seconds_of(run, run.jobs_with_baseline),
     }
     metrics["suspects"] = read_analysis(run.folder).get("suspects", [])
     if CROSS_VALIDATED in student["images"]:

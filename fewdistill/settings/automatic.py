@@ -7,10 +7,10 @@ import numpy as np
 
 from datamodules import ImageDataModule
 from fewdistill.settings import students, whole_networks
+from fewdistill.settings.devices import uses_cuda
 from fewdistill.settings.inheritance import flat
 from fewdistill.settings.overrides import Settings, merged
 from fewdistill.settings.survey import Orientation, Survey, listed_side, survey, surveyed_data
-from fewdistill.settings.trainer import uses_cuda
 from fewdistill.settings.whole_networks import between, learning_rate
 from fewdistill_core.images.symmetry import LEAST_PER_CLASS
 from fewdistill_core.losses.probe_start import share_of_training
@@ -171,11 +171,17 @@ def _leaves_nothing_to_gain(best: students.Candidate, data: ImageDataModule) -> 
     return best.is_foundation or is_faultless
 
 
+def without_teachers(settings: Settings, given: Settings) -> Settings:
+    """Turns off what only teachers could give, unless it was asked for."""
+    own = {"beta": 0.0} | ({} if settings["meta_distiller"]["external"] else {"soft_labels": 0.0})
+    return _left_open({"meta_distiller": own}, given)
+
+
 def _sources(settings: Settings, frozen: bool = True) -> Settings:
-    """Heads stand on the external network and the student's own. With no teachers, what they give is off."""
+    """Heads stand on the external network and the student's own."""
     student = settings["meta_distiller"]
     if not settings["teachers"]:
-        return {"meta_distiller": {"beta": 0.0} | ({} if student["external"] else {"soft_labels": 0.0})}
+        return without_teachers(settings, {})
     if not frozen:
         return {}
     sizes = {student["backbone"]: settings["data"]["image_size"]}

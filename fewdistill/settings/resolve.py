@@ -5,7 +5,7 @@ from pathlib import Path
 
 from datamodules import ImageDataModule
 from datamodules.detect import NAMED
-from fewdistill.settings.automatic import with_automatic
+from fewdistill.settings.automatic import with_automatic, without_teachers
 from fewdistill.settings.inheritance import inherited, refuse_touching
 from fewdistill.settings.overrides import CONFIG, CONFIGS, Settings, merged, read_stored, recipe_defaults
 from fewdistill.settings.schema import STAGES, complete, import_class
@@ -56,6 +56,8 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
                 not stored or is_new,
                 f"That run has chosen its student, so --{key} would do nothing. Start a new run.",
             )
+    if overrides.get("teachers") == 0:
+        settings = merged(settings, without_teachers(settings, overrides))
     if is_new:
         settings, surveyed = with_automatic(settings, chosen)
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from datamodules import ImageDataModule
+from fewdistill.settings.devices import placement
 from fewdistill.settings.overrides import CONFIGS, Settings, read_config
-from fewdistill.settings.trainer import placement
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
 from fewdistill_core.scores import accuracies

@@ -1,12 +1,11 @@
 """The default recipe where frozen networks will not do: it trains whole networks, on small images."""
 
-import timm
 import torch
 
+from fewdistill.settings.devices import uses_cuda
 from fewdistill.settings.overrides import Settings
 from fewdistill.settings.survey import Survey
-from fewdistill.settings.trainer import uses_cuda
-from fewdistill_core.networks import BUILT_IN, NetworkSpec, build_network
+from fewdistill_core.networks import BUILT_IN, Network, NetworkSpec, build_network
 from fewdistill_core.networks.layer_rates import parameters_by_depth
 from fewdistill_core.networks.spec import library_of
 from lightning_modules.teacher import backbone_names
@@ -94,21 +93,21 @@ def learning_rate(section: Settings, size: int) -> float:
     names = backbone_names(section["backbone"])
     if not section["pretrained"] or not names:
         return _LR["random"]
-    if any(map(_is_transformer, names)):
+    return min(_pretrained_rate(NetworkSpec(name, 2, size, section["backbone_args"] or {})) for name in names)
+
+
+def _pretrained_rate(spec: NetworkSpec) -> float:
+    # For a Hugging Face network, the gentle rate is the safer guess.
+    if library_of(spec.name) == "transformers" or is_transformer(
+        network := build_network(spec, pretrained=True)
+    ):
         return _LR["transformer"]
-    sizes = [_weight_size(NetworkSpec(name, 2, size, section["backbone_args"] or {})) for name in names]
-    return float(f"{_LR_PER_WEIGHT * min(sizes):.1g}")
+    deepest = torch.cat([p.detach().flatten() for p in parameters_by_depth(network)[-2] if p.ndim > 1])
+    return float(f"{_LR_PER_WEIGHT * deepest.square().mean().sqrt().item():.1g}")
 
 
-def _weight_size(architecture: NetworkSpec) -> float:
-    """The root mean square of the published weights that make the deepest map."""
-    deepest = parameters_by_depth(build_network(architecture, pretrained=True))[-2]
-    return torch.cat([p.detach().flatten() for p in deepest if p.ndim > 1]).square().mean().sqrt().item()
-
-
-def _is_transformer(backbone: str) -> bool:
-    """timm's transformers are the networks whose input size is part of their architecture."""
-    if library_of(backbone) == "transformers":
-        return True  # their gentle rate is the safer guess
-    config = timm.models.get_pretrained_cfg(backbone.removeprefix("timm/"))
-    return bool(config and config.fixed_input_size)
+def is_transformer(network: Network) -> bool:
+    """Wholly or in part. Mixers have no attention, but their input size is part of their architecture."""
+    kinds = {type(module).__name__ for module in network.modules()}
+    attends = any("Attention" in kind and "Pool" not in kind for kind in kinds)
+    return attends or bool(getattr(network.body, "pretrained_cfg", {}).get("fixed_input_size"))

@@ -1,5 +1,6 @@
 """What has been submitted for a run, and what SLURM says of it."""
 
+import os
 import subprocess
 from collections.abc import Iterable
 from pathlib import Path
@@ -37,14 +38,15 @@ def queue_states(ids: Iterable[str]) -> dict[str, str]:
 
 
 def call(*command: str, script: str = "", tolerate: str | None = None) -> str:
+    # Users export these to filter their own listings, and they would hide or add jobs here.
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
-        done = subprocess.run(command, input=script, capture_output=True, text=True, check=False)
+        done = subprocess.run(command, input=script, env=plain, capture_output=True, text=True, check=False)
     except FileNotFoundError as error:
         raise FewdistillError(
             f"{command[0]} is not on the PATH. Run this on a login node of the cluster."
         ) from error
     require(
-        done.returncode == 0 or (tolerate and tolerate in done.stderr),
-        f"{command[0]} failed: {done.stderr.strip()}",
+        done.returncode == 0 or (tolerate and tolerate in done.stderr), f"SLURM refused: {done.stderr.strip()}"
     )
     return done.stdout.strip()

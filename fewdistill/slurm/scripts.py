@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from fewdistill.runs.jobs import EMBEDDINGS, Job
+from fewdistill.runs.jobs import BASELINE, EMBEDDINGS, STUDENT, Job
 from fewdistill.slurm.queue import FOLDER
 from fewdistill_core.errors import require
 
@@ -20,6 +20,16 @@ _SBATCH_OPTIONS = {
     "nodes": "--nodes={}",
     "time": "--time={}",
 }
+# Exported, these beat a script's lines. Each is SBATCH_ and one of these names.
+_RIVAL_VARIABLES = {
+    "partition": "PARTITION",
+    "account": "ACCOUNT",
+    "gpus": "GRES GPUS GPUS_PER_NODE GPUS_PER_SOCKET GPUS_PER_TASK",
+    "cpus": "CPUS_PER_GPU",
+    "mem": "MEM_PER_NODE MEM_PER_CPU MEM_PER_GPU",
+    "time": "TIMELIMIT",
+}
+_ALWAYS_OURS = "ARRAY_INX JOB_NAME OUTPUT ERROR OPEN_MODE NO_REQUEUE SIGNAL WAIT"
 _SECTIONS = ("embeddings", "teacher", "merger", "meta_distiller")
 _WARNING_SECONDS = 60
 
@@ -37,7 +47,7 @@ def resources_by_stage(flags: Mapping[str, Sequence[str]]) -> dict[str, dict[str
                 require(count.isdecimal(), f"--{name} {given} must be a whole number.")
             for section in [stage] if stage else _SECTIONS:
                 resources[section][name] = value
-    return resources
+    return resources | {BASELINE.section: resources[STUDENT.section]}
 
 
 @dataclass(frozen=True)
@@ -57,6 +67,11 @@ class Script:
     @staticmethod
     def log_of(job: Job) -> str:
         return f"{FOLDER}/{job.kind}-{job.bag}.log" if job.section == "teacher" else f"{FOLDER}/{job.kind}.log"
+
+    def sbatch(self) -> list[str]:
+        """The command to feed it to. A site's defaults still hold for what was not asked for."""
+        rivals = " ".join([*(_RIVAL_VARIABLES.get(name, "") for name in self.resources), _ALWAYS_OURS])
+        return ["env", *(f"-uSBATCH_{name}" for name in rivals.split()), "sbatch"]
 
     def text(self) -> str:
         require(
@@ -85,7 +100,7 @@ class Script:
             "--kill-on-invalid-dep=yes",
         ]
         placement = ["--trainer.devices", str(devices), "--trainer.num_nodes", resources.get("nodes", "1")]
-        arguments = Job(job.section).arguments(str(self.run))[: -2 if self.is_array else None]
+        arguments = job.arguments(str(self.run))[: -2 if self.is_array else None]
         command = shlex.join([sys.executable, "-m", "fewdistill", *arguments, *self.flags, *placement])
         # One task of an array shares its job id with the array as a whole.
         own_id = "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID" if self.is_array else "$SLURM_JOB_ID"

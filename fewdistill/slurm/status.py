@@ -19,8 +19,8 @@ def status_table(folder: Path) -> str:
     rows = [("stage", "state", "job", "log")]
     found: dict[Job, str] = {}
     failures = []
-    for job in run.jobs:
-        own, entry = folder / job.name, record.get(job.name, {})
+    for job in run.jobs_with_baseline:
+        own, entry = folder / job.folder, record.get(job.name, {})
         if run.is_done(job):
             state = "done"
         elif is_claimed(own / LOCK):

@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from fewdistill.runs.baseline import check_baseline
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import FAILURE, Job
 from fewdistill.slurm.queue import FOLDER, call, queue_states, record_file, submitted
@@ -24,7 +25,8 @@ def submit(run: Run, resource_flags: Mapping[str, Sequence[str]], flags: Sequenc
         dry_run or shutil.which("sbatch"), "sbatch is not on the PATH. Use a login node, or pass --dry_run."
     )
     data = check(run)[0]
-    missing = [job for job in run.jobs if not run.is_done(job)]
+    check_baseline(run, data)
+    missing = [job for job in run.jobs_with_baseline if not run.is_done(job)]
     if not missing:
         return f"{run.folder} is finished; there is nothing to submit."
     if dry_run:
@@ -32,7 +34,8 @@ def submit(run: Run, resource_flags: Mapping[str, Sequence[str]], flags: Sequenc
             run, [replace(script, flags=flags) for script in _scripts(run, missing, resources)]
         )
     for script in _scripts(run, missing, resources):
-        call("sbatch", "--test-only", script=script.text())  # a bad partition stops us before any job is queued
+        # A bad partition stops us before any job is queued.
+        call(*script.sbatch(), "--test-only", script=script.text())
     (run.folder / FOLDER).mkdir(parents=True, exist_ok=True)
     with claim(run.folder / FOLDER / ".lock"):
         run.save(data)
@@ -45,7 +48,7 @@ def _queue(run: Run, resources: Mapping[str, Mapping[str, str]]) -> list[str]:
     states = _settled_states([entry["id"] for entry in record.values()])
     waiting: dict[Job, str] = {}
     missing: list[Job] = []
-    for job in [job for job in run.jobs if not run.is_done(job)]:
+    for job in [job for job in run.jobs_with_baseline if not run.is_done(job)]:
         job_id = record.get(job.name, {}).get("id", "")
         if job_id in states and not any(earlier in missing for earlier in run.waits_for(job)):
             waiting[job] = job_id
@@ -57,11 +60,11 @@ def _queue(run: Run, resources: Mapping[str, Mapping[str, str]]) -> list[str]:
     for script in _scripts(run, missing, resources):
         after = [waiting[job] for job in run.waits_for(script.jobs[0]) if job in waiting]
         dependency = [f"--dependency=afterok:{':'.join(after)}"] if after else []
-        job_id = call("sbatch", "--parsable", *dependency, script=script.text()).partition(";")[0]
+        job_id = call(*script.sbatch(), "--parsable", *dependency, script=script.text()).partition(";")[0]
         for job in script.jobs:
             waiting[job] = f"{job_id}_{job.bag}" if script.is_array else job_id
             record[job.name] = {"id": waiting[job], "log": script.log_of(job)}
-            (run.folder / job.name / FAILURE).unlink(missing_ok=True)
+            (run.folder / job.folder / FAILURE).unlink(missing_ok=True)
         write_json(record_file(run.folder), record)
         lines.append(f"Submitted job {job_id}: {', '.join(job.name for job in script.jobs)}.")
     return lines
@@ -94,7 +97,6 @@ def _as_shell_script(run: Run, scripts: Sequence[Script]) -> str:
     parts = [f"#!/bin/bash\nset -e\nmkdir -p {shlex.quote(str(run.folder.absolute() / FOLDER))}\n"]
     for number, script in enumerate(scripts):
         dependency = ' --dependency="afterok:${job%%;*}"' if number else ""
-        parts.append(
-            f"job=$(sbatch --parsable{dependency} <<'END'\n{script.text()}END\n)\necho \"Submitted job $job\"\n"
-        )
+        sbatch = f"{shlex.join(script.sbatch())} --parsable{dependency}"
+        parts.append(f"job=$({sbatch} <<'END'\n{script.text()}END\n)\necho \"Submitted job $job\"\n")
     return "\n".join(parts)

@@ -23,8 +23,8 @@ from datamodules import ImageDataModule
 from datamodules.whole_images import WholeImages
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, FAILURE, LOCK, STUDENT, recording_failure
+from fewdistill.settings.devices import placement
 from fewdistill.settings.overrides import Settings
-from fewdistill.settings.trainer import placement
 from fewdistill_core.artifacts import MANIFEST, WEIGHTS, Artifact, is_finished, serialise, write_artifact
 from fewdistill_core.errors import FewdistillError, Terminated, require
 from fewdistill_core.files import claim, digest_of, remove_partial_files, write_bytes, write_json

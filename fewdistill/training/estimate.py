@@ -15,7 +15,8 @@ from datamodules import ImageDataModule
 from datamodules.base import Feed
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, MERGER
-from fewdistill.settings.trainer import cluster_environment, placement, precision_of
+from fewdistill.settings.devices import placement, precision_of
+from fewdistill.settings.trainer import cluster_environment
 from fewdistill.training.assembly import Rehearsal, feed_of
 from fewdistill.training.embedding import images_to_embed
 from fewdistill.training.memory import keep_freed_memory

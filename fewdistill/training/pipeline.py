@@ -1,24 +1,22 @@
 """All of a run's stages, in order."""
 
 import logging
-import subprocess
-import sys
 
 from pytorch_lightning import Trainer
 
 from datamodules import ImageDataModule
 from fewdistill.reporting import write_report
-from fewdistill.runs.baseline import baseline_of
+from fewdistill.runs.baseline import baseline_of, check_baseline
 from fewdistill.runs.folder import Run
-from fewdistill.runs.foreign_files import refuse_foreign_files
-from fewdistill.runs.jobs import EMBEDDINGS, STUDENT, Job
+from fewdistill.runs.jobs import BASELINE, EMBEDDINGS, STUDENT, Job
 from fewdistill.runs.results import Result, conclude
 from fewdistill.settings.automatic import in_brief
-from fewdistill.settings.resolve import stored_settings
+from fewdistill.settings.devices import accelerator_of, default_workers, device_in_words
+from fewdistill.settings.overrides import Settings
 from fewdistill.settings.trainer import (
     as_trainer_error,
     check_types,
-    default_workers,
+    cluster_environment,
     is_distributed,
     refuse_cutting_short,
 )
@@ -28,10 +26,10 @@ from fewdistill.training.embedding import embed
 from fewdistill.training.estimate import estimate, in_words
 from fewdistill.training.memory import release_memory
 from fewdistill.training.stage_cli import StageCLI, quiet_lightning
-from fewdistill.training.workers import child_environment, train_side_by_side
+from fewdistill.training.workers import train_distributed, train_side_by_side
 from fewdistill_core.artifacts import Artifact
 from fewdistill_core.deploy.student import Student
-from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.errors import FewdistillError
 
 log = logging.getLogger("fewdistill")
 _CLASSES_NAMED = 5
@@ -42,9 +40,7 @@ def train(run: Run) -> Result:
     _check_hardware(run)
     has_baseline = run.settings["baseline"] and not tracking.in_sweep()
     if has_baseline:
-        refuse_foreign_files(baseline_of(run).folder)
-        stored_settings(baseline_of(run).folder)  # refuses a config that is not a run's
-        baseline_of(run).check(STUDENT, data)
+        check_baseline(run, data)
     seconds = _estimated(run, data, rehearsal, has_baseline) if rehearsal else {}
     del rehearsal  # its networks would stay in memory throughout
     with run.claimed(data):
@@ -52,8 +48,7 @@ def train(run: Run) -> Result:
         train_jobs(run, run.jobs)
         if has_baseline:
             log.info("The baseline: the same student on the labels alone.")
-            (baseline := baseline_of(run)).save(data)
-            train_jobs(baseline, [STUDENT])
+            train_jobs(run, [BASELINE])
         return finish(run)
 
 
@@ -70,6 +65,7 @@ def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float]) -> Non
     sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
     names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
     log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
+    log.info(device_in_words(run.settings["trainer"]))
     if run.settings["recipe"] == "default":
         log.info(in_brief(run.settings))
     if seconds:
@@ -134,22 +130,21 @@ def train_jobs(run: Run, jobs: list[Job]) -> None:
 
 
 def _fit(run: Run, job: Job) -> None:
-    if not is_distributed(run.settings["trainer"]):
+    if is_distributed(run.settings["trainer"]):
+        train_distributed(run, job)
+    else:
         is_head = job.section == "teacher" and run.teachers_networks
         StageCLI(run, job, arguments=["--trainer.enable_progress_bar=false"] if is_head else [])
-        return
-    # DDP starts its other ranks by repeating the command line, which must then be one stage's.
-    command = [sys.executable, "-m", "fewdistill", *job.arguments(str(run.folder))]
-    status = subprocess.run(command, env=child_environment(), stdout=subprocess.DEVNULL, check=False).returncode
-    require(status == 0, f"{run.folder / job.name} did not finish.")
 
 
 def _check_hardware(run: Run) -> None:
-    plain = {
+    plain: Settings = {
         key: value for key, value in run.settings["trainer"].items() if isinstance(value, int | float | str)
     }
+    own = {"accelerator": accelerator_of(plain), "logger": False, "plugins": cluster_environment(False)}
+    arguments: Settings = {"devices": 1, **plain, **own}
     with quiet_lightning(), as_trainer_error():
-        trainer = Trainer(**{"devices": 1, **plain, "logger": False})  # type: ignore[arg-type]
+        trainer = Trainer(**arguments)
     stage = run.stage(STUDENT)
     stage.trainer = trainer
     stage.setup("fit")

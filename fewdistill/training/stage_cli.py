@@ -16,8 +16,10 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from callbacks import Checkpoint, GradientFlow, History, Progress
 from callbacks.checkpoint import AtomicCheckpointIO
 from datamodules import ImageDataModule
+from fewdistill.runs.baseline import baseline_of
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import (
+    BASELINE,
     CHECKPOINT,
     EMBEDDINGS,
     FAILURE,
@@ -28,14 +30,10 @@ from fewdistill.runs.jobs import (
     Job,
     recording_failure,
 )
+from fewdistill.settings.devices import accelerator_of, device_in_words, precision_of
 from fewdistill.settings.overrides import Settings
 from fewdistill.settings.schema import STAGES, class_of, init_args
-from fewdistill.settings.trainer import (
-    as_trainer_error,
-    cluster_environment,
-    precision_of,
-    refuse_cutting_short,
-)
+from fewdistill.settings.trainer import as_trainer_error, cluster_environment, refuse_cutting_short
 from fewdistill.training import tracking
 from fewdistill.training.assembly import assemble, rehearse, weigh_sources
 from fewdistill.training.embedding import embed
@@ -66,7 +64,7 @@ class StageCLI(LightningCLI):
         job: Which stage, and which bag.
         command: fit, validate or test.
         arguments: Further LightningCLI arguments, which hold for this job alone.
-        announce: Print the notes on the data; `run` has done so already.
+        announce: Print the notes on the data and the device; `run` has done so already.
         line: The terminal line of the progress bar.
     """
 
@@ -81,6 +79,9 @@ class StageCLI(LightningCLI):
         announce: bool = False,
         line: int = 0,
     ) -> None:
+        self.title = job.name
+        if job == BASELINE:
+            run, job = baseline_of(run), STUDENT
         self.run, self.job, self.command, self.announce, self.line = run, job, command, announce, line
         self.folder = run.folder / job.name
         keep_freed_memory()
@@ -123,6 +124,7 @@ class StageCLI(LightningCLI):
         callbacks = assemble(self.run, self.job, self.model, self.datamodule)
         distributed = str(given["devices"]) != "1" or given["num_nodes"] != 1
         own: Settings = {
+            "accelerator": accelerator_of(given),
             "precision": precision_of(given),
             "default_root_dir": self.folder,
             "logger": given["logger"] or False,  # ours start once the folder is claimed
@@ -163,7 +165,7 @@ class StageCLI(LightningCLI):
     def _fit_callbacks(self, particular: list[Callback]) -> list[Callback]:
         settings = self.run.settings
         seed = derive_seed(settings["seed"], self.job.name)
-        progress = [] if self._given["enable_progress_bar"] is False else [Progress(self.job.name, self.line)]
+        progress = [] if self._given["enable_progress_bar"] is False else [Progress(self.title, self.line)]
         *preparing, saving = particular
         checkpoint = Checkpoint(self.folder / CHECKPOINT, settings["checkpoint_seconds"], seed)
         flow = [] if self.job == MERGER or not self.model.network.taps else [GradientFlow(self.folder)]
@@ -176,6 +178,8 @@ class StageCLI(LightningCLI):
             return
         for note in self.datamodule.notes if self.announce else ():
             log.warning(note)
+        if self.announce:
+            log.info(device_in_words(self._given))
         self.folder.mkdir(parents=True, exist_ok=True)
         with claim(self.folder / LOCK, str(self.folder)):
             if not (self.folder / CHECKPOINT).is_file():

@@ -1,4 +1,4 @@
-"""Teachers side by side, each worker a process with its own share of the cores or its own GPU."""
+"""Training in other processes: teachers side by side, each with its own cores or GPU, and stages under DDP."""
 
 import os
 import signal
@@ -14,9 +14,9 @@ import torch
 from fewdistill.exits import exit_status
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import Job
-from fewdistill.settings.trainer import uses_cuda
+from fewdistill.settings.devices import uses_cuda
 from fewdistill.training.stage_cli import StageCLI
-from fewdistill_core.errors import require
+from fewdistill_core.errors import Terminated, require
 
 
 def train_side_by_side(run: Run, teachers: Sequence[Job], workers: int) -> None:
@@ -34,6 +34,26 @@ def train_side_by_side(run: Run, teachers: Sequence[Job], workers: int) -> None:
             process.wait()
     unfinished = [job.name for job in teachers if not run.is_done(job)]
     require(not unfinished, f"These teachers did not finish: {', '.join(unfinished)}.")
+
+
+def train_distributed(run: Run, job: Job) -> None:
+    """DDP starts its other ranks by repeating the command line, which must then be one stage's."""
+    command = [sys.executable, "-m", "fewdistill", *job.arguments(str(run.folder))]
+    stops: list[int] = []
+
+    def pass_on(number: int, _frame: object) -> None:
+        stops.append(number)
+        process.send_signal(number)
+
+    with subprocess.Popen(command, env=child_environment(), stdout=subprocess.DEVNULL) as process:
+        usual = signal.signal(signal.SIGTERM, pass_on)
+        try:
+            process.wait()
+        finally:
+            signal.signal(signal.SIGTERM, usual)
+    if stops:
+        raise Terminated
+    require(process.returncode == 0, f"{run.folder / job.name} did not finish.")
 
 
 def child_environment() -> dict[str, str]:

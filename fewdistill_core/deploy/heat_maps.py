@@ -24,7 +24,7 @@ def heat_maps(network: Network, images: Tensor, classes: Tensor) -> Tensor:
     tapped: list[Tensor] = []
 
     def keep(_module: Any, _inputs: Any, output: Any) -> None:
-        tapped.append(output if isinstance(output, Tensor) else output[0])
+        tapped.append(output if isinstance(output, Tensor) else output[network.part])
 
     hooks = [network.body.get_submodule(name).register_forward_hook(keep) for name in network.taps[-2:]]
     try:

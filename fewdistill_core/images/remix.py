@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewdistill_core.batches import on_device
 from fewdistill_core.files import digest_of
 from fewdistill_core.images.augment import DRAWS_PER_IMAGE, Augmentation
 from fewdistill_core.seeding import generator
@@ -77,7 +78,7 @@ def images_at(
     is_remix = positions >= count
     images = originals(np.where(is_remix, 0, positions))
     if remixes and is_remix.any():
-        rows = torch.from_numpy(np.flatnonzero(is_remix)).to(images.device, non_blocking=True)
+        rows = on_device(np.flatnonzero(is_remix), images.device)
         images[rows] = remixes.images(positions[is_remix] - count, originals)
     return images
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from fewdistill_core.errors import require
 from fewdistill_core.networks import MapShape
+from fewdistill_core.pooling import averaged_to
 
 Pair = tuple[int, int]  # (source depth, student depth), from 0
 PairChoice = Literal["all", "same", "near"] | list[list[int]]
@@ -59,7 +59,7 @@ class _Pyramids:
         levels = self.levels[depth]
         if size not in levels:
             even = [s for s in levels if s[0] % size[0] == 0 and s[1] % size[1] == 0]
-            levels[size] = F.adaptive_avg_pool2d(levels[min(even, default=max(levels))], size)
+            levels[size] = averaged_to(levels[min(even, default=max(levels))], size)
         return levels[size].permute(0, 2, 3, 1)
 
 

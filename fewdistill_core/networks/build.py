@@ -3,20 +3,29 @@
 from dataclasses import replace
 
 import timm
+import torch
+from huggingface_hub import constants as hub
+from huggingface_hub.errors import GatedRepoError
 
 from fewdistill_core.errors import FewdistillError, suggestion
 from fewdistill_core.networks.from_timm import from_timm
 from fewdistill_core.networks.network import Network
-from fewdistill_core.networks.spec import BUILT_IN, NetworkSpec, is_folder, library_of
+from fewdistill_core.networks.spec import BUILT_IN, NetworkSpec, is_folder, is_plain_name, library_of
 
 
 def require_known(*names: str) -> None:
-    """Repositories and folders, which have a slash, are checked when they are loaded."""
-    for name in (name.removeprefix("timm/") for name in names):
-        if name != BUILT_IN and "/" not in name and not timm.is_model(name):
+    """Repositories and folders are checked when they are loaded."""
+    for name in (name.removeprefix("timm/") for name in names if is_plain_name(name) and name != BUILT_IN):
+        architecture, _, tag = name.partition(".")
+        if not timm.is_model(architecture):
             raise FewdistillError(
                 f"Unknown backbone {name!r}.{suggestion(name, [BUILT_IN, *timm.list_models()])} "
                 f"Use {BUILT_IN}, a name from timm.list_models(), or a Hugging Face repository."
+            )
+        if tag and name not in (tagged := timm.list_models(f"{architecture}.*", include_tags=True)):
+            raise FewdistillError(
+                f"{architecture} has no weights called {tag!r}.{suggestion(name, tagged)} "
+                f"Plain {architecture} takes its usual ones."
             )
 
 
@@ -31,20 +40,10 @@ def build_network(spec: NetworkSpec, pretrained: bool = False) -> Network:
         require_known(spec.name)
         spec = replace(spec, library=library_of(spec.name))
     try:
-        if spec.library != "transformers":
-            return from_timm(spec, pretrained)
-        from fewdistill_core.networks.hugging_face import from_transformers  # it takes seconds to import
-
-        return from_transformers(spec, pretrained)
+        return _from_cache_or_hub(spec, pretrained)
     except OSError as error:
-        remedy = (
-            "It needs its weights and, from transformers, a preprocessor_config.json."
-            if is_folder(spec.name)
-            else "Check its name. Run `fewdistill fetch` with the same flags where huggingface.co can be "
-            "reached, or set pretrained (for the external network, external_pretrained) to false."
-        )
         raise FewdistillError(
-            f"Cannot get the network {spec.name} ({type(error).__name__}). {remedy}"
+            f"Cannot get the network {spec.name} ({type(error).__name__}). {_remedy(spec.name, error)}"
         ) from error
     except (TypeError, ValueError, KeyError, RuntimeError, AssertionError) as error:
         size = f"{spec.image_size} px images" if spec.image_size else "its own size"
@@ -52,3 +51,32 @@ def build_network(spec: NetworkSpec, pretrained: bool = False) -> Network:
             f"Cannot build {spec.name} for {size} with arguments {spec.args}: {error}. "
             "It must be an image backbone; check its name, its input size and backbone_args."
         ) from error
+
+
+def _from_cache_or_hub(spec: NetworkSpec, pretrained: bool) -> Network:
+    """Both libraries would ask the hub about cached files too, and wait long where it cannot be reached."""
+    builder = from_timm
+    if spec.library == "transformers":
+        from fewdistill_core.networks.hugging_face import from_transformers  # it takes seconds to import
+
+        builder = from_transformers
+    was_offline, random_state = hub.HF_HUB_OFFLINE, torch.get_rng_state()
+    hub.HF_HUB_OFFLINE = True
+    try:
+        return builder(spec, pretrained)
+    except OSError:
+        torch.set_rng_state(random_state)  # a new head is the same whether or not there was a download
+    finally:
+        hub.HF_HUB_OFFLINE = was_offline
+    return builder(spec, pretrained)
+
+
+def _remedy(name: str, error: OSError) -> str:
+    if is_folder(name):
+        return "It needs its weights and, from transformers, a preprocessor_config.json."
+    if any(isinstance(own, GatedRepoError) for own in (error, error.__cause__)):
+        return "It needs a login: accept its terms on huggingface.co, then run `hf auth login` or set HF_TOKEN."
+    return (
+        "Check its name. Run `fewdistill fetch` with the same flags where huggingface.co can be "
+        "reached, or set pretrained (for the external network, external_pretrained) to false."
+    )

@@ -1,7 +1,9 @@
 """timm's networks, by name or from a folder, and the built-in one, which is one of timm's ResNets."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -49,7 +51,7 @@ def from_timm(spec: NetworkSpec, pretrained: bool) -> Network:
     config = getattr(body, "pretrained_cfg", {})
     size = spec.image_size or config.get("input_size", [_USUAL_SIZE])[-1]
     mean, std = spec.mean or config.get("mean", IMAGENET_MEAN), spec.std or config.get("std", IMAGENET_STD)
-    network = Network(body, _taps(body), size, mean, std, str(getattr(body, "output_fmt", "")).endswith("NHWC"))
+    network = _tapped(body, size, mean, std)
     if _has_true_intermediates(network):
         network.__class__ = _WithIntermediates
     network.spec = replace(spec, image_size=size, mean=list(mean), std=list(std))
@@ -90,15 +92,39 @@ def _quieten(classifier: nn.Module) -> None:
     """timm sizes MobileNets' and EfficientNets' heads by their classes, so a few give huge first logits."""
     if isinstance(classifier, nn.Linear):
         excess = classifier.weight.detach().std() * classifier.in_features**0.5
-        if excess > 1:
-            classifier.weight.detach().div_(excess * 3**0.5)  # to PyTorch's usual spread
+        classifier.weight.detach().div_(torch.where(excess > 1, excess * 3**0.5, 1))  # to PyTorch's spread
+
+
+def _tapped(body: nn.Module, size: int, mean: Sequence[float], std: Sequence[float]) -> Network:
+    """Families lay their maps out differently and seldom say how, but they do declare their channels."""
+    # A list of blocks is never called itself, so its last block stands for it.
+    taps = [
+        f"{name}.{len(own) - 1}" if isinstance(own := body.get_submodule(name), nn.ModuleList) else name
+        for name in _taps(body)
+    ]
+    registers = max(getattr(body, "num_prefix_tokens", 0) - 1, 0)
+    channels = {level["module"]: level["num_chs"] for level in getattr(body, "feature_info", ())}
+    channels_last = str(getattr(body, "output_fmt", "")).endswith("NHWC")
+    laid_out = partial(Network, body, taps, size, mean, std, registers=registers)
+
+    def is_as_declared(network: Network) -> bool:
+        pairs = zip(taps, network.shapes, strict=True)
+        return all(
+            own.height == own.width and own.channels == channels.get(tap, own.channels) for tap, own in pairs
+        )
+
+    if is_as_declared(usual := laid_out(channels_last)):
+        return usual
+    others = (laid_out(not channels_last), laid_out(channels_last, part=-1))
+    return next(filter(is_as_declared, others), usual)
 
 
 def _taps(body: nn.Module) -> list[str]:
     """The last four resolutions of a pyramid, or four evenly spaced blocks of a network with one resolution."""
     levels = list(getattr(body, "feature_info", ()))
     modules = dict(body.named_modules())
-    names = [level["module"] for level in levels if level["module"] in modules]
+    declared = [level["module"] for level in levels if level["module"] in modules]
+    names = [name for at, name in enumerate(declared) if name not in declared[at + 1 :]]
     if len({level["reduction"] for level in levels}) > 1 and names:
         return names[-DEPTHS:]
     if not names:

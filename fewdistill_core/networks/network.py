@@ -46,6 +46,8 @@ class Network(nn.Module):
         mean: Subtracted from RGB values that run from 0 to 1.
         std: Divides them next.
         channels_last_taps: The taps give (B, H, W, C), as Swin's do.
+        part: Which output is the map, where a tap gives several.
+        registers: How many tokens precede the patches, besides a class token.
     """
 
     mean: Tensor
@@ -60,12 +62,14 @@ class Network(nn.Module):
         mean: Sequence[float] = IMAGENET_MEAN,
         std: Sequence[float] = IMAGENET_STD,
         channels_last_taps: bool = False,
+        part: int = 0,
+        registers: int = 0,
     ) -> None:
         super().__init__()
         self.body = body.to(memory_format=torch.channels_last)
         self.taps = list(taps)
         self.image_size = image_size
-        self.channels_last_taps = channels_last_taps
+        self.channels_last_taps, self.part, self.registers = channels_last_taps, part, registers
         self.normalisation = {"mean": list(mean), "std": list(std)}
         for name, values in self.normalisation.items():
             self.register_buffer(name, torch.tensor(values).view(1, 3, 1, 1), persistent=False)
@@ -119,7 +123,7 @@ class Network(nn.Module):
         found: dict[str, Tensor] = {}
 
         def record(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-            found[name] = output if isinstance(output, Tensor) else output[0]
+            found[name] = output if isinstance(output, Tensor) else output[self.part]
             if stop and name == taps[-1]:
                 raise _Enough
 
@@ -144,7 +148,7 @@ class Network(nn.Module):
 
     def as_map(self, tapped: Tensor) -> Tensor:
         if tapped.ndim == 3:
-            side = math.isqrt(tapped.shape[1])  # class and register tokens come first, and are dropped
+            side = math.isqrt(tapped.shape[1] - self.registers)  # the patches come last
             return tapped[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # (B, C, H, W)
         return tapped.permute(0, 3, 1, 2) if self.channels_last_taps else tapped
 

@@ -25,6 +25,7 @@ class NetworkSpec:
         weights: Which published weights it started from: timm's tag, or the repository's commit.
         mean: Subtracted from RGB values that run from 0 to 1.
         std: Divides them next.
+        blue_first: It then takes the channels as BGR.
     """
 
     name: str
@@ -37,10 +38,11 @@ class NetworkSpec:
     weights: str | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
+    blue_first: bool = False
 
 
 def library_of(name: str) -> Library:
-    if "/" not in name.removeprefix("timm/"):
+    if is_plain_name(name):
         return "built_in" if name == BUILT_IN else "timm"
     if not is_folder(name):
         return "transformers"
@@ -52,5 +54,10 @@ def library_of(name: str) -> Library:
     return "timm" if "architecture" in read_json(config) else "transformers"
 
 
+def is_plain_name(name: str) -> bool:
+    """Neither a repository nor a folder."""
+    return not {"/", "\\"} & set(name.removeprefix("timm/"))
+
+
 def is_folder(name: str) -> bool:
-    return "/" in name and (Path(name).is_absolute() or Path(name).is_dir())
+    return "\\" in name or ("/" in name and (Path(name).is_absolute() or Path(name).is_dir()))

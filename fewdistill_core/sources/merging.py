@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from fewdistill_core.errors import require
 from fewdistill_core.networks import MapShape
+from fewdistill_core.pooling import averaged_to
 from fewdistill_core.sources.standardise import Standardiser
 
 MergeForm = Literal["channel_weights", "projection"]
@@ -115,7 +116,7 @@ class Projection(Merge):
 
     def _aligned(self, teacher: int, depth: int, feature_map: Tensor) -> Tensor:
         standardised = self.standardisers_of(teacher)[depth](feature_map)
-        return F.adaptive_avg_pool2d(standardised, self.shapes[depth][1:])
+        return averaged_to(standardised, self.shapes[depth][1:])
 
 
 def build_merge(form: MergeForm, teacher_shapes: Sequence[Sequence[MapShape]]) -> Merge:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewdistill_core.batches import on_device
 from fewdistill_core.files import atomic_write, claim, remove_partial_files
 from fewdistill_core.sources.source import Source, Targets
 
@@ -52,7 +53,7 @@ class ViewCache:
         self.views[view] = np.memmap(path, np.int16, "r").reshape(-1, sum(self.widths))
 
     def read(self, view: int, indices: np.ndarray, device: torch.device) -> Targets:
-        rows = torch.from_numpy(self.views[view][indices]).to(device, non_blocking=True).view(self.dtype)
+        rows = on_device(self.views[view][indices], device).view(self.dtype)
         logits, embedding, *flat_maps = rows.split(self.widths, 1)
         maps = [
             flat.reshape(-1, shape.height, shape.width, shape.channels).contiguous().permute(0, 3, 1, 2)

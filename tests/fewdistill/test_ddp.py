@@ -5,7 +5,7 @@ import torch
 
 import fewdistill
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
-from support.commands import REPOSITORY, TINY, finish, manifest, start
+from support.commands import REPOSITORY, TINY, finish, manifest, start, wait_until
 from support.networks import same_state
 from support.pictures import class_folders
 
@@ -63,3 +63,13 @@ def test_every_stage_runs_on_two_processes_and_counts_each_test_image_once(tmp_p
     assert manifest(out / "student")["metrics"]["test_accuracy"] == pytest.approx(correct / 17)
     confidences = (saved["test_logits"] / student.temperature).softmax(1).amax(1)
     assert sorted(confidences.tolist()) == pytest.approx(sorted(p.confidence for p in predictions), abs=1e-3)
+
+
+def test_sigterm_saves_a_checkpoint_after_the_current_step(finished, tmp_path):
+    flags = ("--reuse", finished, "--out", tmp_path, "--meta_distiller.steps", 100_000, *TWO_PROCESSES)
+    callbacks = [{"class_path": "support.ranks.WaitForSigterm", "init_args": {"folder": str(tmp_path)}}]
+    job = start("run", *flags, "--trainer.callbacks", json.dumps(callbacks), environment=LOOPBACK)
+    wait_until((tmp_path / "waiting").exists)
+    job.terminate()
+    assert "Repeat the command" in finish(job, 143)
+    assert torch.load(tmp_path / "student" / "checkpoint.ckpt")["global_step"] == 2

@@ -76,3 +76,10 @@ def test_a_stopped_student_resumes_on_the_gpu(cli, colours, tmp_path, monkeypatc
         for name in ("whole", "stopped")
     )
     assert (resumed - whole).norm() < 0.02 * whole.norm()
+
+
+def test_a_deterministic_run_repeats_on_the_gpu(colours, tmp_path):
+    flags = ("--data", colours, *ON_GPU, "--trainer.deterministic", "true", "--meta_distiller.pairs", "all")
+    for name in ("first", "second"):  # in processes of their own, as the setting is global
+        finish(start("run", "--out", tmp_path / name, *flags))
+    assert weights(tmp_path / "first") == weights(tmp_path / "second")

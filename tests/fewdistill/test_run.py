@@ -1,5 +1,6 @@
 import csv
 import json
+import shlex
 import shutil
 
 import pytest
@@ -273,3 +274,24 @@ def test_the_trainer_takes_callbacks_clipping_and_a_validation_interval(cli, col
     assert [row["step"] for row in rows if row["student/val_loss"]] == ["4", "9"]
     assert any(column.startswith("lr-") for column in rows[0])
     assert norms == pytest.approx([0.01] * (2 * 6 + 12), rel=0.01)
+
+
+@pytest.mark.parametrize("reuses", [False, True])
+def test_a_run_needs_no_teachers(cli, colours, finished, tmp_path, reuses):
+    flags = ("--reuse", finished) if reuses else ("--data", colours, *TINY)
+    cli("run", "--out", tmp_path, *flags, "--teachers", 0)
+    assert manifest(tmp_path / "student")["made_from"] == {} and not (tmp_path / "teachers").exists()
+
+
+def test_the_baseline_is_a_job_with_a_name_a_state_and_a_time(cli, finished, run_copy, tmp_path):
+    baseline, out = ("fit", "--config", "configs/baseline.yaml", "--out"), tmp_path / "staged"
+    hint = cli(
+        "fit", "--config", "configs/meta_distiller.yaml", "--reuse", finished, "--out", out, "--baseline"
+    ).out
+    assert shlex.join([*baseline, str(out)]) in hint
+    assert cli("status", out).out.splitlines()[-1].split()[:3] == ["baseline", "not", "started"]
+    assert "steps was 12" in cli(*baseline, out, "--model.steps", 5, status=1).err
+    assert "baseline: " in cli(*baseline, out).err
+    assert json.loads((out / "metrics.json").read_text())["seconds"]["baseline"] > 0
+    cli("run", "--out", run_copy, "--baseline")
+    assert weights(out / "baseline") == weights(run_copy / "baseline")

@@ -30,7 +30,7 @@ def test_a_dry_run_prints_plain_scripts_and_writes_nothing(cli, colours, tmp_pat
     text = cli("submit", "--data", colours, "--out", out, *TINY, *resources, *times, "--dry_run").out
     assert not out.exists()
     subprocess.run(["bash", "-n"], input=text, text=True, check=True)
-    teachers, merger, student = text.split("job=$(sbatch")[1:]
+    teachers, merger, student = text.split("job=$(")[1:]
     assert all(option in teachers for option in ("--array=0,1", "--time=10", "--gres=gpu:1", "--account=lab"))
     assert all(option in merger for option in ("afterok", "--time=1:00:00", "--kill-on-invalid-dep=yes"))
     assert "--gres=gpu:2" in student and "--ntasks-per-node=2" in student
@@ -41,7 +41,7 @@ def test_a_dry_run_prints_plain_scripts_and_writes_nothing(cli, colours, tmp_pat
 def test_boosted_teachers_go_as_a_chain(cli, colours, tmp_path):
     flags = ("--teacher.ensemble", "boosting", "--dry_run")
     text = cli("submit", "--data", colours, "--out", tmp_path, *TINY, *flags).out
-    first, second, _, _ = text.split("job=$(sbatch")[1:]
+    first, second, _, _ = text.split("job=$(")[1:]
     assert "--array=0\n" in first and "--array=1\n" in second and "afterok" in second
 
 
@@ -133,3 +133,21 @@ def test_a_teacher_near_its_time_limit_requeues_itself_alone(cli, colours, tmp_p
     shown = call("scontrol", "show", "job", first)
     call("scancel", *(entry["id"] for entry in submitted(tmp_path).values()))
     assert "Restarts=0" in shown
+
+
+@needs_cluster
+def test_exported_defaults_yield_to_flags_and_the_baseline_is_submitted_too(
+    cli, finished, tmp_path, monkeypatch
+):
+    exported = {"SBATCH_PARTITION": "none", "SBATCH_TIMELIMIT": "7", "SBATCH_OUTPUT": str(tmp_path / "other")}
+    for name, value in (exported | {"SQUEUE_STATES": "all"}).items():
+        monkeypatch.setenv(name, value)
+    flags = ("--reuse", finished, "--out", tmp_path, "--baseline", "true")
+    assert "partition" in cli("submit", *flags, status=1).err  # they hold where no flag is given
+    cli("submit", *flags, "--partition", "test", "--time", 30)
+    assert "TimeLimit=00:30:00" in call("scontrol", "show", "job", submitted(tmp_path)["baseline"]["id"])
+    assert cli("status", tmp_path).out.splitlines()[-1].split()[:2] == ["baseline", "queued"]
+    drain(tmp_path)
+    assert cli("status", tmp_path).out.splitlines()[-1].split()[:2] == ["baseline", "done"]
+    assert "baseline: " in (tmp_path / "slurm" / "baseline.log").read_text()
+    assert json.loads((tmp_path / "metrics.json").read_text())["baseline"]["name"] == "labels alone"

@@ -1,11 +1,17 @@
 import json
 import shutil
 from dataclasses import asdict
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+import safetensors.torch
 import timm
 import torch
 import transformers
+from huggingface_hub import constants as hub
+from huggingface_hub.errors import GatedRepoError
+from PIL import Image
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
@@ -24,12 +30,13 @@ def build_external(name, size, pretrained):
     return build_network(NetworkSpec(name, 0, size), pretrained)
 
 
-def saved(config, folder):
+def saved(config, folder, **processing):
     model = transformers.AutoModel.from_config(config).eval()
     model.save_pretrained(folder)
-    preprocessing = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}
+    preprocessing = {"image_processor_type": "BitImageProcessor", "size": {"shortest_edge": 32}}
+    preprocessing["crop_size"] = {"height": 32, "width": 32}
     (folder / "preprocessor_config.json").write_text(
-        json.dumps(preprocessing | {"image_mean": MEAN, "image_std": STD})
+        json.dumps(preprocessing | {"image_mean": MEAN, "image_std": STD} | processing)
     )
     return model
 
@@ -101,3 +108,88 @@ def test_a_hugging_face_student_has_weights_at_every_depth_and_is_built_again_wi
     (again := build_network(NetworkSpec(**json.loads(written))).eval()).load_state_dict(network.state_dict())
     assert again.normalisation == {"mean": MEAN, "std": STD}
     torch.testing.assert_close(again.classify(images), network.classify(images))
+
+
+@pytest.mark.parametrize(
+    "processing",
+    [
+        {"do_normalize": False},
+        {"do_rescale": False},
+        {"image_processor_type": "MobileViTImageProcessor", "do_flip_channel_order": True},
+    ],
+)
+def test_a_network_gets_the_pixels_that_its_own_processor_would_give(tmp_path, processing):
+    model = saved(CONFIGS["resnet"][0], tmp_path, **processing)
+    pixels = torch.randint(256, (32, 32, 3), dtype=torch.uint8)
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path)
+    expected = model(**processor(Image.fromarray(pixels.numpy()), return_tensors="pt")).last_hidden_state
+    network = build_external(str(tmp_path), None, True).eval()
+    (again := build_network(network.spec).eval()).load_state_dict(network.state_dict())
+    for own in (network, again):
+        found = own.classify(pixels.permute(2, 0, 1)[None] / 255)
+        torch.testing.assert_close(found, expected.mean((2, 3)), atol=1e-4, rtol=1e-3)
+
+
+def test_a_masked_autoencoder_sees_every_patch_in_its_place(tmp_path):
+    saved(transformers.ViTMAEConfig(**TOKENS, intermediate_size=8), tmp_path)
+    network, images = build_external(str(tmp_path), None, True).eval(), torch.rand(2, 3, 32, 32)
+    changed = images.clone()
+    changed[..., :8, 16:24] = 0
+    moved = (network(changed).maps[0] - network(images).maps[0]).norm(dim=1)
+    assert moved.shape == (2, 4, 4) and moved.flatten(1).argmax(1).tolist() == [2, 2]
+    assert torch.equal(network(images).logits, network(images).logits)
+
+
+def test_a_network_that_does_not_repeat_itself_is_refused(tmp_path, monkeypatch):
+    saved(CONFIGS["vit"][0], tmp_path)
+    monkeypatch.setattr(torch.nn.Dropout, "forward", lambda _, x: x + torch.randn_like(x))
+    with pytest.raises(FewdistillError, match="another answer each time"):
+        build_external(str(tmp_path), None, True)
+
+
+def test_register_tokens_stay_out_of_a_small_map(tmp_path):
+    model = saved(transformers.Dinov2WithRegistersConfig(**TOKENS, num_register_tokens=4), tmp_path)
+    network, images = build_external(str(tmp_path), 16, True).eval(), torch.rand(2, 3, 16, 16)
+    expected, found = model(network.normalised(images), output_hidden_states=True), network(images)
+    torch.testing.assert_close(found.maps[-1].flatten(2), expected.hidden_states[-1][:, 5:].mT)
+    torch.testing.assert_close(found.logits[:, 8:], expected.last_hidden_state[:, 5:].mean(1))
+
+
+def test_a_windows_path_is_a_folder():
+    with pytest.raises(FewdistillError, match="is not a folder with a config"):
+        build_external(r"C:\models\mine", None, True)
+
+
+@pytest.fixture
+def downloads(tmp_path, monkeypatch):
+    """Stands in for the hub, and notes at each request whether it was allowed."""
+    safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "weights")
+    state = SimpleNamespace(online=[], is_cached=False, error=None)
+
+    def download(*_, **__):
+        state.online.append(not hub.HF_HUB_OFFLINE)
+        if not state.is_cached and hub.HF_HUB_OFFLINE:
+            raise FileNotFoundError
+        if state.error:
+            raise state.error
+        state.is_cached = True
+        return tmp_path / "weights"
+
+    monkeypatch.setattr(hub, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(timm.models._hub, "hf_hub_download", download)
+    return state
+
+
+def test_the_hub_is_asked_only_for_what_is_not_cached_and_that_changes_no_weight(downloads):
+    heads = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        heads.append(build_network(NetworkSpec("test_resnet", 3), True).body.fc.weight)
+    assert downloads.online == [False, True, False] and not hub.HF_HUB_OFFLINE
+    assert torch.equal(*heads)
+
+
+def test_a_gated_repository_asks_for_a_login(downloads):
+    downloads.error = GatedRepoError("401", response=Mock(headers={}))
+    with pytest.raises(FewdistillError, match="needs a login"):
+        build_external("test_resnet", None, True)

@@ -104,6 +104,8 @@ def test_small_map_convolutions_in_bf16_stay_close_to_float32():
 def test_unknown_names_come_with_suggestions():
     with pytest.raises(FewdistillError, match="Did you mean resnet18"):
         build_network(NetworkSpec("resnet_18", 2, 32))
+    with pytest.raises(FewdistillError, match=r"no weights called 'a1_in1x'. Did you mean resnet18\.a1_in1k"):
+        build_network(NetworkSpec("resnet18.a1_in1x", 2, 32))
     with pytest.raises(FewdistillError, match="no argument 'widht'; it takes width"):
         tiny_network(widht=3)
 

@@ -1,0 +1,80 @@
+"""Which device a stage runs on, in which precision."""
+
+from typing import Any
+
+import torch
+
+from fewdistill.settings.overrides import Settings
+from fewdistill_core.errors import require
+from lightning_modules.stage import DTYPES
+
+_MOST_CPU_WORKERS = 8
+_OLDER_CUDA = (
+    "Install PyTorch for CUDA 12.6: "
+    "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+)
+
+
+def accelerator_of(trainer: Settings) -> Any:
+    """Left to itself, Lightning would take Apple's GPU, or a card that PyTorch cannot drive."""
+    asked = trainer.get("accelerator", "auto")
+    if asked == "auto":
+        return "cuda" if torch.cuda.is_available() and not _gpu_trouble() else "cpu"
+    trouble = _gpu_trouble() if asked in ("gpu", "cuda") else ""
+    require(not trouble, trouble)
+    return asked
+
+
+def uses_cuda(trainer: Settings) -> bool:
+    return accelerator_of(trainer) in ("gpu", "cuda") and torch.cuda.is_available()
+
+
+def _gpu_trouble() -> str:
+    """Why this machine's NVIDIA card cannot be used, and the remedy. Without a card, there is none."""
+    if not torch.cuda.device_count():  # the driver counts them, even where it is too old to run them
+        return ""
+    if not torch.cuda.is_available():
+        return (
+            f"The GPU's driver cannot run this PyTorch, which needs CUDA {torch.version.cuda}. "
+            f"Update the driver, or use an older CUDA. {_OLDER_CUDA}"
+        )
+    built_for = [int(arch[3:].rstrip("af")) for arch in torch.cuda.get_arch_list() if arch.startswith("sm_")]
+    major, minor = torch.cuda.get_device_capability()
+    if built_for and 10 * major + minor < min(built_for):
+        return f"This PyTorch has no kernels for the {torch.cuda.get_device_name()}. {_OLDER_CUDA}"
+    return ""
+
+
+def device_in_words(trainer: Settings) -> str:
+    asked, precision = trainer.get("accelerator", "auto"), precision_of(trainer)
+    if uses_cuda(trainer):
+        return f"It runs on the {torch.cuda.get_device_name()}, in {precision}."
+    if asked not in ("auto", "cpu"):
+        return f"It runs on {asked}, in {precision}."
+    trouble = _gpu_trouble() if asked == "auto" else ""
+    return f"It runs on the CPU, in {precision}. {trouble}".strip()
+
+
+def default_precision(cuda: bool) -> str:
+    """Emulated bf16 is slower than float32, so it is used only where the hardware has it."""
+    if cuda:
+        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "16-mixed"
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return "bf16-mixed" if native else "32-true"
+
+
+def precision_of(trainer: Settings) -> str:
+    return str(trainer.get("precision") or default_precision(uses_cuda(trainer)))
+
+
+def placement(trainer: Settings) -> tuple[torch.device, torch.dtype]:
+    """For work outside a Trainer."""
+    # Lightning also takes 16, bf16, 32 and 64.
+    dtype = next((DTYPES[name] for name in DTYPES if name.startswith(precision_of(trainer))), torch.float32)
+    return torch.device("cuda" if uses_cuda(trainer) else "cpu"), dtype
+
+
+def default_workers(trainer: Settings) -> int:
+    if uses_cuda(trainer):
+        return torch.cuda.device_count()
+    return min(torch.get_num_threads(), _MOST_CPU_WORKERS)

@@ -1,0 +1,62 @@
+"""The choice of device, on machines that are only described."""
+
+import pytest
+import torch
+from pytorch_lightning.accelerators import MPSAccelerator
+
+from fewdistill.settings.devices import accelerator_of, device_in_words
+from fewdistill_core.errors import FewdistillError
+from support.commands import TINY, weights
+
+
+@pytest.fixture
+def card(monkeypatch):
+    def fit(name, capability, driver_works=True):
+        answers = {
+            "device_count": 1,
+            "is_available": driver_works,
+            "get_arch_list": ["sm_75", "sm_90a", "sm_120", "compute_120"],
+            "get_device_capability": capability,
+            "get_device_name": name,
+            "is_bf16_supported": capability >= (8, 0),
+        }
+        for function, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, function, lambda *_, answer=answer, **__: answer)
+
+    return fit
+
+
+def test_a_card_that_works_is_taken_and_named(card):
+    card("Tesla T4", (7, 5))
+    assert accelerator_of({}) == "cuda"
+    assert device_in_words({}) == "It runs on the Tesla T4, in 16-mixed."
+
+
+@pytest.mark.parametrize(
+    ("described", "cause"),
+    [(("Tesla V100", (7, 0)), "no kernels for the Tesla V100"), (("A100", (8, 0), False), "Update the driver")],
+)
+def test_a_card_that_cannot_work_is_passed_over_with_the_remedy_or_refused_if_asked_for(card, described, cause):
+    card(*described)
+    assert accelerator_of({}) == "cpu"
+    assert all(words in device_in_words({}) for words in ("on the CPU", cause, "whl/cu126"))
+    assert cause not in device_in_words({"accelerator": "cpu"})
+    with pytest.raises(FewdistillError, match=cause):
+        accelerator_of({"accelerator": "gpu"})
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
+def test_apples_gpu_is_used_only_when_asked_for(cli, finished, tmp_path, monkeypatch):
+    monkeypatch.setattr(MPSAccelerator, "is_available", staticmethod(lambda: True))
+    assert "It runs on the CPU" in cli("run", "--reuse", finished, "--out", tmp_path).err
+    assert weights(tmp_path) == weights(finished)
+    assert accelerator_of({"accelerator": "mps"}) == "mps"
+
+
+def test_a_run_inside_an_allocation_of_several_tasks_is_one_process(
+    cli, colours, finished, tmp_path, monkeypatch
+):
+    for name, value in {"NTASKS": 4, "JOB_NAME": "job.sh", "JOB_ID": 7, "PROCID": 0, "LOCALID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    cli("run", "--data", colours, "--out", tmp_path, *TINY)
+    assert weights(tmp_path) == weights(finished)
