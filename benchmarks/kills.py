@@ -31,6 +31,7 @@ FLAGS = [
     *("--student", "test_resnet", "--meta_distiller.backbone_args", "{drop_rate: 0.2}"),
     *("--external", "small_resnet", "--meta_distiller.external_pretrained", "false"),
     *("--meta_distiller.views", "2", "--meta_distiller.meta_every", "3"),
+    *("--onnx", "false"),
     *("--trainer.accelerator", "cpu"),  # a GPU's sums come in no fixed order
 ]
 Hook = Callable[[str, tuple[Any, ...]], None]

@@ -48,18 +48,26 @@ def probe_accuracy(network: Network, files: list[list[Path]]) -> float:
     return 100 * (held_out.argmax(1) == labels).float().mean().item()
 
 
-def measured(
-    name: str, size: int, blocks: int | None, int8: bool, sets: list[list[list[Path]]]
-) -> dict[str, Any]:
-    ms, mb = measured_cost(build_network(NetworkSpec(name, 10, size, blocks=blocks, reads_depths=True)), int8)
+def cost(name: str, size: int, blocks: int | None, int8: bool = False) -> tuple[float, float]:
+    return measured_cost(build_network(NetworkSpec(name, 10, size, blocks=blocks, reads_depths=True)), int8)
+
+
+def measured(name: str, size: int, blocks: int | None, sets: list[list[list[Path]]]) -> dict[str, Any]:
+    ms, mb = cost(name, size, blocks)
     row = {"name": name, "size": size, "blocks": blocks, "ms": round(ms, 1), "mb": round(mb, 1)}
-    if int8:
-        return row | {"int8": True}
     if sets:
         network = freeze(build_network(NetworkSpec(name, 0, size, blocks=blocks), pretrained=True))
         row["accuracy"] = round(mean(probe_accuracy(network, files) for files in sets), 1)
     print(row, flush=True)
     return row
+
+
+def in_int8(row: dict[str, Any]) -> dict[str, Any]:
+    """Its time is taken beside float's, since a kept row may be from another machine."""
+    (float_ms, _), (ms, mb) = (cost(row["name"], row["size"], row["blocks"], int8) for int8 in (False, True))
+    accuracy = row["accuracy"] - 100 * MOST_LOSS
+    own = {"ms": row["ms"] * ms / float_ms, "mb": mb, "accuracy": accuracy}
+    return row | {key: round(value, 1) for key, value in own.items()} | {"int8": True}
 
 
 def main() -> None:
@@ -71,13 +79,12 @@ def main() -> None:
     old = yaml.safe_load(file.read_text())
     known = (old["default_budget"], *old["candidates"]) if options.keep else ()
     kept = {(own["name"], own["size"], own["blocks"], own.get("int8", False)): own for own in known}
-    wanted = [(*own, False) for own in (YARDSTICK, *CANDIDATES)] + [
-        (DINO, size, None, True) for size in IN_INT8
+    rows = [
+        kept.get((*own, False)) or measured(*own, [] if own == YARDSTICK else sets)
+        for own in (YARDSTICK, *CANDIDATES)
     ]
-    rows = [kept.get(own) or measured(*own, [] if own[:3] == YARDSTICK else sets) for own in wanted]
-    for row in (own for own in rows if own.get("int8")):
-        twin = next(own for own in rows if all(own[key] == row[key] for key in ("name", "size", "blocks")))
-        row["accuracy"] = round(twin["accuracy"] - 100 * MOST_LOSS, 1)
+    twins = [own for own in rows if own["name"] == DINO and own["size"] in IN_INT8 and not own["blocks"]]
+    rows += [kept.get((DINO, own["size"], None, True)) or in_int8(own) for own in twins]
     table = {"default_budget": rows[0], "candidates": rows[1:]}
     file.write_text(HEADER + yaml.safe_dump(table, sort_keys=False, default_flow_style=None, width=200))
 

@@ -1,6 +1,7 @@
 # The default recipe's candidates, all under the Apache 2.0 licence. benchmarks/students.py writes this file.
 # ms: one image on one thread of onnxruntime, on one machine. mb: the ONNX file with ten classes.
 # accuracy: of a linear classifier on the frozen network, held out, as a mean over five public sets.
+# int8: the costs are those of `export --int8`, and the accuracy is float's less the point that it may lose.
 default_budget: {name: resnet18.a1_in1k, size: 112, blocks: null, ms: 12.8, mb: 44.7}
 candidates:
 - {name: mobilenetv4_conv_small.e2400_r224_in1k, size: 128, blocks: null, ms: 1.7, mb: 10.0, accuracy: 76.9}
@@ -14,3 +15,6 @@ candidates:
 - {name: vit_small_patch14_dinov2.lvd142m, size: 112, blocks: null, ms: 37.2, mb: 86.2, accuracy: 87.5}
 - {name: vit_small_patch14_dinov2.lvd142m, size: 168, blocks: null, ms: 83.8, mb: 86.4, accuracy: 91.4}
 - {name: vit_small_patch14_dinov2.lvd142m, size: 224, blocks: null, ms: 148.0, mb: 86.5, accuracy: 92.5}
+- {name: vit_small_patch14_dinov2.lvd142m, size: 112, blocks: null, ms: 14.3, mb: 22.7, accuracy: 86.5, int8: true}
+- {name: vit_small_patch14_dinov2.lvd142m, size: 168, blocks: null, ms: 42.9, mb: 22.9, accuracy: 90.4, int8: true}
+- {name: vit_small_patch14_dinov2.lvd142m, size: 224, blocks: null, ms: 83.9, mb: 23.0, accuracy: 91.5, int8: true}

@@ -49,7 +49,12 @@ def test_both_exports_answer_as_predict_does(cli, photos, kind):
             assert names["probabilities"][0].tolist() == pytest.approx(expected, abs=1e-4)
 
 
-def test_the_python_api(photos, capsys):
+def test_the_python_api(photos, capsys, monkeypatch):
+    brief = {"teacher.steps": 4, "merger.steps": 2, "meta_distiller.steps": 8}
+    run = fewdistill.run
+    monkeypatch.setattr(
+        fewdistill, "run", lambda *given, settings, **more: run(*given, settings=settings | brief, **more)
+    )
     exec(API, {})
     accuracy, *rows = capsys.readouterr().out.splitlines()
     assert 0 <= float(accuracy) <= 1 and len(rows) == 20 and Path("runs/api/report.html").is_file()

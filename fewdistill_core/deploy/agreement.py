@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -41,15 +41,14 @@ def checked_agreement(
     student: Student, exported: Callable[[list[Image.Image]], Tensor], sources: Sequence[Source]
 ) -> Agreement:
     """`exported` gives probabilities for upright 8-bit RGB images. Without sources, some are made up."""
-    pictures = _readable(student, sources)
+    real = _readable(student, sources)
+    first = list(islice(real, 1))
+    pictures = chain(first, real) if first else iter(_made_up())
     ours: list[Tensor] = []
     theirs = []
     while batch := list(islice(pictures, _BATCH_SIZES[len(ours) % 2])):
         ours.append(student(to_images(torch.tensor(np.stack([student.pixels(image) for image in batch])))))
         theirs.append(exported(batch))
-    if not ours:
-        found = checked_agreement(student, exported, _made_up())
-        return Agreement(found.images, found.same_labels, found.difference, are_real=False)
     expected, found_probabilities = torch.cat(ours), torch.cat(theirs)
     difference = (expected - found_probabilities).abs().max().item()
     same = int((expected.argmax(1) == found_probabilities.argmax(1)).sum())
@@ -58,7 +57,7 @@ def checked_agreement(
         f"The export gives `predict`'s label for {same} of {len(expected)} images, and its probabilities "
         f"differ by up to {difference:.2g}, so nothing was written.",
     )
-    return Agreement(len(expected), same, difference, are_real=True)
+    return Agreement(len(expected), same, difference, are_real=bool(first))
 
 
 def squared(image: Image.Image, steps: Mapping[str, Any]) -> Image.Image:

@@ -113,7 +113,8 @@ def _tapped(body: nn.Module, size: int, mean: Sequence[float], std: Sequence[flo
             own.height == own.width and own.channels == channels.get(tap, own.channels) for tap, own in pairs
         )
 
-    if is_as_declared(usual := laid_out(channels_last)):
+    has_branches = len(channels) < len(getattr(body, "feature_info", ()))  # of which the last is the deepest
+    if is_as_declared(usual := laid_out(channels_last, part=-has_branches)):
         return usual
     others = (laid_out(not channels_last), laid_out(channels_last, part=-1))
     return next(filter(is_as_declared, others), usual)

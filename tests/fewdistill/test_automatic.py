@@ -24,7 +24,7 @@ pytestmark = pytest.mark.slow
 SHORT = (
     *("--teachers", 2, "--workers", 1, "--image_size", 32, "--data.batch_size", 8, "--report", "false"),
     *("--teacher.steps", 8, "--merger.steps", 2, "--meta_distiller.steps", 24),
-    *("--meta_distiller.external_size", 56),
+    *("--meta_distiller.external_size", 56, "--onnx", "false"),
 )
 LONGER = ("--meta_distiller.steps", 80)
 WHOLE = ("--meta_distiller.start_from_probe", "false")
@@ -165,7 +165,7 @@ def test_a_comparison_chooses_as_a_run_does_and_its_map_methods_have_maps(tmp_pa
     data = class_folders(tmp_path / "data", {"red": 150, "blue": 150})
     flags = ["--data", str(data), "--per_class", "100", *OFFLINE]
     plan = Plan.resolve(tmp_path / "a", parse_flags([*flags, "--methods", "[l2tww, fitnet]"]))
-    assert plan.shared == resolved(tmp_path / "b", *flags)
+    assert plan.shared == resolved(tmp_path / "b", *flags) | {"automatic": plan.shared["automatic"]}
     assert all(contender.changes["meta_distiller"]["gamma"] for contender in plan.contenders)
 
 

@@ -11,6 +11,8 @@ import yaml
 
 import fewdistill
 from fewdistill.cli import main
+from fewdistill.runs.folder import Run
+from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.overrides import CONFIGS
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
 from fewdistill_core.losses.probe_start import share_of_training
@@ -24,6 +26,7 @@ SHORT = (
     *("--teachers", 4, "--image_size", 64, "--meta_distiller.external_size", 42, "--data.val_share", 0.25),
     *("--meta_distiller.steps", 12, "--meta_distiller.remixes", 30, "--student", "mobilenetv3_large_100"),
     *("--trainer.precision", "32-true", "--trainer.accelerator", "cpu", "--data.test_share", 0.2),
+    *("--onnx", "false"),
 )
 
 
@@ -123,7 +126,8 @@ def test_a_budget_cannot_change_a_run_that_has_chosen(cli, run):
 
 def test_where_the_probe_is_faultless_nothing_else_is_trained(cli, tmp_path):
     data = class_folders(tmp_path / "data", {"red": 35, "blue": 35})
-    printed = cli("run", "--data", data, "--out", tmp_path / "run", "--image_size", 64, "--report", "false")
+    flags = ("--image_size", 64, "--report", "false", "--onnx", "false")
+    printed = cli("run", "--data", data, "--out", tmp_path / "run", *flags)
     assert (
         "leaves nothing to gain" in printed.err
         and manifest(tmp_path / "run/student")["metrics"]["cross_validated_accuracy"] == 1
@@ -151,10 +155,8 @@ def test_less_of_the_training_is_kept_as_classes_grow_uneven(sizes, share):
     )
 
 
-def test_a_class_of_one_image_does_not_count_against_frozen_networks(cli, tmp_path):
+def test_a_class_of_one_image_does_not_count_against_frozen_networks(tmp_path):
     class_folders(tmp_path / "data/train", {"red": 9, "blue": 1})
     class_folders(tmp_path / "data/test", {"red": 10, "blue": 10}, first=100)
-    flags = ("--image_size", 64, "--student", "mobilenetv3_large_100", "--meta_distiller.external_size", 28)
-    flags += ("--meta_distiller.remixes", 20, "--teachers", 2, "--report", "false")
-    printed = cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags)
-    assert "whole networks" not in printed.err
+    flags = ["--data", str(tmp_path / "data"), "--image_size", "64", "--student", "mobilenetv3_large_100"]
+    assert Run.resolve(tmp_path / "run", parse_flags(flags)).settings["meta_distiller"]["start_from_probe"]

@@ -139,7 +139,7 @@ def test_they_are_a_job_of_their_own_on_one_device_of_a_cluster(cli, colours, tm
     text = cli(
         "submit", "--data", colours, "--out", tmp_path, *TINY, *ONCE, "--gpus", "a100:2", "--dry_run"
     ).out
-    embeddings, student = text.split("job=$(sbatch")[1:]
+    embeddings, student = text.split("job=$(")[1:]
     assert (
         "fewdistill embed" in embeddings and "gpu:a100:1" in embeddings and "--ntasks-per-node=1" in embeddings
     )
@@ -149,30 +149,8 @@ def test_they_are_a_job_of_their_own_on_one_device_of_a_cluster(cli, colours, tm
 def test_a_default_run_decodes_each_file_once(cli, colours, tmp_path, monkeypatch):
     decoded, read = Counter(), Reader.picture
     monkeypatch.setattr(Reader, "picture", lambda self, source: decoded.update([source]) or read(self, source))
-    short = (
-        "--meta_distiller.steps",
-        2,
-        "--teachers",
-        1,
-        "--teacher.steps",
-        1,
-        "--merger.steps",
-        1,
-        "--report",
-        "false",
-    )
+    short = ("--meta_distiller.steps", 2, "--teachers", 1, "--teacher.steps", 1, "--merger.steps", 1)
+    small = ("--student", "small_resnet", "--image_size", 16, "--report", "false", "--onnx", "false")
     external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
-    cli(
-        "run",
-        "--data",
-        colours,
-        "--out",
-        tmp_path,
-        "--student",
-        "small_resnet",
-        "--image_size",
-        16,
-        *short,
-        *external,
-    )
+    cli("run", "--data", colours, "--out", tmp_path, *short, *small, *external)
     assert list(decoded.values()) == [1] * 30

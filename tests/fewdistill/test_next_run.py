@@ -20,6 +20,7 @@ pytestmark = pytest.mark.slow
 SHORT = (
     *("--teachers", 2, "--image_size", 64, "--meta_distiller.external_size", 42, "--meta_distiller.steps", 6),
     *("--meta_distiller.remixes", 40, "--student", "mobilenetv3_large_100", "--trainer.accelerator", "cpu"),
+    *("--onnx", "false"),
 )
 
 

@@ -117,7 +117,7 @@ def test_a_merger_of_other_teachers_is_refused(cli, run_copy):
         (["--teacher.lr", -1], "must be above 0"),
         (["--student", "resnet_18"], "Unknown backbone 'resnet_18'"),
         (["--external", "resnet5"], "Unknown backbone 'resnet5'"),
-        (["--teachers", 0], "there are no teachers"),
+        (["--teachers", 0, "--meta_distiller.beta", 1], "there are no teachers"),
         (["--meta_distiller.pairs", "[[5, 1]]"], "from 1 to 4"),
         (["--data", ""], "--data is empty"),
         (["--trainer.max_time", "00:00:00:01"], "part-trained"),

@@ -43,10 +43,7 @@ def test_a_finished_run_reports_exports_and_is_not_trained_again(cli, stored):
     cli("report", "finished")
     assert "of 4 test images right" in (stored / "finished" / "report.html").read_text()
     for kind in ("onnx", "timm"):
-        assert (
-            "On 20 of the run's images"
-            in cli("export", "--model", "finished", "--format", kind, "--out", kind).out
-        )
+        assert "On 20 real images" in cli("export", "--model", "finished", "--format", kind, "--out", kind).out
     assert "student      done" in cli("status", "finished").out
     assert (
         "Already finished: teachers/00, teachers/01, merger, student."

@@ -48,7 +48,7 @@ def test_a_budget_that_nothing_meets_names_the_cheapest(pace, budget):
 
 
 def test_a_student_or_a_size_that_the_user_names_wins():
-    assert {own.name for own in listed(student="efficientnet_b0")} == {"efficientnet_b0.ra_in1k"}
+    assert {own.name for own in listed(student="tf_efficientnet_b0")} == {"tf_efficientnet_b0.ns_jft_in1k"}
     assert listed(max_mb=3, student="vit_small_patch14_dinov2")[0].is_foundation
     assert listed(student="resnet50") == []
     assert {own.size for own in listed(size=96)} == {96} and listed(size=1024)[0].size == 1024
@@ -61,3 +61,9 @@ def test_a_few_images_overrule_the_table_only_by_a_wide_lead(colours, monkeypatc
     (data := FolderDataModule(str(colours))).load()
     candidates = [Candidate("known", 64, None, 1, 1, 84), Candidate("surprise", 64, None, 1, 1, 83)]
     assert choose(candidates, data, {})[0].name == winner
+
+
+def test_int8_counts_only_where_it_buys_a_better_student():
+    tight, ample = (listed(max_mb=own)[0] for own in (30, 200))
+    assert tight.is_foundation and tight.int8 and tight.mb < 30
+    assert ample.is_foundation and not ample.int8 and not any(own.int8 for own in listed())

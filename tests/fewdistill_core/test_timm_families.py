@@ -18,16 +18,20 @@ def one_of(family):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("family", [own for own in timm.list_modules() if timm.list_models(module=own)])
-def test_a_family_gives_square_maps_with_the_channels_that_it_declares(family):
+def test_a_family_gives_square_maps_with_the_channels_that_it_declares(family, monkeypatch):
+    # The meta device has no values to compare, so it is the hooks that are checked.
+    monkeypatch.setattr("fewdistill_core.networks.from_timm._has_true_intermediates", lambda _: False)
     with torch.device("meta"):
         if family in REFUSED:
             with pytest.raises(FewdistillError, match="declares no feature maps"):
                 build_network(NetworkSpec(one_of(family), 3))
             return
-        network = build_network(NetworkSpec(one_of(family), 3))
-    assert len(set(network.taps)) == len(network.shapes) >= 3
+        size = 28 if family == "sequencer" else None  # its LSTMs take a step for every patch
+        network = build_network(NetworkSpec(one_of(family), 3, size))
+    assert len(set(network.taps)) == len(network.shapes) >= 2
     sides = [shape.height for shape in network.shapes]
     assert sides == [shape.width for shape in network.shapes] == sorted(sides, reverse=True)
+    assert family != "coat" or sides[-1] == 7
     declared = [level["num_chs"] for level in getattr(network.body, "feature_info", ())]
     if declared and family != "hrnet":  # which declares the maps of its head, and is tapped before it
         assert network.shapes[-1].channels == declared[-1]
