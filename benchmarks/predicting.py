@@ -17,7 +17,8 @@ from timing import seconds
 from whole_run import with_peak
 
 MANUAL = Path(__file__).parents[1] / "docs" / "deploying.md"
-_REPEATS, _LARGE_PHOTOS, _SMALL_IMAGES, _BATCHES = 5, 40, 600, (1, 4, 32)
+_REPEATS, _LARGE_PHOTOS, _SMALL_IMAGES, _BATCHES = 5, 100, 1000, (1, 4, 32)
+_DISTINCT = 20  # of the large photos, which are slow to make
 
 
 def predicting(run: Path, photos: Path, scratch: Path) -> dict[str, float]:
@@ -31,9 +32,8 @@ def predicting(run: Path, photos: Path, scratch: Path) -> dict[str, float]:
         (prepare + example).replace("photos/cat/001.jpg", str(files[0])).replace("student.onnx", str(model))
     )
     ratios = [_timed([*command, files[0]]) / _timed([sys.executable, "-c", script]) for _ in range(_REPEATS)]
-    large = [
-        _enlarged(file, (4000, 3000), scratch / f"{at}.jpg") for at, file in enumerate(files[:_LARGE_PHOTOS])
-    ]
+    large = [_enlarged(file, (4000, 3000), scratch / f"{at}.jpg") for at, file in enumerate(files[:_DISTINCT])]
+    large *= _LARGE_PHOTOS // _DISTINCT
     huge = _enlarged(files[0], (16320, 12240), scratch / "huge.jpg")
     in_full = seconds(lambda: [Image.open(file).load() and None for file in large])
     return {

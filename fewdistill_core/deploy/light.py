@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 
 from fewdistill_core.artifacts import Artifact
-from fewdistill_core.deploy.predictor import Predictor
+from fewdistill_core.deploy.predictor import Answer, OnUnreadable, Predictor, in_threads
 from fewdistill_core.files import digest_of, write_bytes
+from fewdistill_core.images.reading import Source
 
+_MOST_THREADS = 8  # each holds a decoded image
 _MODEL, _STAMP = "student.onnx", "student.onnx.sha256"
 
 
@@ -45,12 +49,20 @@ def as_inputs(pixels: np.ndarray) -> dict[str, np.ndarray]:
 
 
 class LightStudent(Predictor):
-    _batch = 4  # larger ones are no quicker on a CPU, and take more memory
+    """Each core takes whole images, which keeps it busier than a share of every layer would."""
 
     def __init__(self, student: Artifact, content: bytes) -> None:
         super().__init__(student.manifest)
-        self._session = session_of(content)
+        cores = os.cpu_count() or 1
+        self._threads = min(cores, _MOST_THREADS)
+        self._session = session_of(content, cores // self._threads)
 
-    def _answers(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        probabilities, *familiar = self._session.run(None, as_inputs(pixels))
-        return probabilities, next(iter(familiar), None)
+    def _answered(
+        self, inputs: Iterator[Source], on_unreadable: OnUnreadable
+    ) -> Iterator[tuple[Source, Answer]]:
+        return in_threads(self._answer, inputs, self._threads, on_unreadable)
+
+    def _answer(self, image: Source) -> Answer:
+        pixels = self.pixels(image)
+        probabilities, *familiar = self._session.run(None, as_inputs(pixels[None]))
+        return Answer(pixels, probabilities[0], bool(familiar[0][0]) if familiar else None)

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, fields
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -17,7 +17,15 @@ from fewdistill_core.images.finding import is_image_name, walk_files
 from fewdistill_core.images.reading import Reader, Source, UnreadableImage
 
 ImageInput = str | os.PathLike[str] | Image.Image
-_DECODERS = 4
+OnUnreadable = Callable[[UnreadableImage], None] | None
+Result = TypeVar("Result")
+BATCH = 32
+
+
+class Answer(NamedTuple):
+    pixels: np.ndarray
+    probabilities: np.ndarray
+    familiar: bool | None
 
 
 @dataclass(frozen=True)
@@ -42,9 +50,7 @@ class Prediction:
 
 
 class Predictor:
-    """A subclass runs the network, in `_answers`."""
-
-    _batch = 32
+    """A subclass runs the network, in `_answered`."""
 
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.manifest, steps = manifest, manifest["preprocessing"]
@@ -57,7 +63,7 @@ class Predictor:
         self,
         images: ImageInput | Iterable[ImageInput],
         top_k: int = 1,
-        on_unreadable: Callable[[UnreadableImage], None] | None = None,
+        on_unreadable: OnUnreadable = None,
         heat_maps: bool = False,
     ) -> Iterator[Prediction]:
         """Classify files, folder trees or Pillow images, a batch at a time.
@@ -67,49 +73,46 @@ class Predictor:
         """
         require(top_k >= 1, f"top_k is {top_k}; it must be 1 or more.")
         inputs = _expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
-        decoded = self._decoded(inputs, on_unreadable)
-        while batch := list(islice(decoded, self._batch)):
-            probabilities, familiar = self._answers(np.stack([pixels for _, pixels in batch]))
-            for at, (image, pixels) in enumerate(batch):
-                order = np.argsort(-probabilities[at], kind="stable")[:top_k]
-                yield Prediction(
-                    image if isinstance(image, Path) else None,
-                    tuple((self.classes[own], float(probabilities[at, own])) for own in order),
-                    None if familiar is None else bool(familiar[at]),
-                    self._heat_map(image, pixels, int(order[0])) if heat_maps else None,
-                )
+        for image, (pixels, probabilities, familiar) in self._answered(inputs, on_unreadable):
+            order = np.argsort(-probabilities, kind="stable")[:top_k]
+            yield Prediction(
+                image if isinstance(image, Path) else None,
+                tuple((self.classes[own], float(probabilities[own])) for own in order),
+                familiar,
+                self._heat_map(image, pixels, int(order[0])) if heat_maps else None,
+            )
 
     def pixels(self, image: ImageInput) -> np.ndarray:
         """(size, size, 3) bytes: the image as the student and its exports take it, before dividing by 255."""
         source = image if isinstance(image, Image.Image) else Path(image)
         return self.reader.pixels(source, self.image_size, self.manifest["preprocessing"].get("jpeg_side"))
 
-    def _answers(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        """The probabilities of (B, size, size, 3) bytes, and whether each image is familiar."""
+    def _answered(
+        self, inputs: Iterator[Source], on_unreadable: OnUnreadable
+    ) -> Iterator[tuple[Source, Answer]]:
         raise NotImplementedError
 
     def _heat_map(self, image: Source, pixels: np.ndarray, answer: int) -> Image.Image:
         raise NotImplementedError
 
-    def _decoded(
-        self, inputs: Iterator[Source], on_unreadable: Callable[[UnreadableImage], None] | None
-    ) -> Iterator[tuple[Source, np.ndarray]]:
-        """The next batch is decoded while the network runs."""
-        with ThreadPoolExecutor(_DECODERS) as pool:
-            ahead: deque[tuple[Source, Future[np.ndarray]]] = deque()
-            while True:
-                ahead += (
-                    (own, pool.submit(self.pixels, own)) for own in islice(inputs, self._batch - len(ahead))
-                )
-                if not ahead:
-                    return
-                image, decoding = ahead.popleft()
-                try:
-                    yield image, decoding.result()
-                except UnreadableImage as error:
-                    if on_unreadable is None:
-                        raise
-                    on_unreadable(error)
+
+def in_threads(
+    work: Callable[[Source], Result], inputs: Iterator[Source], threads: int, on_unreadable: OnUnreadable
+) -> Iterator[tuple[Source, Result]]:
+    """In order, and a batch ahead of whoever takes the results."""
+    with ThreadPoolExecutor(threads) as pool:
+        ahead: deque[tuple[Source, Future[Result]]] = deque()
+        while True:
+            ahead += ((own, pool.submit(work, own)) for own in islice(inputs, BATCH - len(ahead)))
+            if not ahead:
+                return
+            image, result = ahead.popleft()
+            try:
+                yield image, result.result()
+            except UnreadableImage as error:
+                if on_unreadable is None:
+                    raise
+                on_unreadable(error)
 
 
 def _expand(inputs: Iterable[ImageInput]) -> Iterator[Source]:

@@ -1,6 +1,8 @@
 """A trained student, ready to predict. It needs its own folder and nothing else."""
 
 import os
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,11 +12,13 @@ from torch import Tensor, nn
 from fewdistill_core.artifacts import Artifact, student_artifact
 from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity
-from fewdistill_core.deploy.predictor import Predictor
+from fewdistill_core.deploy.predictor import BATCH, Answer, OnUnreadable, Predictor, in_threads
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
 
 _HEAT_MAP_SIDE = 448
+
+_DECODERS = 4
 
 
 class Student(Predictor, nn.Module):
@@ -42,6 +46,15 @@ class Student(Predictor, nn.Module):
             return ((self.network.classify(inputs) / self.temperature).softmax(1),)
         found = self.network(inputs)
         return (found.logits / self.temperature).softmax(1), self.familiarity(inputs, found.maps)
+
+    def _answered(
+        self, inputs: Iterator[Source], on_unreadable: OnUnreadable
+    ) -> Iterator[tuple[Source, Answer]]:
+        decoded = in_threads(self.pixels, inputs, _DECODERS, on_unreadable)
+        while batch := list(islice(decoded, BATCH)):
+            probabilities, familiar = self._answers(np.stack([pixels for _, pixels in batch]))
+            for at, (image, pixels) in enumerate(batch):
+                yield image, Answer(pixels, probabilities[at], None if familiar is None else bool(familiar[at]))
 
     @torch.inference_mode()
     def _answers(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
