@@ -141,10 +141,9 @@ def _check_hardware(run: Run) -> None:
     plain: Settings = {
         key: value for key, value in run.settings["trainer"].items() if isinstance(value, int | float | str)
     }
-    own = {"accelerator": accelerator_of(plain), "logger": False, "plugins": cluster_environment(False)}
-    arguments: Settings = {"devices": 1, **plain, **own}
+    arguments: Settings = {"devices": 1, **plain, "accelerator": accelerator_of(plain), "logger": False}
     with quiet_lightning(), as_trainer_error():
-        trainer = Trainer(**arguments)
+        trainer = Trainer(**arguments, plugins=[*cluster_environment(distributed=False)])
     stage = run.stage(STUDENT)
     stage.trainer = trainer
     stage.setup("fit")

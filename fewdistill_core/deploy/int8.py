@@ -1,5 +1,6 @@
 """Choosing a student's form in int8, and checking it on real images."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from onnx import ModelProto
 from fewdistill_core.deploy.latency import Cost, cost_of
 from fewdistill_core.deploy.light import as_inputs, session_of
 from fewdistill_core.deploy.quantising import weights_only, with_activations
-from fewdistill_core.errors import require
+from fewdistill_core.errors import FewdistillError, require
 
 MOST_LOSS = 0.01  # of accuracy
 _FAITHFUL = 0.025  # the mean share of probability that may move between classes
@@ -52,9 +53,15 @@ class Int8:
 def in_int8(model: ModelProto, trial: Trial, size: int) -> Int8:
     """The quicker form if it stays close to float, and else the smaller weights alone; or a refusal."""
     expected, cost = _probabilities(model, trial.choice), cost_of(model, size)
-    found, form = with_activations(model, trial.calibration), "weights and activations in int8"
-    if _moved(expected, found, trial.choice) > _FAITHFUL or cost_of(found, size).ms > _WORTH_IT * cost.ms:
-        found, form = weights_only(model), "weights in int8 and compute in float, so it is no quicker"
+    quick = with_activations(model, trial.calibration)
+    if _moved(expected, quick, trial.choice) <= _FAITHFUL and cost_of(quick, size).ms <= _WORTH_IT * cost.ms:
+        with suppress(FewdistillError):  # it can be faithful on the images that it knows, and not on others
+            return _checked(model, quick, "weights and activations in int8", trial, cost)
+    form = "weights in int8 and compute in float, so it is no quicker"
+    return _checked(model, weights_only(model), form, trial, cost)
+
+
+def _checked(model: ModelProto, found: ModelProto, form: str, trial: Trial, cost: Cost) -> Int8:
     found.ir_version = model.ir_version
     pixels = trial.scored if len(trial.scored) else trial.choice
     before, after = (_probabilities(own, pixels).argmax(1) for own in (model, found))
@@ -68,14 +75,14 @@ def in_int8(model: ModelProto, trial: Trial, size: int) -> Int8:
             f"{accuracies[1]:.1%}, so nothing was written. Export it without --int8.",
         )
     else:
-        moved = _moved(expected, found, trial.choice)
+        moved = _moved(_probabilities(model, trial.choice), found, trial.choice)
         require(
             moved <= _FAITHFUL,
             f"In int8, {1 - agreement:.1%} of the labels change and {moved:.1%} of the probability moves, "
             "so nothing was written. Export it without --int8, or give new labelled images as --data to "
             "measure the loss.",
         )
-    return Int8(found, form, (cost, cost_of(found, size)), len(pixels), agreement, accuracies)
+    return Int8(found, form, (cost, cost_of(found, pixels.shape[1])), len(pixels), agreement, accuracies)
 
 
 def _probabilities(model: ModelProto, pixels: np.ndarray) -> np.ndarray:

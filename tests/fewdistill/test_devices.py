@@ -45,6 +45,7 @@ def test_a_card_that_cannot_work_is_passed_over_with_the_remedy_or_refused_if_as
         accelerator_of({"accelerator": "gpu"})
 
 
+@pytest.mark.filterwarnings("error:The `srun` command")
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
 def test_apples_gpu_is_used_only_when_asked_for(cli, finished, tmp_path, monkeypatch):
     monkeypatch.setattr(MPSAccelerator, "is_available", staticmethod(lambda: True))

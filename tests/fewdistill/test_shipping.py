@@ -119,16 +119,23 @@ def test_a_lone_student_needs_data_for_int8_with_or_without_labels(cli, run, tmp
     assert "For its accuracy" in cli(*command, "--data", new / "red").out
 
 
+def ruined(model, *_):
+    model = quantising.weights_only(model)
+    for own in (own for own in model.graph.initializer if own.name.endswith(".scale")):
+        own.CopyFrom(onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(own), own.name))
+    return model
+
+
+def test_a_quick_form_that_fails_on_new_images_gives_way_to_the_weights_alone(cli, run, tmp_path, monkeypatch):
+    for name, value in {"with_activations": ruined, "_FAITHFUL": 1, "_WORTH_IT": 100}.items():
+        monkeypatch.setattr(int8, name, value)
+    assert "compute in float" in cli("export", "--model", run, "--int8", "--out", tmp_path / "m.onnx").out
+
+
 @pytest.mark.parametrize(
     ("folder", "message"), [(".", r"falls by \d+\.\d points"), ("red", "probability moves")]
 )
 def test_int8_that_loses_accuracy_is_refused_with_the_loss(cli, run, tmp_path, monkeypatch, folder, message):
-    def ruined(model, *_):
-        model = quantising.weights_only(model)
-        for own in (own for own in model.graph.initializer if own.name.endswith(".scale")):
-            own.CopyFrom(onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(own), own.name))
-        return model
-
     monkeypatch.setattr(int8, "weights_only", ruined)
     monkeypatch.setattr(int8, "with_activations", ruined)
     data = class_folders(tmp_path / "new", first=100) / folder
