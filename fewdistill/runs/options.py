@@ -37,11 +37,12 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
     network = (loaded := Student(student)).network
     assert network.spec
     ours = Candidate(network.spec.name, network.image_size, network.spec.blocks, 0, 0)
+    listed = _listed(ours)
+    untimed = None if run.settings["onnx"] else listed  # timing needs an export, which is slow
     try:
-        ms, mb = cost_of(model_of(loaded), network.image_size)
+        ms, mb = (untimed.ms, untimed.mb) if untimed else cost_of(model_of(loaded), network.image_size)
     except FewdistillError:  # it cannot be exported
         return None
-    listed = _listed(ours)
     pace = ms / listed.ms if listed else 1.0
     scores = [student.manifest["metrics"].get(own) for own in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
     rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
@@ -70,7 +71,8 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
                 Option(f"{own.title}, frozen", "candidate", None, own.held_out, known.ms * pace, own.mb)
             )
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
-    return {"rows": [asdict(row) for row in rows], "advice": _advice(listed, pace, baseline, needs_int8)}
+    advice = _advice(listed, pace, baseline, needs_int8)
+    return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed}
 
 
 def as_lines(options: dict[str, Any], heading: str) -> list[str]:
@@ -83,7 +85,12 @@ def as_lines(options: dict[str, Any], heading: str) -> list[str]:
     for row in rows:
         cells = cell(row.accuracy, ".1%", 12) + cell(row.held_out, ".1%", 10) + cell(row.ms, ".1f", 8)
         lines.append(f"{row.name:<{width}}{cells}{cell(row.mb, '.0f', 6)}")
-    return [*lines, options["advice"], ""]
+    return [
+        *lines,
+        *["The costs are from a shipped table, not this machine."] * (not options["timed"]),
+        options["advice"],
+        "",
+    ]
 
 
 def _listed(wanted: Candidate) -> Candidate | None:

@@ -48,6 +48,7 @@ def test_it_learns_and_opens_with_the_models_by_accuracy_latency_and_size(run):
         r"--max_ms \d+ --max_mb \d+", metrics["options"]["advice"]
     )
     page = (run / "report.html").read_text()
+    assert "all from a shipped table" in page  # as the run keeps no ONNX file
     assert page.index("Accuracy against latency") < page.index("Classes, the worst") < page.index("<h2>Losses")
     assert yaml.safe_load((run / "config.yaml").read_text())["choice"][0]["held_out"] > 0.85
 

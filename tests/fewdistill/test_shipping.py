@@ -165,6 +165,8 @@ def test_old_runtimes_run_the_default_recipes_students(cli, colours, tmp_path, n
     size = ("--image_size", 56 if "vit" in name else 64, "--data.centre_crop", 0.75)
     short = ("--meta_distiller.steps", 1, "--meta_distiller.lr", 1e-6, "--report", "false")
     cli("run", "--data", colours, "--out", tmp_path / "run", "--student", name, *head_alone, *size, *short)
+    options = json.loads((tmp_path / "run/metrics.json").read_text())["options"]
+    assert options["timed"] and options["rows"][0]["ms"] > 0
     files = [str(tmp_path / own) for own in ("float.onnx", "small.onnx")]
     cli("export", "--model", tmp_path / "run", "--out", files[0])
     onnx.save(quantising.weights_only(onnx.load(files[0])), files[1])
