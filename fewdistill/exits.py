@@ -3,8 +3,11 @@
 import io
 import logging
 import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from fewdistill_core.errors import FewdistillError, Terminated
 
@@ -30,3 +33,15 @@ def exit_status(work: Callable[[], object]) -> int:
     finally:
         log.removeHandler(handler)
     return 0
+
+
+@contextmanager
+def on_sigterm(handler: Callable[[int, object], None]) -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():  # which alone may handle signals
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

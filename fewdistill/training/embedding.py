@@ -2,14 +2,11 @@
 
 import logging
 import os
-import signal
-import threading
 import time
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -21,6 +18,7 @@ from callbacks.history import HISTORY
 from callbacks.progress import progress_bar
 from datamodules import ImageDataModule
 from datamodules.whole_images import WholeImages
+from fewdistill.exits import on_sigterm
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, FAILURE, LOCK, STUDENT, recording_failure
 from fewdistill.settings.devices import placement
@@ -66,7 +64,7 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
     if run.is_done(EMBEDDINGS):
         return
     folder.mkdir(parents=True, exist_ok=True)
-    with claim(folder / LOCK, str(folder)), recording_failure(folder), _stopping_on_sigterm():
+    with claim(folder / LOCK, str(folder)), recording_failure(folder), on_sigterm(_stop):
         if run.is_done(EMBEDDINGS):
             return
         started = time.monotonic()
@@ -181,16 +179,5 @@ def _probed(
     return fitted, metrics
 
 
-@contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    def stop(*_: Any) -> None:
-        raise Terminated
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    earlier = signal.signal(signal.SIGTERM, stop)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
+def _stop(*_: object) -> None:
+    raise Terminated

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from fewdistill.exits import exit_status
+from fewdistill.exits import exit_status, on_sigterm
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import Job
 from fewdistill.settings.devices import uses_cuda
@@ -45,12 +45,11 @@ def train_distributed(run: Run, job: Job) -> None:
         stops.append(number)
         process.send_signal(number)
 
-    with subprocess.Popen(command, env=child_environment(), stdout=subprocess.DEVNULL) as process:
-        usual = signal.signal(signal.SIGTERM, pass_on)
-        try:
-            process.wait()
-        finally:
-            signal.signal(signal.SIGTERM, usual)
+    with (
+        subprocess.Popen(command, env=child_environment(), stdout=subprocess.DEVNULL) as process,
+        on_sigterm(pass_on),
+    ):
+        process.wait()
     if stops:
         raise Terminated
     require(process.returncode == 0, f"{run.folder / job.name} did not finish.")
