@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoImageProcessor, AutoModel
@@ -92,9 +93,15 @@ def from_transformers(spec: NetworkSpec, pretrained: bool) -> Network:
         spec,
         name=Path(spec.name).name if is_folder(spec.name) else spec.name,  # an artifact holds no path
         args={key: value for key, value in config.to_diff_dict().items() if key not in left_out},
-        weights=getattr(config, "_commit_hash", None) if pretrained else spec.weights,
+        weights=_commit_of(spec.name) if pretrained else spec.weights,
     )
     return network
+
+
+def _commit_of(name: str) -> str | None:
+    """The cache names a snapshot's folder after it."""
+    config = None if is_folder(name) else try_to_load_from_cache(name, "config.json")
+    return Path(config).parent.name if isinstance(config, str) else None
 
 
 def _with_published_preprocessing(spec: NetworkSpec) -> NetworkSpec:

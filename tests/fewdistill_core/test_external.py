@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import asdict
 from types import SimpleNamespace
@@ -193,3 +194,8 @@ def test_a_gated_repository_asks_for_a_login(downloads):
     downloads.error = GatedRepoError("401", response=Mock(headers={}))
     with pytest.raises(FewdistillError, match="needs a login"):
         build_external("test_resnet", None, True)
+
+
+@pytest.mark.slow
+def test_a_repositorys_commit_is_recorded():
+    assert re.fullmatch("[0-9a-f]{40}", build_external("facebook/dinov2-small", 28, True).spec.weights)
