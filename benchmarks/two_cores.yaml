@@ -25,5 +25,6 @@ meta_distiller:
   beta: 4
   gamma: 4
   views: 16
+  judged_on: same_images
 trainer:
   check_val_every_n_epoch: 10000 # so that every network keeps its last weights

@@ -106,12 +106,23 @@ class SaveClassifier(SaveArtifact):
 
 
 class SaveTeacher(SaveClassifier):
+    """A teacher that took every image has no bag. `held_out` are its logits from fits that left each out."""
+
+    def __init__(
+        self, folder: Path, data: ImageDataModule, provenance: Mapping[str, Any], held_out: Tensor | None = None
+    ) -> None:
+        super().__init__(folder, data, provenance)
+        self.held_out = held_out
+
     def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
-        teacher, bag = cast(Classifier, stage), self.data.feed.bag
-        assert bag is not None, "Call the DataModule's use_bag first"
-        predictions = self._predict(trainer, teacher, "train", "val", "test") | {"bag": torch.from_numpy(bag)}
+        teacher = cast(Classifier, stage)
+        predictions = self._predict(trainer, teacher, "train", "val", "test")
+        if self.held_out is None:
+            unseen, predictions["bag"] = self.data.out_of_bag(), torch.tensor(self.data.feed.bag)
+        else:
+            unseen, predictions["bag"] = self.data.splits["train"].counted, torch.zeros(0, dtype=torch.int64)
+            predictions["train_logits"][unseen] = self.held_out
         entries, files = self._describe(teacher, predictions)
-        unseen = self.data.out_of_bag()
         entries["metrics"] |= accuracies(
             predictions["train_logits"][unseen], predictions["train_labels"][unseen], "oob"
         )

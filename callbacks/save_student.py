@@ -6,6 +6,7 @@ from typing import Any, cast
 
 import torch
 from pytorch_lightning import LightningModule, Trainer
+from torch import Tensor
 
 from callbacks.analysis import ANALYSIS, record_analysis
 from callbacks.save_artifact import SaveClassifier, Tensors, agree_on_buffers
@@ -66,6 +67,7 @@ class SaveStudent(SaveClassifier):
             entries["metrics"] |= accuracies(held_out.logits, labels, CROSS_VALIDATED)
         judge = CROSS_VALIDATED if held_out and not entries["images"]["val"] else "val"
         entries["temperature"] = fit_temperature(predictions[f"{judge}_logits"], predictions[f"{judge}_labels"])
+        entries["corrections"] = self._corrections(distiller.judgement.beliefs)
         files[FAMILIARITY] = self._familiarity(student).tensors()
         if not self.data.reader.by_file:  # format version 1 hashes images in another way
             files[SEEN_IMAGES] = as_tensors(self._digests())
@@ -89,6 +91,16 @@ class SaveStudent(SaveClassifier):
                 self.folder.parent / ANALYSIS, distiller, self.data, predictions, headline_split(entries)
             )
         return entries, files
+
+    def _corrections(self, beliefs: Tensor | None) -> dict[str, float] | None:
+        if beliefs is None:
+            return None
+        rows = beliefs.any(1).nonzero()[:, 0]
+        beliefs, labels = beliefs[rows].cpu(), torch.from_numpy(self.data.splits["train"].labels)[rows.cpu()]
+        return {
+            "wrong_share": 1 - beliefs.gather(1, labels[:, None]).mean().item(),
+            "overruled": int((beliefs.argmax(1) != labels).sum()),
+        }
 
     @torch.no_grad()
     def _familiarity(self, student: Classifier) -> Familiarity:

@@ -45,6 +45,8 @@ class Feed:
     remixes: int = 0  # and so many remixes with them
     vectors: np.ndarray | None = None  # embeddings by the store's rows, in place of the images
     starts_plain: bool = False  # the first view is the image as it is
+    corrects: bool = False  # labels that look wrong may be corrected
+    beliefs: Tensor | None = None  # the counted images' labels so corrected, if any were
 
 
 class ImageDataModule(LightningDataModule):
@@ -263,7 +265,10 @@ class ImageDataModule(LightningDataModule):
         groups = np.concatenate([train.groups, np.full(len(self.unlabelled), -1)])
         lineage = np.concatenate([groups[:, None].repeat(2, 1), groups[self._remixes(self.feed.remixes).pairs]])
         labels, own = (torch.tensor(each[train.counted]) for each in (train.labels, train.groups))
-        return TrainingSet(labels, images, own, torch.tensor(train.counted), torch.tensor(lineage))
+        feed, rows = self.feed, torch.tensor(train.counted)
+        return TrainingSet(
+            labels, images, own, rows, torch.tensor(lineage), feed.remixes, feed.corrects, feed.beliefs
+        )
 
     def train_dataloader(self) -> TrainingBatches:
         trainer, counter = self.trainer, itertools.count()

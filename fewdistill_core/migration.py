@@ -12,8 +12,13 @@ DATA_OF_VERSION_ONE = FRAMING_OF_VERSION_ONE | {
     "rules_version": 1,
 }
 OTHERS_OF_VERSION_ONE: dict[str, Any] = {
-    "teacher": {"frozen_at": None},
-    "meta_distiller": {"start_from_probe": False, "blocks": None},
+    "teacher": {"frozen_at": None, "first_takes_all": False},
+    "meta_distiller": {
+        "start_from_probe": False,
+        "blocks": None,
+        "judged_on": "same_images",
+        "weigh_images": False,
+    },
 }
 
 
@@ -31,6 +36,7 @@ def migrated_config(config: Mapping[str, Any], data: Mapping[str, Any]) -> dict[
         "choice": None,
         "automatic": None,
         "onnx": False,
+        "correct_labels": False,
         **config,
         **sections,
     }
@@ -58,9 +64,11 @@ def migrated_provenance(provenance: Mapping[str, Any]) -> dict[str, Any]:
     settings = provenance.get("settings", {})
     if is_version_one({key.removeprefix("data.") for key in settings}):
         added = OTHERS_OF_VERSION_ONE | {"data": DATA_OF_VERSION_ONE}
-        settings = settings | {
-            f"{name}.{key}": value for name, own in added.items() for key, value in own.items()
-        }
+        settings = (
+            settings
+            | {"correct_labels": False}
+            | {f"{name}.{key}": value for name, own in added.items() for key, value in own.items()}
+        )
     return {**provenance, "settings": settings}
 
 

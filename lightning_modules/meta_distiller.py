@@ -1,7 +1,7 @@
 """Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Self, cast
 
 import torch
 from pytorch_lightning.utilities import move_data_to_device
@@ -9,175 +9,34 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fewdistill_core.batches import Batch
-from fewdistill_core.errors import require, require_at_least
-from fewdistill_core.images.reading import MAX_IMAGE_SIZE
+from fewdistill_core.errors import require
 from fewdistill_core.losses import EmbeddingLoss, LabelLoss, Lesson, Loss, MapLoss, SoftLabelLoss
 from fewdistill_core.losses.cross_validation import HeldOut
+from fewdistill_core.losses.judgement import Judgement
 from fewdistill_core.losses.probe_start import ProbeStart
 from fewdistill_core.meta.guidance import Guidance, Syllabus
-from fewdistill_core.meta.hypergradient import LookAhead, carrier, make_twice_differentiable
+from fewdistill_core.meta.hypergradient import LookAhead, carrier, judges_among, make_twice_differentiable
 from fewdistill_core.meta.learner import BySource, Learner, build_learner
 from fewdistill_core.meta.lookahead import inner_optimizer
-from fewdistill_core.meta.matching import PairChoice
-from fewdistill_core.meta.meta_networks import MetaNetworks, PairActivation, TransferWeights, uniform_weights
+from fewdistill_core.meta.meta_networks import MetaNetworks, TransferWeights, uniform_weights
 from fewdistill_core.networks import (
-    BUILT_IN,
     Network,
     NetworkSpec,
     Outputs,
     build_network,
     freeze,
-    require_known,
 )
-from fewdistill_core.networks.layer_rates import FITTED_SHARE
+from fewdistill_core.networks.layer_rates import FITTED_SHARE, hold_frozen_statistics
 from fewdistill_core.networks.stored import Cut
-from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
+from fewdistill_core.optimizers import JointOptimizer, build_optimizer
 from fewdistill_core.sources import External, MapUse, MergedTeachers, Source, Targets, TrainingSet
 from fewdistill_core.sources.frozen_layers import FrozenLayers
-from fewdistill_core.sources.source import LinearMap
 from fewdistill_core.sources.view_cache import ViewCache
-from lightning_modules.stage import Classifier
+from lightning_modules.distiller_settings import DistillerSettings
 
 
-class MetaDistiller(Classifier):
+class MetaDistiller(DistillerSettings):
     """Trains the student on L_org + β L_de + γ L_wfm, and the meta-networks on the hypergradient."""
-
-    section = "meta_distiller"
-    kind = "student"
-
-    def __init__(
-        self,
-        backbone: str = BUILT_IN,
-        pretrained: bool = False,
-        backbone_args: dict[str, Any] | None = None,
-        start_from_teachers: bool = False,
-        external: str | None = None,
-        external_size: int | Literal["own", "student"] = "own",
-        external_once: bool = False,
-        external_pretrained: bool = True,
-        external_map: LinearMap = "own",
-        beta: float = 1.0,
-        gamma: float = 1.0,
-        soft_labels: float = 0.0,
-        temperature: float = 1.0,
-        embedding: float = 0.0,
-        remixes: int = 0,
-        weigh_sources: bool = False,
-        retire_teachers: bool = False,
-        eta: int = 1,
-        tc0: int = 1,
-        tc1: int = 1,
-        pairs: PairChoice = "all",
-        pair_activation: PairActivation = "softmax",
-        channel_ratio: float | None = 10.0,
-        hypergradient: Literal["cheap", "exact", "off"] = "cheap",
-        meta_every: int = 4,
-        meta_lr: float = 1e-4,
-        meta_weight_decay: float = 1e-4,
-        optimizer: OptimizerName = "sgd",
-        lr: float = 0.1,
-        lr_by_depth: list[float] | None = None,
-        lr_for_norms: float = 1.0,
-        weight_decay: float = 1e-4,
-        steps: int | None = 930,
-        epochs: int | None = None,
-        views: int = 0,
-        cache_gb: float = 8.0,
-        start_from_probe: bool = False,
-        blocks: int | None = None,
-    ) -> None:
-        """
-        Args:
-            backbone: The student: small_resnet, a timm name, a Hugging Face repository, or a folder.
-            pretrained: Start the student from its published weights.
-            backbone_args: Passed to the student's constructor.
-            start_from_teachers: Start it from the mean of the teachers' weights instead.
-            external: The strong network to learn from, named in the same way.
-            external_size: Its input, in pixels; own, as it was published; or the student's.
-            external_once: Run it once on each whole image, and not on every crop. gamma must then be 0.
-            external_pretrained: Load the external network's published weights.
-            external_map: Its linear map r is trained, left at its random start, or shared with the merged maps.
-            beta: β, the weight of the merged maps' loss; 0 turns them off.
-            gamma: γ, the weight of the external maps' loss; 0 turns them off.
-            soft_labels: The weight of the loss on the teachers' and the external network's probabilities.
-            temperature: Softens those probabilities.
-            embedding: The weight of the loss on the external network's embedding.
-            remixes: So many cropped and mixed images join the unlabelled ones, for the sources to label.
-            weigh_sources: Scale the teachers' and the external network's losses by their held-out evidence.
-            retire_teachers: Run them on the first steps only: a share equal to their trust.
-            eta: η, the layers of each meta-network.
-            tc0: Tc0, the look-ahead steps on the merged maps.
-            tc1: Tc1, the look-ahead steps on the external network.
-            pairs: all, same (depth), near (within one), or a list of [source depth, student depth] from 1.
-            pair_activation: What ends g: a softmax over the pairs, scaled to a mean of 1, or ReLU6.
-            channel_ratio: The most that one channel may weigh against another; null for no limit.
-            hypergradient: cheap (first order), exact (through the look-ahead), or off (uniform weights).
-            meta_every: Batches per update of the meta-networks.
-            meta_lr: The learning rate of the meta-networks' Adam.
-            meta_weight_decay: Its weight decay.
-            optimizer: sgd (momentum 0.9) or adamw.
-            lr: The student's peak learning rate.
-            lr_by_depth: Shares of it, for the layers up to each feature map; 0 freezes. The head gets all.
-            lr_for_norms: Multiplies that for their normalisation scales and biases.
-            weight_decay: As the optimiser defines it.
-            steps: Training steps.
-            epochs: Passes over the images, in place of steps.
-            views: Fixed views per image, on which the sources are recorded once; 0 runs them on every batch.
-            cache_gb: The disk space for recorded views. Those that do not fit are computed live.
-            start_from_probe: Give the student a head on all four depths, fitted in closed form before and after
-                training. Its frozen layers keep their statistics, so their views are stored too.
-            blocks: Keep only so many of a transformer's blocks.
-        """
-        super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms, start_from_probe)
-        require_at_least(
-            0, self.section, beta=beta, gamma=gamma, tc0=tc0, tc1=tc1, views=views, cache_gb=cache_gb
-        )
-        require_at_least(0, self.section, weight_decay=weight_decay, meta_lr=meta_lr)
-        require_at_least(0, self.section, meta_weight_decay=meta_weight_decay)
-        require_at_least(1, self.section, eta=eta, meta_every=meta_every, blocks=blocks)
-        require_at_least(1.01, self.section, channel_ratio=channel_ratio)
-        require_at_least(0, self.section, soft_labels=soft_labels, embedding=embedding, remixes=remixes)
-        require_at_least(0.01, self.section, temperature=temperature)
-        require(
-            isinstance(external_size, str) or 8 <= external_size <= MAX_IMAGE_SIZE,
-            f"meta_distiller.external_size is {external_size}; give own, student, or 8 to {MAX_IMAGE_SIZE}.",
-        )
-        require(
-            not (external and external_once and gamma),
-            "meta_distiller.external_once leaves no external maps of the crops. Set meta_distiller.gamma to 0.",
-        )
-        require_known(backbone, external or BUILT_IN)
-        self.start_from_teachers, self.retire_teachers = start_from_teachers, retire_teachers
-        self.weigh_sources = weigh_sources
-        self.external_size, self.external_once, self.remixes = external_size, external_once, remixes
-        self.soft_labels, self.temperature, self.embedding = soft_labels, temperature, embedding
-        self.backbone, self.pretrained, self.backbone_args = backbone, pretrained, backbone_args or {}
-        self.external, self.external_pretrained, self.external_map = external, external_pretrained, external_map
-        self.beta, self.gamma, self.eta, self.tc0, self.tc1 = beta, gamma, eta, tc0, tc1
-        self.pairs, self.pair_activation, self.channel_ratio = pairs, pair_activation, channel_ratio
-        self.hypergradient, self.meta_every = hypergradient, meta_every
-        self.meta_lr, self.meta_weight_decay = meta_lr, meta_weight_decay
-        self.optimizer_name, self.weight_decay = optimizer, weight_decay
-        self.views, self.cache_gb = views, cache_gb
-        self.start_from_probe, self.blocks = start_from_probe, blocks
-        # Plain dicts keep frozen networks out of the checkpoint, the optimiser, DDP and `train()`.
-        self.sources: dict[str, Source] = {}
-        self.caches: dict[str, ViewCache] = {}
-        self.sources_held_out: dict[str, Tensor] = {}
-
-    @property
-    def needs_teachers(self) -> bool:
-        return self.beta > 0 or self.soft_labels > 0 or self.start_from_teachers
-
-    @property
-    def needs_external(self) -> bool:
-        """Its maps, that is."""
-        return self.gamma > 0
-
-    @property
-    def needs_probe(self) -> bool:
-        """Whether an external network's embeddings would be used."""
-        return bool(self.soft_labels or self.embedding or (self.weigh_sources and self.needs_external))
 
     @property
     def network(self) -> Network:  # type: ignore[override]
@@ -187,14 +46,6 @@ class MetaDistiller(Classifier):
     def guidance(self) -> Guidance:
         """At the first step."""
         return self.syllabus.at(0)
-
-    def external_spec(self, image_size: int) -> NetworkSpec | None:
-        if not self.external or not (self.needs_external or self.needs_probe):
-            return None
-        size = self.external_size
-        return NetworkSpec(
-            self.external, 0, size if isinstance(size, int) else {"student": image_size}.get(size)
-        )
 
     def build(
         self,
@@ -222,7 +73,11 @@ class MetaDistiller(Classifier):
             not self.soft_labels or any(source.classes for source in sources),
             "meta_distiller.soft_labels is above 0, but there are no teachers and no external network.",
         )
+        # Plain dicts keep frozen networks out of the checkpoint, the optimiser, DDP and `train()`.
         self.sources, self.syllabus = {source.name: source for source in sources}, Syllabus.equal(sources)
+        self.caches: dict[str, ViewCache] = {}
+        self.sources_held_out: dict[str, Tensor] = {}
+        self.judgement = Judgement()
         self.learner: Learner = build_learner(
             network, [own for own in sources if own.map_use.weight], self.pairs
         )
@@ -233,7 +88,7 @@ class MetaDistiller(Classifier):
             self.meta_networks[name] = MetaNetworks(
                 self.learner.pairs(name), self.sources[name].shapes, *settings
             )
-        self.probe_start = ProbeStart(network, network.head) if network.head else None
+        self.probe_start = ProbeStart(network, network.head, self.weigh_images) if network.head else None
         depths = self._layer_rates.frozen_depths(len(network.shapes))
         # A subclass may want the images, or the whole of the early maps.
         if network.head and depths and self.views and type(self) is MetaDistiller:
@@ -263,10 +118,11 @@ class MetaDistiller(Classifier):
         """Let the sources fit themselves to the labels, and weigh them if the settings say so."""
         held_out = {name: source.held_out(training) for name, source in self.sources.items()}
         self.sources_held_out = {name: own for name, own in held_out.items() if own is not None}
+        self.judgement = Judgement.of_labels(training.beliefs, training.rows)
         if self.probe_start:
             self.probe_start.training = training
         if self.weigh_sources:
-            self.syllabus = Syllabus.weighed(list(self.sources.values()), held_out, training.labels)
+            self.syllabus = Syllabus.weighed(list(self.sources.values()), held_out, training)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
@@ -276,23 +132,25 @@ class MetaDistiller(Classifier):
     def on_train_start(self) -> None:
         super().on_train_start()
         if self.probe_start:
-            losses = list(cast(Iterable[Loss], self.losses.values()))
-            self.probe_start.begin(
-                None if self.global_step else self._lessons(), losses, list(self.sources.values())
-            )
+            if not self.global_step:
+                losses, sources = list(cast(Iterable[Loss], self.losses.values())), list(self.sources.values())
+                self.judgement = self.probe_start.begin(self._lessons(), losses, sources, self.judgement)
+            hold_frozen_statistics(self.network)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["judgement"] = self.judgement.tensors()
         if self.probe_start and self.probe_start.held_out:
             checkpoint["held_out"] = list(self.probe_start.held_out)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.judgement = Judgement(**checkpoint.get("judgement", {}))
         if self.probe_start and "held_out" in checkpoint:
             self.probe_start.held_out = HeldOut(*checkpoint["held_out"])
 
     def finish(self) -> None:
         """Call it after the last step, before the student is used."""
         if self.probe_start:
-            self.probe_start.finish(self._lessons() if self.guidance.sources else None)
+            self.probe_start.finish(self._lessons() if self.guidance.sources else None, self.judgement)
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         guidance = self.syllabus.at(self.global_step / self.total_steps)
@@ -307,7 +165,8 @@ class MetaDistiller(Classifier):
         inputs = self._inputs(batch)
         outputs, errors = self.learner(inputs, maps)
         fixed = {name: [a.detach() for a in own] for name, own in weights.items()}
-        lesson = Lesson(batch[1], outputs, targets, guidance.weighing, errors, fixed)
+        lesson = Lesson(batch[1], outputs, targets, guidance.weighing, errors, fixed, _rows(batch))
+        lesson = lesson.judged_by(self.judgement)
         found = {name: (loss.weight, loss(lesson)) for name, loss in self.losses.items()}
         terms = {f"{name}_loss": weight * term for name, (weight, term) in found.items() if term is not None}
         terms |= self.extra_losses(batch, outputs, targets)
@@ -316,7 +175,7 @@ class MetaDistiller(Classifier):
             self._log_terms({"loss": loss, **terms}, transfer)
 
         if self._is_meta_step:
-            slopes = self._hypergradient(guidance, (inputs, batch[1]), maps, weights, terms.get("label_loss"))
+            slopes = self._hypergradient(guidance, inputs, lesson, maps, weights)
             loss = loss + carrier(weights, slopes)
         if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter on every step, even of zero
             helpers = (self.meta_networks, self.learner.matchings, self.losses)
@@ -372,8 +231,7 @@ class MetaDistiller(Classifier):
             targets = {name: self.source_outputs(name, batch) for name in self.guidance.sources}
             with torch.autocast(self.device.type, enabled=False):
                 outputs = self.learner(self._inputs(batch), {})[0]
-            rows = torch.from_numpy(batch.indices) if isinstance(batch, Batch) else None
-            yield Lesson(batch[1], outputs, targets, self.guidance.weighing, {}, {}, rows)
+            yield Lesson(batch[1], outputs, targets, self.guidance.weighing, {}, {}, _rows(batch))
 
     def _usual_sources(
         self, merged: MergedTeachers | None, external: Network | Source | None, image_size: int
@@ -396,22 +254,19 @@ class MetaDistiller(Classifier):
         return sources
 
     def _hypergradient(
-        self,
-        guidance: Guidance,
-        batch: Sequence[Any],
-        maps: BySource,
-        weights: BySource,
-        label_loss: Tensor | None,
+        self, guidance: Guidance, inputs: Tensor, lesson: Lesson, maps: BySource, weights: BySource
     ) -> BySource:
         # Outside the GradScaler's reach fp16 gradients underflow, so the look-ahead runs in float32 there.
         is_fp16 = self.compute_dtype == torch.float16
         dtype = torch.float32 if is_fp16 else self.compute_dtype
         optimizer = inner_optimizer(self._student_optimizer, list(self.learner.trainable().values()))
-        look_ahead = LookAhead(self.learner, optimizer, guidance.phases, batch[0], batch[1], maps, dtype)
+        labels, rows = lesson.likeliest_labels(), None if lesson.rows is None else lesson.rows.to(self.device)
+        judges = judges_among(labels, rows) if self.judged_on == "other_images" else None
+        look_ahead = LookAhead(self.learner, optimizer, guidance.phases, inputs, labels, maps, dtype, judges)
         with torch.autocast(self.device.type, enabled=False):
             if self.hypergradient == "exact":
                 return look_ahead.exact(weights)
-            return look_ahead.cheap(None if is_fp16 else label_loss)
+            return look_ahead.cheap(None if is_fp16 else lesson.student.logits)
 
     def _log_terms(self, terms: Mapping[str, Tensor], transfer: Mapping[str, TransferWeights]) -> None:
         # Lightning would go on reporting a retired source's last loss.
@@ -420,3 +275,7 @@ class MetaDistiller(Classifier):
         for name in filter(self.meta_networks.__contains__, transfer):
             pairs = zip(self.learner.pairs(name), transfer[name].pairs.mean(0), strict=True)
             self.log_step({f"lambda_{name}_{m + 1}_{n + 1}": strength for (m, n), strength in pairs})
+
+
+def _rows(batch: Sequence[Any]) -> Tensor | None:
+    return torch.from_numpy(batch.indices) if isinstance(batch, Batch) else None

@@ -40,6 +40,7 @@ class Teacher(Classifier):
         steps: int | None = 310,
         epochs: int | None = None,
         frozen_at: list[int] | None = None,
+        first_takes_all: bool = False,
     ) -> None:
         """
         Args:
@@ -58,6 +59,7 @@ class Teacher(Classifier):
             epochs: Passes over the bag, in place of steps.
             frozen_at: An input size for each backbone, at which it stays frozen. A teacher is then a head on
                 its stored embeddings, and starts from a fit to its bag in closed form.
+            first_takes_all: The first head on each of those networks is fitted to every image, not to a bag.
         """
         super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms)
         require(backbone, "teacher.backbone is empty; name at least one.")
@@ -69,13 +71,16 @@ class Teacher(Classifier):
             frozen_at is None or len(frozen_at) == len(self.backbones),
             f"teacher.frozen_at is {frozen_at}; give a size for each of {self.backbones}, or null.",
         )
-        self.frozen_at = frozen_at
+        self.frozen_at, self.first_takes_all = frozen_at, first_takes_all
         self.pretrained, self.backbone_args = pretrained, backbone_args or {}
         self.ensemble, self.bag_size, self.tasks = ensemble, bag_size, tasks or []
         self.optimizer_name, self.weight_decay = optimizer, weight_decay
 
     def backbone_of(self, bag: int) -> str:
         return self.backbones[bag % len(self.backbones)]
+
+    def takes_all(self, bag: int) -> bool:
+        return self.first_takes_all and bag < len(self.frozen_at or ())
 
     def frozen_specs(self) -> list[NetworkSpec]:
         sizes = zip(self.backbones, self.frozen_at or (), strict=False)

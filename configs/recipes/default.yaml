@@ -1,9 +1,11 @@
-# The most accurate student within a budget. It starts from its probe, and learns from DINOv2 and from bagged heads
-# on frozen networks. The student, its size, steps, rates and remixes follow the data: see settings/automatic.py.
-teachers: 20
+# The most accurate student within a budget. It starts from its probe, and learns from DINOv2 and from a head
+# on each frozen network. The student, its size, steps, rates and remixes follow the data: see settings/automatic.py.
+teachers: 2
+correct_labels: true
 baseline: true
 teacher:
   pretrained: true
+  first_takes_all: true
   lr: 0.00001
   steps: 5
 merger:

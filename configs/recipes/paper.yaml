@@ -22,6 +22,7 @@ meta_distiller:
   beta: 1
   gamma: 1
   hypergradient: exact
+  judged_on: same_images
   meta_every: 1
   lr: 0.1
   epochs: 200

@@ -12,7 +12,14 @@ from fewdistill.runs import succession
 from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import MERGER, STUDENT
-from fewdistill.runs.results import REPORT, SOURCE_TITLES, baseline_metrics, verdict, what_was_cross_validated
+from fewdistill.runs.results import (
+    REPORT,
+    SOURCE_TITLES,
+    baseline_metrics,
+    corrections_in_words,
+    verdict,
+    what_was_cross_validated,
+)
 from fewdistill.runs.scoreboard import COMPARISON, Score, read_scores, standings
 from fewdistill.settings.overrides import CONFIG
 from fewdistill_core.artifacts import is_finished
@@ -55,6 +62,8 @@ def build_report(folder: Path) -> Report:
         report.values |= {"manifest": evidence.student.manifest, "split": evidence.split}
         if options := evidence.metrics.get("options"):
             report.values["options"], report.figures["options"] = options, figures.options(options["rows"])
+        if corrections := evidence.student.manifest.get("corrections"):
+            report.values["corrections"] = corrections_in_words(corrections)
         report.values["models"] = tables.models(evidence, latencies)
         if evidence.split:
             baseline = baseline_metrics(evidence.run)

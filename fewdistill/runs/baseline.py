@@ -17,6 +17,7 @@ MAPS_ONLY: Settings = {
     "remixes": 0,
     "external_once": False,
     "weigh_sources": False,
+    "weigh_images": False,
     "start_from_teachers": False,
 }
 LABELS_ALONE: Settings = MAPS_ONLY | {"beta": 0, "external": None}
@@ -28,6 +29,7 @@ def baseline_of(run: Run) -> Run:
         "report": False,
         "choice": None,
         "teachers": 0,
+        "correct_labels": False,
         "reuse": ".." if (run.folder / CONFIG).is_file() else None,  # for the decoded images
         "wandb": {"project": None},
     }

@@ -55,6 +55,8 @@ class Result:
         ]
         if out_of_bag:
             lines.append(f"Out of bag, the teachers average {mean(out_of_bag):.1%}.")
+        if corrections := self.metrics.get("corrections"):
+            lines.append(corrections_in_words(corrections))
         if suspects := self.metrics.get("suspects"):
             named = (
                 f"{own['name']} is labelled {own['label']}, and looks like {own['guess']}" for own in suspects
@@ -114,6 +116,15 @@ def verdict(baseline: dict[str, Any]) -> str:
     )
 
 
+def corrections_in_words(corrections: dict[str, Any]) -> str:
+    return (
+        f"About {corrections['wrong_share']:.0%} of the training labels look wrong. Training softened the "
+        f"doubtful ones and overruled {corrections['overruled']:,}; your files are unchanged, and "
+        "--correct_labels false turns that off. Accuracy and confidence are measured against the labels as "
+        "given, so wrong ones lower both."
+    )
+
+
 def what_was_cross_validated(run: Run) -> str:
     is_trained = run.settings["meta_distiller"]["lr_by_depth"] != [0]
     stage = " before its last layers were trained" if is_trained else ""
@@ -133,6 +144,7 @@ def conclude(run: Run) -> Result:
         "student": student["metrics"],
         **teacher_metrics(run),
         "sources": student["sources"],
+        "corrections": student.get("corrections"),
         "baseline": baseline_metrics(run),
         "seconds": seconds_of(run, run.jobs_with_baseline),
     }

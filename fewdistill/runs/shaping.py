@@ -19,6 +19,7 @@ WITHOUT_EFFECT = {
     "data.skip_unreadable",
     "meta_distiller.cache_gb",
 }
+_SHAPING_ALL = ("seed", "correct_labels")
 _SHAPING_EMBEDDINGS = [
     *(f"data.{key}" for key in ("framing", "bit_depth", "flip", "rotate", "balance")),
     *(
@@ -33,7 +34,13 @@ def of_stage(settings: Settings, job: Job, inputs: Sequence[Job]) -> Settings:
     own = {"bag": job.bag} if job.section == "teacher" else {"teachers": len(set(inputs) - {MERGER})}
     classes = {f"{section}.class_path": None for section in sections}
     trainer = {f"trainer.{key}": settings["trainer"].get(key) for key in SHAPING}
-    everything = {"seed": settings["seed"], **own, **classes, **_flat(settings, sections), **trainer}
+    everything = {
+        **{key: settings[key] for key in _SHAPING_ALL},
+        **own,
+        **classes,
+        **_flat(settings, sections),
+        **trainer,
+    }
     return {key: value for key, value in everything.items() if key not in WITHOUT_EFFECT}
 
 
@@ -45,7 +52,10 @@ def of_embeddings(
     is_at_own_size = flat["meta_distiller.external_once"] and flat["meta_distiller.external_size"] != "student"
     kept = _SHAPING_EMBEDDINGS + ["data.image_size"] * (not is_at_own_size)
     networks = [[Path(spec.name).name, spec.image_size, spec.args, pretrained] for spec, pretrained in teachers]
-    own = {"seed": settings["seed"], "probes_external": probes_external, "teachers": networks}
+    own = {key: settings[key] for key in _SHAPING_ALL} | {
+        "probes_external": probes_external,
+        "teachers": networks,
+    }
     return own | {key: flat.get(key) for key in kept}
 
 

@@ -21,6 +21,7 @@ _UNLISTED_SIZE = 160  # for a student that the table lacks
 _ENOUGH_IMAGES = {"cpu": 1400, "cuda": 5000}  # with remixes
 _PASSES = 5  # over all images
 _STEPS = {"cpu": (100, 600), "cuda": (500, 3000)}
+_BAGS = 20  # as in the paper
 _CONVINCING = 50  # images that a probe must get all right, to leave nothing to gain
 _BLIND = 0.3  # the share of the way from chance to all right, below which frozen networks miss what matters
 # Lightning needs one step to call the hooks that fit and save the head.
@@ -78,6 +79,7 @@ def with_automatic(settings: Settings, chosen: Settings) -> tuple[Settings, Imag
         return _with_whole_networks(choices, data)
     choices.apply({"data": {"image_size": tried[0].size}} if tried else {})
     choices.apply(_sources(choices.settings))
+    choices.apply(_heads(choices))
     if _has_no_test_split(choices, data):
         choices.apply({"data": {"test_share": 0.0}})
         data = surveyed_data(choices.settings, like=data)
@@ -188,6 +190,15 @@ def _sources(settings: Settings, frozen: bool = True) -> Settings:
     if student["external"] and student["external_pretrained"] and isinstance(student["external_size"], int):
         sizes = {student["external"]: student["external_size"]} | sizes
     return {"teacher": {"backbone": list(sizes), "frozen_at": list(sizes.values())}}
+
+
+def _heads(choices: Choices) -> Settings:
+    """One on each network does better than bags, which a user gets by saying how to draw them."""
+    if not choices.settings["teachers"]:
+        return {}
+    if choices.given("teacher", "bag_size", "ensemble"):
+        return {"teachers": _BAGS, "teacher": {"first_takes_all": False}}
+    return {"teachers": len(choices.settings["teacher"]["frozen_at"])}
 
 
 def _remixes(found: Survey, settings: Settings) -> Settings:

@@ -18,6 +18,7 @@ class General:
         recipe: The defaults to start from: default (with --data), quick (without) or paper.
         seed: Fixes splits, bags, initial weights and augmentation.
         teachers: J, the number of teachers.
+        correct_labels: Where many labels look wrong, train on what the frozen networks make of them.
         workers: Teachers trained side by side. Unset, one per GPU, or per core up to eight.
         checkpoint_seconds: The time between checkpoints.
         baseline: Have `run` also train the student on the labels alone, and show the gain.
@@ -31,6 +32,7 @@ class General:
     recipe: str = "quick"
     seed: int = 0
     teachers: int = 5
+    correct_labels: bool = False
     workers: int | None = None
     checkpoint_seconds: float = 60.0
     baseline: bool = False

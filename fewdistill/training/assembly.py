@@ -63,8 +63,16 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
             _require_like_teachers(stage, [NetworkSpec(**t.manifest["architecture"]) for t in teachers])
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
         data.feed = feed_of(stage)
+        data.feed.corrects, data.feed.beliefs = (
+            run.settings["correct_labels"],
+            stored.beliefs if stored else None,
+        )
         images = digest_of(data.fingerprint, data.unlabelled_fingerprint, data.look)
         return [RecordViews(run.caches, images), SaveStudent(folder, data, provenance)]
+    if heads and stage.takes_all(job.bag):
+        data.feed = Feed(f"teacher {job.bag}", vectors=heads.by_store_row())
+        data.feed.labels = _build_teacher(run, stage, data, job, heads)
+        return [SaveTeacher(folder, data, provenance, heads.fit_to_all(stage.network, job))]
     earlier = [run.artifact(teacher) for teacher in run.inputs(job)]
     data.use_bag(job.bag, stage.bag_size, boosting(earlier)[0] if earlier else None)
     data.feed.labels = _build_teacher(run, stage, data, job, heads)
@@ -132,9 +140,8 @@ def load_merged(run: Run, data: ImageDataModule, heads: Heads | None = None) -> 
     merged = merger.source(len(data.class_names), out_of_bag_vote(logits, bags, groups)[train.counted])
     if heads and isinstance(merged, MergedHeads):
         merged.vectors, counted = heads.vectors, torch.tensor(train.counted)
-        merged.learn_says(
-            torch.stack(logits)[:, counted], left_out(bags, groups)[:, counted], data.training_set().labels
-        )
+        targets = torch.tensor(train.labels)[counted] if heads.stored.beliefs is None else heads.stored.beliefs
+        merged.learn_says(torch.stack(logits)[:, counted], left_out(bags, groups)[:, counted], targets)
     return merged
 
 

@@ -29,9 +29,10 @@ from fewdistill_core.files import claim, digest_of, remove_partial_files, write_
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
 from fewdistill_core.scores import accuracies
 from fewdistill_core.seeding import seeded
-from fewdistill_core.sources.embeddings import KIND, Embeddings, vectors_file
-from fewdistill_core.sources.probe import FittedProbe, fit_probe
-from fewdistill_core.sources.source import fingerprint, place
+from fewdistill_core.sources.embeddings import BELIEFS, KIND, Embeddings, vectors_file
+from fewdistill_core.sources.panel import Panel
+from fewdistill_core.sources.probe import FittedProbe
+from fewdistill_core.sources.source import StoredVectors, fingerprint, place
 
 log = logging.getLogger("fewdistill")
 
@@ -49,11 +50,10 @@ def external_network(run: Run, data: ImageDataModule) -> Network:
 
 def images_to_embed(run: Run, data: ImageDataModule, number: int, network: Network) -> list[WholeImages]:
     """Training images, unlabelled ones and remixes, and then the held-out ones, which score the probe."""
-    distiller = run.stage(STUDENT)
-    if number == 0 and run.probes_external and not distiller.external_once:
+    if not _sees_whole_images(run, number):
         return [data.whole_images(data.image_size)]  # it runs on the student's pixels, so its probe must too
     return [
-        data.whole_images(network.image_size, True, distiller.remixes),
+        data.whole_images(network.image_size, True, run.settings["meta_distiller"]["remixes"]),
         data.held_out_images(network.image_size),
     ]
 
@@ -70,7 +70,7 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
         started = time.monotonic()
         remove_partial_files(folder)
         (folder / FAILURE).unlink(missing_ok=True)
-        networks, files, shelves = [], {WEIGHTS: dict[str, Tensor]()}, []
+        networks, found, shelves = list[Settings](), [], []
         for number, (spec, pretrained) in enumerate(run.embedded_networks):
             network = frozen_network(run, spec, pretrained)
             parts = images_to_embed(run, data, number, network)
@@ -80,19 +80,18 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
             place(network, *placement(trainer))
             _embed_missing(network, parts, shelf, run.settings["checkpoint_seconds"], data.batch_size)
             embeddings = Embeddings.joined(shelf.parts).of(name for part in parts for name in part.names)
-            fitted, metrics = _probed(embeddings, data, has_held_out=len(parts) > 1)
             networks.append(
-                {
-                    "architecture": asdict(network.spec or spec),
-                    "widths": embeddings.widths,
-                    "key": shelf.key,
-                    "metrics": metrics,
-                }
+                {"architecture": asdict(network.spec or spec), "widths": embeddings.widths, "key": shelf.key}
             )
-            files[vectors_file(number)] = embeddings.tensors()
-            files[WEIGHTS] |= {f"{number}.{name}": tensor for name, tensor in fitted.tensors().items()}
+            found.append(embeddings)
             if is_finished(folder):
                 shelf.add([embeddings])  # so that a kill between the two artifacts loses nothing
+        panel, files = _panel(run, found, data), {WEIGHTS: dict[str, Tensor]()}
+        for number, (embeddings, fitted) in enumerate(zip(found, panel.probes, strict=True)):
+            networks[number]["metrics"] = _metrics(fitted, embeddings, data, _sees_whole_images(run, number))
+            files[vectors_file(number)] = embeddings.tensors()
+            files[WEIGHTS] |= {f"{number}.{name}": tensor for name, tensor in fitted.tensors().items()}
+        files[WEIGHTS] |= {} if panel.beliefs is None else {BELIEFS: panel.beliefs}
         (folder / MANIFEST).unlink(missing_ok=True)
         own = {
             "architecture": networks[0]["architecture"],
@@ -166,17 +165,26 @@ def _embed_missing(
         shelf.add(unsaved)
 
 
-def _probed(
-    embeddings: Embeddings, data: ImageDataModule, has_held_out: bool
-) -> tuple[FittedProbe, dict[str, float]]:
-    training = data.training_set()
-    vectors = embeddings.vectors[data.splits["train"].counted].float()
-    fitted = fit_probe(vectors, training.labels, len(data.class_names), embeddings.widths, training.groups)
-    metrics = accuracies(fitted.held_out, training.labels, "held_out")
+def _sees_whole_images(run: Run, number: int) -> bool:
+    return bool(number or not run.probes_external or run.settings["meta_distiller"]["external_once"])
+
+
+def _panel(run: Run, found: Sequence[Embeddings], data: ImageDataModule) -> Panel:
+    train, networks = data.splits["train"], [StoredVectors("", own.vectors, own.widths) for own in found]
+    rows, labels, groups = (torch.tensor(own) for own in (train.counted, train.labels, train.groups))
+    return Panel.fit(
+        networks, rows, labels[rows], groups[rows], len(data.class_names), run.settings["correct_labels"]
+    )
+
+
+def _metrics(
+    fitted: FittedProbe, embeddings: Embeddings, data: ImageDataModule, has_held_out: bool
+) -> dict[str, float]:
+    metrics = accuracies(fitted.held_out, data.training_set().labels, "held_out")
     for name in ("val", "test") if has_held_out else ():
         own = embeddings.of(image.digest for image in data.splits[name].images).vectors.float()
         metrics |= accuracies(fitted.probe(own), torch.tensor(data.splits[name].labels), name)
-    return fitted, metrics
+    return metrics
 
 
 def _stop(*_: object) -> None:

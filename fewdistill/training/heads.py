@@ -5,6 +5,7 @@ from typing import Self, cast
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from datamodules import ImageDataModule
@@ -12,7 +13,7 @@ from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, Job
 from fewdistill_core.networks import Network, NetworkSpec
 from fewdistill_core.networks.stored import HeadOnEmbeddings
-from fewdistill_core.sources.embeddings import Embeddings
+from fewdistill_core.sources.embeddings import BELIEFS, Embeddings
 from fewdistill_core.sources.probe import FittedProbe, fit_probe
 
 
@@ -24,6 +25,7 @@ class StoredNetworks:
     widths: list[list[int]]
     vectors: list[Tensor]
     probes: list[FittedProbe]
+    beliefs: Tensor | None = None  # about the counted training images, where labels were corrected
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -39,6 +41,7 @@ class StoredNetworks:
             [own["widths"] for own in networks],
             [Embeddings.open(artifact.folder, number).vectors for number in numbers],
             list(map(FittedProbe.from_tensors, tensors)),
+            saved.get(BELIEFS),
         )
 
     @classmethod
@@ -82,19 +85,24 @@ class Heads:
         spec = replace(self.stored.specs[number], outputs=outputs, reads_depths=True)
         return HeadOnEmbeddings(spec, self.stored.widths[number], first_column)
 
+    def fit_to_all(self, head: HeadOnEmbeddings, job: Job) -> Tensor:
+        """That is the network's probe. It returns each counted image's logits from a fit without it."""
+        head.body.measure(self.sample()[:, head.columns])
+        head.body.adopt(*self._probe(job).probe.folded())
+        return self._probe(job).held_out
+
     def fit(self, head: HeadOnEmbeddings, job: Job, bag: np.ndarray) -> None:
         """To its bag alone, from the depths that suit all the labels."""
-        train, depths = (
-            self.data.splits["train"],
-            self.stored.probes[self.numbers[job.bag % len(self.numbers)]].probe.depths,
-        )
+        train, classes = self.data.splits["train"], len(self.data.class_names)
         rows, counts = torch.tensor(bag).unique(return_counts=True)
-        features, (labels, groups) = (
-            self.vectors[rows, head.columns].float(),
-            (torch.tensor(own)[rows] for own in (train.labels, train.groups)),
-        )
+        labels, groups = torch.tensor(train.labels), torch.tensor(train.groups)
+        if self.stored.beliefs is not None:
+            labels = F.one_hot(labels, classes).float()
+            labels[train.counted] = self.stored.beliefs
+        features, depths = self.vectors[rows, head.columns].float(), self._probe(job).probe.depths
         head.body.measure(features)
-        fitted = fit_probe(
-            features, labels, len(self.data.class_names), head.body.widths, groups, counts, depths
-        )
+        fitted = fit_probe(features, labels[rows], classes, head.body.widths, groups[rows], counts, depths)
         head.body.adopt(*fitted.probe.folded())
+
+    def _probe(self, job: Job) -> FittedProbe:
+        return self.stored.probes[self.numbers[job.bag % len(self.numbers)]]

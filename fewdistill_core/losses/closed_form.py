@@ -8,44 +8,59 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.losses.judgement import Judgement
 from fewdistill_core.losses.loss import Lesson, Loss
 from fewdistill_core.networks import Outputs
 from fewdistill_core.networks.head import DepthHead
-from fewdistill_core.sources import Targets
+from fewdistill_core.sources import Targets, TrainingSet
 from fewdistill_core.sources.calibration import class_balance
-from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.sources.panel import Panel
+from fewdistill_core.sources.source import StoredVectors
 
 _LABELLED_WEIGHT = 3.0  # of a labelled image, against a remix
 
 
 @torch.no_grad()
-def fit_head(head: DepthHead, lesson: Lesson, losses: Sequence[Loss] = ()) -> Lesson:
-    """To the sources' answers or, without any, to the labels. It returns the lesson as the head now reads it.
-
-    With `losses`, it is the start of training: the head measures its input, and they fit themselves too.
-    """
+def standardised_anew(head: DepthHead, lesson: Lesson) -> Lesson:
+    """The head measures its input. The lesson comes back as the head then reads it."""
     assert lesson.student.embedding is not None
-    features, is_labelled = lesson.student.embedding * head.std + head.mean, lesson.labels != NO_LABEL
-    if losses:
-        head.measure(features)
-    standardised, weights = head.standardised(features), _weights(lesson.labels)
+    head.measure(features := lesson.student.embedding * head.std + head.mean)
+    return replace(lesson, student=replace(lesson.student, embedding=head.standardised(features)))
+
+
+@torch.no_grad()
+def fit_head(head: DepthHead, lesson: Lesson, losses: Sequence[Loss] = ()) -> None:
+    """To the sources' answers, if there are any. `losses` fit their own linear maps too."""
+    standardised, factors = lesson.student.embedding, lesson.judgement.weights
+    assert standardised is not None
+    weights = usual_weights(lesson.labels) * (1 if factors is None else factors.cpu())
     if (logits := lesson.pooled_logits()) is not None:
-        fit_to_answers(head, standardised, logits, lesson.labels)
-    elif losses:
-        labelled, labels = features[is_labelled].cpu(), lesson.labels[is_labelled].cpu()
-        probe = fit_probe(labelled, labels, head.linear.out_features, head.widths).probe
-        head.adopt(*probe.folded())
+        fit_to_answers(head, standardised, logits, weights)
     head.fit_plain(standardised)
     for loss in losses:
         loss.start(lesson, lambda linear, targets: head.regress(linear, standardised, targets, weights))
-    return replace(lesson, student=replace(lesson.student, embedding=standardised))
 
 
-def fit_to_answers(head: DepthHead, standardised: Tensor, logits: Tensor, labels: Tensor) -> None:
-    head.regress(head.linear, standardised, logits - logits.mean(1, keepdim=True), _weights(labels))
+@torch.no_grad()
+def fit_to_labels(head: DepthHead, lesson: Lesson, training: TrainingSet | None) -> Judgement:
+    """For a student with no source to learn from. Its own probe then judges the labels."""
+    assert lesson.student.embedding is not None
+    features = StoredVectors("student", (lesson.student.embedding * head.std + head.mean).cpu(), head.widths)
+    labels, rows = lesson.labels.cpu(), lesson.rows
+    places = groups = (labels != NO_LABEL).nonzero()[:, 0]
+    if training and training.lineage is not None and rows is not None:
+        groups = training.lineage[rows[places], 0]
+    corrects = bool(training and training.corrects)
+    panel = Panel.fit([features], places, labels[places], groups, head.linear.out_features, corrects)
+    head.adopt(*panel.probes[0].probe.folded())
+    return Judgement.of_labels(panel.beliefs, None if rows is None else rows[places])
 
 
-def _weights(labels: Tensor) -> Tensor:
+def fit_to_answers(head: DepthHead, standardised: Tensor, logits: Tensor, weights: Tensor) -> None:
+    head.regress(head.linear, standardised, logits - logits.mean(1, keepdim=True), weights)
+
+
+def usual_weights(labels: Tensor) -> Tensor:
     weights, is_labelled = torch.ones(len(labels)), labels.cpu() != NO_LABEL
     weights[is_labelled] = _LABELLED_WEIGHT * class_balance(labels.cpu()[is_labelled]).float()
     return weights

@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.bags import folds_of
-from fewdistill_core.losses.closed_form import fit_to_answers
+from fewdistill_core.losses.closed_form import fit_to_answers, usual_weights
 from fewdistill_core.losses.loss import Lesson
 from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.sources import TrainingSet
-from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.sources.panel import Panel
 from fewdistill_core.sources.source import StoredVectors
-from fewdistill_core.sources.weighing import weigh
 
 _FOLDS, _FEWER_FOLDS, _MANY_IMAGES = 10, 5, 400
 
@@ -24,46 +23,58 @@ class HeldOut(NamedTuple):
     logits: Tensor
 
 
-@torch.no_grad()
-def cross_validate(
-    head: DepthHead, lesson: Lesson, training: TrainingSet, networks: Sequence[StoredVectors]
-) -> HeldOut:
-    """Repeat all that is fitted in closed form without each fold, and without the remixes made from it.
+class Fold(NamedTuple):
+    judged: Tensor  # the labelled images that it holds out, if their class has others
+    known: Tensor  # the other labelled images
+    kept: Tensor  # every image that has none of the held-out pixels
+    panel: Panel  # fitted to the known labels
+
+
+class Folds:
+    """A lesson's labelled images, dealt out. Every tensor here is by, or holds, places in the lesson.
 
     `lesson` has the frozen student's embeddings, and `networks` are those that its sources stand on. Without
-    any, the head is fitted to the labels. An image whose class lies wholly in its fold gets no answer.
+    any, the head is fitted to the labels.
     """
-    assert lesson.student.embedding is not None and lesson.rows is not None
-    assert training.rows is not None and training.lineage is not None
-    head, classes = copy.deepcopy(head).cpu(), head.linear.out_features
-    embeddings, lineage = lesson.student.embedding.cpu(), training.lineage[lesson.rows]
-    places = torch.isin(lesson.rows, training.rows).nonzero()[:, 0]
-    labels, groups = lesson.labels.cpu()[places], lineage[places, 0]
-    folds = folds_of(labels, groups, _FOLDS if len(labels) < _MANY_IMAGES else _FEWER_FOLDS)
-    logits = torch.full((len(places), classes), torch.nan)
-    for inside in (folds == fold for fold in folds.unique()):
-        if len(labels[~inside].unique()) < 2:
-            continue
-        known, own = places[~inside], embeddings[places[inside]]
-        if networks:
-            kept = ~torch.isin(lineage, groups[inside]).any(1)
-            answers = _answers(networks, lesson.rows[known], labels[~inside], groups[~inside], classes)
-            fit_to_answers(head, embeddings[kept], answers[lesson.rows[kept]], lesson.labels.cpu()[kept])
-            found = head(own)
-        else:
-            found = fit_probe(embeddings[known], labels[~inside], classes, head.widths, groups[~inside]).probe(
-                own
-            )
-        logits[inside] = found.where(torch.isin(labels[inside], labels[~inside])[:, None], torch.nan)
-    answered = logits.isfinite().all(1)
-    return HeldOut(lesson.rows[places][answered], logits[answered])
 
+    def __init__(
+        self, head: DepthHead, lesson: Lesson, training: TrainingSet, networks: Sequence[StoredVectors]
+    ) -> None:
+        assert lesson.student.embedding is not None and lesson.rows is not None
+        assert training.rows is not None and training.lineage is not None
+        self.head, self.rows, self.labels = copy.deepcopy(head).cpu(), lesson.rows, lesson.labels.cpu()
+        self.embeddings, self.lineage = lesson.student.embedding.cpu(), training.lineage[lesson.rows]
+        self.places, self.corrects = torch.isin(lesson.rows, training.rows).nonzero()[:, 0], training.corrects
+        self.has_sources, self.real_images = bool(networks), len(training.lineage) - training.remixes
+        self.networks = [own._replace(vectors=own.vectors[lesson.rows]) for own in networks] or [
+            StoredVectors("student", self.embeddings, head.widths)
+        ]
+        labels, groups = self.labels[self.places], self.lineage[self.places, 0]
+        numbers = folds_of(labels, groups, _FOLDS if len(labels) < _MANY_IMAGES else _FEWER_FOLDS)
+        insides = (numbers == number for number in numbers.unique())
+        self.each = [self.without(inside) for inside in insides if len(labels[~inside].unique()) > 1]
 
-def _answers(
-    networks: Sequence[StoredVectors], rows: Tensor, labels: Tensor, groups: Tensor, classes: int
-) -> Tensor:
-    """The sources' pooled logits for every image, had they known the labels of those rows alone."""
-    fitted = [fit_probe(own.vectors[rows].float(), labels, classes, own.widths, groups) for own in networks]
-    weights = weigh({str(number): own.held_out for number, own in enumerate(fitted)}, labels).weights.values()
-    terms = zip(weights, fitted, networks, strict=True)
-    return torch.stack([weight * fit.probe(own.vectors.float()) for weight, fit, own in terms]).sum(0)
+    def without(self, inside: Tensor) -> Fold:
+        """`inside` says which of the labelled images are held out."""
+        known, held_out = self.places[~inside], self.places[inside]
+        labels, classes = self.labels[known], self.head.linear.out_features
+        return Fold(
+            held_out[torch.isin(self.labels[held_out], labels)],
+            known,
+            (~torch.isin(self.lineage, self.lineage[held_out, 0]).any(1)).nonzero()[:, 0],
+            Panel.fit(self.networks, known, labels, self.lineage[known, 0], classes, self.corrects),
+        )
+
+    @torch.no_grad()
+    def held_out(self) -> HeldOut:
+        """An image whose class lies wholly in its fold gets no answer."""
+        logits = torch.full((len(self.rows), self.head.linear.out_features), torch.nan)
+        for judged, _, kept, panel in self.each:
+            if self.has_sources:
+                answers = panel.votes(self.networks, kept).sum(0)
+                fit_to_answers(self.head, self.embeddings[kept], answers, usual_weights(self.labels[kept]))
+                logits[judged] = self.head(self.embeddings[judged])
+            else:
+                logits[judged] = panel.votes(self.networks, judged).sum(0)
+        answered = logits.isfinite().all(1)
+        return HeldOut(self.rows[answered], logits[answered])

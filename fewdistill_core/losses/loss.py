@@ -1,10 +1,11 @@
 """What every term of the loss is: a small module from the student's outputs and the targets to a number."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from torch import Tensor, nn
 
+from fewdistill_core.losses.judgement import Judgement
 from fewdistill_core.networks import Outputs
 from fewdistill_core.sources import Targets
 from fewdistill_core.sources.weighing import Weighing
@@ -20,7 +21,15 @@ class Lesson:
     weighing: Weighing
     errors: Mapping[str, Sequence[Tensor]]  # of the matched maps, (B, channels) per pair
     transfer_weights: Mapping[str, Sequence[Tensor]]  # λ * w, of the same shapes
-    rows: Tensor | None = None  # the batch's indices, in a pass that fits the head
+    rows: Tensor | None = None  # the batch's indices
+    judgement: Judgement = field(default_factory=Judgement)  # of these images
+
+    def judged_by(self, judgement: Judgement) -> "Lesson":
+        return replace(self, judgement=judgement.at(self.rows, self.labels.device))
+
+    def likeliest_labels(self) -> Tensor:
+        beliefs = self.judgement.beliefs
+        return self.labels if beliefs is None else beliefs.argmax(1).where(beliefs.any(1), self.labels)
 
     def pooled_logits(self) -> Tensor | None:
         terms = [
@@ -28,6 +37,7 @@ class Lesson:
             for name, own in self.targets.items()
             if own.logits is not None
         ]
+        terms += [] if self.judgement.shifts is None else [self.judgement.shifts]
         return sum(terms[1:], terms[0]) if terms else None
 
 

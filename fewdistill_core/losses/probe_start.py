@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 import torch
 from torch import Tensor
 
-from fewdistill_core.losses.closed_form import fit_head, joined
-from fewdistill_core.losses.cross_validation import HeldOut, cross_validate
+from fewdistill_core.losses.closed_form import fit_head, fit_to_labels, joined, standardised_anew
+from fewdistill_core.losses.cross_validation import Folds, HeldOut
+from fewdistill_core.losses.image_weights import learn_image_weights
+from fewdistill_core.losses.judgement import Judgement
 from fewdistill_core.losses.loss import Lesson, Loss
 from fewdistill_core.networks import Network
 from fewdistill_core.networks.head import DepthHead
-from fewdistill_core.networks.layer_rates import hold_frozen_statistics
 from fewdistill_core.sources import Source, TrainingSet
 
 _KEPT = 0.75  # of the way from the starting weights, which training on few images wears down
@@ -30,8 +31,8 @@ def share_of_training(labels: Tensor) -> float:
 class ProbeStart:
     """`lessons` are one lazy pass over the training images, which this runs in eval mode."""
 
-    def __init__(self, network: Network, head: DepthHead) -> None:
-        self.network, self.head = network.eval(), head
+    def __init__(self, network: Network, head: DepthHead, weighs_images: bool = False) -> None:
+        self.network, self.head, self.weighs_images = network.eval(), head, weighs_images
         state = network.body.state_dict().items()
         self._first = {
             n: own.clone() for n, own in state if own.is_floating_point() and not n.startswith("depth_head.")
@@ -40,24 +41,28 @@ class ProbeStart:
         self.held_out: HeldOut | None = None
 
     def begin(
-        self, lessons: Iterable[Lesson] | None, losses: Sequence[Loss], sources: Sequence[Source]
-    ) -> None:
-        """Without lessons, training resumes and the head is fitted already."""
-        if lessons is not None:
-            self.network.eval()
-            lesson = fit_head(self.head, joined(lessons), losses)
-            if self.training and self.training.lineage is not None:
-                stored = {own.name: own for source in sources for own in source.stored_vectors()}
-                found = cross_validate(self.head, lesson, self.training, list(stored.values()))
-                self.held_out = found if len(found.rows) else None
-        hold_frozen_statistics(self.network)
+        self, lessons: Iterable[Lesson], losses: Sequence[Loss], sources: Sequence[Source], judgement: Judgement
+    ) -> Judgement:
+        """It returns `judgement`, with what the frozen student has to add."""
+        self.network.eval()
+        lesson, training = standardised_anew(self.head, joined(lessons)), self.training
+        if lesson.pooled_logits() is None:
+            judgement = fit_to_labels(self.head, lesson, training)
+        if training and training.lineage is not None:
+            stored = {own.name: own for source in sources for own in source.stored_vectors()}
+            folds = Folds(self.head, lesson, training, list(stored.values()))
+            self.held_out = found if len((found := folds.held_out()).rows) else None
+            if self.weighs_images:
+                judgement = judgement.with_weights(folds.rows, *learn_image_weights(folds))
+        fit_head(self.head, lesson.judged_by(judgement), losses)
+        return judgement
 
     @torch.no_grad()
-    def finish(self, lessons: Iterable[Lesson] | None) -> None:
+    def finish(self, lessons: Iterable[Lesson] | None, judgement: Judgement) -> None:
         """Without lessons, the head stays as it was trained."""
         state = self.network.eval().body.state_dict()
         kept = _KEPT * (share_of_training(self.training.labels) if self.training else 1)
         for name, first in self._first.items():
             state[name].lerp_(first.to(state[name]), 1 - kept)
         if lessons is not None:
-            fit_head(self.head, joined(lessons))
+            fit_head(self.head, joined(lessons).judged_by(judgement))

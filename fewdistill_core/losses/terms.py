@@ -18,7 +18,16 @@ class LabelLoss(Loss):
     name = "label"
 
     def forward(self, lesson: Lesson) -> Tensor:
-        return F.cross_entropy(lesson.student.logits, lesson.labels, ignore_index=NO_LABEL)
+        logits, judgement = lesson.student.logits, lesson.judgement
+        if judgement.beliefs is None:
+            losses = F.cross_entropy(logits, lesson.labels, ignore_index=NO_LABEL, reduction="none")
+            labelled = (lesson.labels != NO_LABEL).to(losses)
+        else:
+            losses, labelled = (
+                F.cross_entropy(logits, judgement.beliefs, reduction="none"),
+                judgement.beliefs.sum(1),
+            )
+        return judgement.mean(losses) / judgement.mean(labelled).clamp(min=1e-6)
 
 
 class MapLoss(Loss):
@@ -54,7 +63,8 @@ class EmbeddingLoss(Loss):
             if (wanted := targets.embedding) is not None:
                 # A source may give only its last columns, those of the depths that its probe reads.
                 predicted = self.linear_maps[name](pooled)[:, -wanted.shape[1] :]
-                errors.append(lesson.weighing.trust[name] * F.mse_loss(predicted.float(), wanted))
+                squares = F.mse_loss(predicted.float(), wanted, reduction="none").mean(1)
+                errors.append(lesson.weighing.trust[name] * lesson.judgement.mean(squares))
         return sum(errors[1:], errors[0]) if errors else None
 
     def start(self, lesson: Lesson, regress: Callable[[nn.Linear, Tensor], None]) -> None:
@@ -78,4 +88,5 @@ class SoftLabelLoss(Loss):
         ours, theirs = (
             (own.float() / self.temperature).log_softmax(1) for own in (lesson.student.logits, pooled)
         )
-        return F.kl_div(ours, theirs, reduction="batchmean", log_target=True) * self.temperature**2
+        divergences = F.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)
+        return lesson.judgement.mean(divergences) * self.temperature**2

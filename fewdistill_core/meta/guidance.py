@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fewdistill_core.errors import require
 from fewdistill_core.meta.hypergradient import Phase
-from fewdistill_core.sources import Source
+from fewdistill_core.sources import Source, TrainingSet
 from fewdistill_core.sources.weighing import Weighing, weigh
 
 
@@ -49,7 +49,7 @@ class Syllabus:
 
     @classmethod
     def weighed(
-        cls, sources: Sequence[Source], held_out: Mapping[str, Tensor | None], labels: Tensor
+        cls, sources: Sequence[Source], held_out: Mapping[str, Tensor | None], training: TrainingSet
     ) -> "Syllabus":
         """A source without logits cannot be judged, and keeps full trust."""
         evidence = {name: logits for name, logits in held_out.items() if logits is not None}
@@ -62,7 +62,7 @@ class Syllabus:
         unjudged = {source.name: 1.0 for source in sources if source.name not in evidence}
 
         def guidance() -> Guidance:
-            weighing = weigh(evidence, labels)
+            weighing = weigh(evidence, training.labels, training.beliefs)
             return Guidance.of(sources, replace(weighing, trust=weighing.trust | unjudged))
 
         periods = {0.0: guidance()}

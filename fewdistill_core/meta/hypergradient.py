@@ -31,7 +31,10 @@ class Phase:
 
 @dataclass(frozen=True)
 class LookAhead:
-    """The paper's scheme on one batch: each phase in turn, then one update on the labels."""
+    """On one batch: each phase in turn, then one update on the labels, and then L_org.
+
+    In the paper's scheme, all of those see every image. `judges` are kept out of the updates, and give L_org.
+    """
 
     learner: Learner
     optimizer: InnerOptimizer
@@ -40,19 +43,21 @@ class LookAhead:
     labels: Tensor
     targets: Mapping[str, Sequence[Tensor]]
     dtype: torch.dtype  # of the forward passes
+    judges: Tensor | None = None  # whether each image is one
 
     def label_loss(self, weights: BySource) -> Tensor:
         """L_org after the look-ahead, differentiable in `weights`."""
         parameters: list[Tensor] = [p.detach().requires_grad_() for p in self.learner.trainable().values()]
-        optimizer = self.optimizer
+        optimizer, weights = self.optimizer, self._without_judges(weights)
         for phase in self.phases:
             for _ in range(phase.steps):
                 _, errors = self._forward(parameters, [phase.source])
                 loss = phase.scale * transfer_loss(errors[phase.source], weights[phase.source])
                 parameters, optimizer = optimizer.step(parameters, _differentiable_gradients(loss, parameters))
-        loss = self._cross_entropy(parameters)
+        learnt = self.labels if self.judges is None else self.labels.masked_fill(self.judges, NO_LABEL)
+        loss = _cross_entropy(self._logits(parameters), learnt)
         parameters, _ = optimizer.step(parameters, _differentiable_gradients(loss, parameters))
-        return self._cross_entropy(parameters)
+        return self._verdict(self._logits(parameters))
 
     def exact(self, weights: BySource) -> BySource:
         """Differentiate through every look-ahead step."""
@@ -63,13 +68,13 @@ class LookAhead:
         gradients = iter(torch.autograd.grad(loss, flat, materialize_grads=True))  # 0 for a frozen map's pairs
         return {source: [next(gradients) for _ in group] for source, group in leaves.items()}
 
-    def cheap(self, label_loss: Tensor | None = None) -> BySource:
+    def cheap(self, logits: Tensor | None = None) -> BySource:
         """To first order: -lr * κ times the derivative of err along v = ∇θ L_org, by central differences.
 
-        `label_loss` is L_org from the real forward pass, if at hand; its graph is kept.
+        `logits` are from the real forward pass, if at hand; their graph is kept.
         """
         parameters = list(self.learner.trainable().values())
-        loss = self._cross_entropy(parameters) if label_loss is None else label_loss
+        loss = self._verdict(self._logits(parameters) if logits is None else logits.to(parameters[0].dtype))
         gradients = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
         sources = [phase.source for phase in self.phases]
         with torch.no_grad():
@@ -79,13 +84,14 @@ class LookAhead:
                 self._forward([p.addcmul(v, e) for p, v in zip(parameters, direction, strict=True)], sources)[1]
                 for e in (epsilon, -epsilon)
             )
-        return {
+        slopes = {
             source: [
                 (plus - minus) * (-reach / (2 * len(self.images)) / epsilon)
                 for plus, minus in zip(ahead[source], behind[source], strict=True)
             ]
             for source, reach in self._reach().items()
         }
+        return self._without_judges(slopes)
 
     def _reach(self) -> dict[str, float]:
         """scale * lr * κ: how far a source's gradient carries θ, through momentum, by the look-ahead's end."""
@@ -97,9 +103,18 @@ class LookAhead:
             remaining -= phase.steps
         return reach
 
-    def _cross_entropy(self, parameters: Sequence[Tensor]) -> Tensor:
-        logits = self._forward(parameters, [])[0].logits
-        return F.cross_entropy(logits.to(parameters[0].dtype), self.labels, ignore_index=NO_LABEL)
+    def _without_judges(self, values: BySource) -> BySource:
+        if (judges := self.judges) is None:
+            return values
+        return {name: [a.masked_fill(judges[:, None], 0) for a in own] for name, own in values.items()}
+
+    def _logits(self, parameters: Sequence[Tensor]) -> Tensor:
+        return self._forward(parameters, [])[0].logits.to(parameters[0].dtype)
+
+    def _verdict(self, logits: Tensor) -> Tensor:
+        return _cross_entropy(
+            logits, self.labels if self.judges is None else self.labels.where(self.judges, NO_LABEL)
+        )
 
     def _forward(self, parameters: Sequence[Tensor], sources: Sequence[str]) -> tuple[Outputs, BySource]:
         state = dict(zip(self.learner.trainable(), parameters, strict=True))
@@ -107,6 +122,13 @@ class LookAhead:
         state |= {name: buffer.clone() for name, buffer in self.learner.named_buffers()}
         with _repeatable(self.images.device, self.dtype):
             return functional_call(self.learner, state, (self.images, {s: self.targets[s] for s in sources}))
+
+
+def judges_among(labels: Tensor, indices: Tensor | None) -> Tensor:
+    """Every other labelled image of a batch, with any repeats of it."""
+    is_labelled = labels != NO_LABEL
+    chosen = is_labelled & (is_labelled.cumsum(0) % 2 == 1)
+    return chosen if indices is None else ((indices[:, None] == indices) & chosen).any(1)
 
 
 def carrier(weights: BySource, hypergradient: BySource) -> Tensor:
@@ -126,6 +148,12 @@ def _repeatable(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
         torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False),
     ):
         yield
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """0 without a label."""
+    total = F.cross_entropy(logits, labels, ignore_index=NO_LABEL, reduction="sum")
+    return total / (labels != NO_LABEL).sum().clamp(min=1)
 
 
 def _differentiable_gradients(loss: Tensor, parameters: Sequence[Tensor]) -> Sequence[Tensor | None]:

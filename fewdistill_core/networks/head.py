@@ -17,7 +17,7 @@ class DepthHead(nn.Module):
 
     def __init__(self, widths: Sequence[int], outputs: int) -> None:
         super().__init__()
-        self.widths = list(widths)
+        self.widths, self.penalty = list(widths), _PENALTY * widths[-1]
         self.register_buffer("mean", torch.zeros(sum(widths)))
         self.register_buffer("std", torch.ones(sum(widths)))
         self.linear = nn.Linear(sum(widths), outputs)
@@ -57,7 +57,7 @@ class DepthHead(nn.Module):
         centre, level = shares @ standardised, shares @ targets.to(standardised)
         weighted = (standardised - centre) * weights.to(standardised)[:, None]
         gram = (weighted.T @ (standardised - centre)).double()
-        gram.diagonal().add_(_PENALTY * self.widths[-1])
+        gram.diagonal().add_(self.penalty)
         slopes = torch.linalg.solve(gram, (weighted.T @ (targets - level)).double()).to(standardised)
         linear.weight[-len(level) :], linear.bias[-len(level) :] = slopes.T, level - centre @ slopes
 

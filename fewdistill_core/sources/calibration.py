@@ -1,4 +1,7 @@
-"""Turning held-out scores into logits, with every class counting equally however few images it has."""
+"""Turning held-out scores into logits, with every class counting equally however few images it has.
+
+Labels are class numbers or, as PyTorch's cross-entropy also takes them, rows of probabilities.
+"""
 
 from collections.abc import Sequence
 
@@ -11,9 +14,14 @@ _MOST_SCORES = 2_000_000
 _LEAST, _MOST = 1e-3, 1e3  # of a factor, for scores of unit spread
 
 
+def likeliest(labels: Tensor) -> Tensor:
+    return labels.argmax(1) if labels.ndim == 2 else labels
+
+
 def class_balance(labels: Tensor) -> Tensor:
     """Weights of images, with a mean of 1, under which every class weighs the same."""
-    weights = 1 / labels.bincount()[labels].double()
+    classes = likeliest(labels)
+    weights = 1 / classes.bincount()[classes].double()
     return weights / weights.mean()
 
 
@@ -43,7 +51,8 @@ def calibrating_factors(scores: Sequence[Tensor], labels: Tensor) -> tuple[list[
         / spreads.float()[:, None, None]
     )
     weights = (class_balance(labels) / len(labels)).float()
-    wanted = terms[:, torch.arange(len(labels)), labels] * len(labels) / (len(labels) + 1)
+    wanted = (terms * labels).sum(2) if labels.ndim == 2 else terms[:, torch.arange(len(labels)), labels]
+    wanted = wanted * len(labels) / (len(labels) + 1)
 
     def logits_at(factors: Tensor) -> Tensor:
         return torch.tensordot(factors.float(), terms, 1)

@@ -11,6 +11,7 @@ from torch import Tensor
 from fewdistill_core.artifacts import Artifact
 
 KIND = "embeddings"
+BELIEFS = "beliefs"  # among the probes' weights, where labels were corrected
 
 
 def vectors_file(network: int) -> str:

@@ -63,7 +63,7 @@ class External(_Probed):
             device = self.network.mean.device
             found = torch.cat([self.network(images.to(device)).pooled() for images in training.images()])
             self.probe, self._held_out = fit_probe(
-                found.cpu(), training.labels, self.classes, self.widths, training.groups
+                found.cpu(), training.targets, self.classes, self.widths, training.groups
             )
         return self._held_out
 

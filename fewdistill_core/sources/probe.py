@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from fewdistill_core.sources.calibration import calibrating_factors, class_balance
+from fewdistill_core.sources.calibration import calibrating_factors, class_balance, likeliest
 from fewdistill_core.sources.discriminant import discriminant
 
 _RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
@@ -77,14 +77,15 @@ def fit_probe(
 ) -> FittedProbe:
     """Calibrated ridge regression or, for many classes, a linear discriminant if that does better.
 
-    Every class weighs the same, and a row counts `counts` times in the regression.
+    `labels` may be rows of probabilities. Every class weighs the same, and a row counts `counts` times.
     `widths` divides the columns into depths, shallowest first. The deepest tells
     objects apart and earlier ones textures, so it reads as many of the last as predict left-out images best.
     """
     widths = widths or [embeddings.shape[1]]
     variance, mean = torch.var_mean(embeddings.double(), 0, correction=0)
     std = torch.cat([(own + 0.01 * own.mean() + 1e-12).sqrt() for own in variance.split(list(widths))])
-    features, targets = (embeddings - mean) / std, F.one_hot(labels, classes).double()
+    features = (embeddings - mean) / std
+    targets = (labels if labels.ndim == 2 else F.one_hot(labels, classes)).double()
     # With more features than images, a fit passes through every image whatever it weighs, and still slights
     # small classes on new ones. A bias by rarity makes up for that.
     rarity = -targets.sum(0).clamp(min=1).log()
@@ -110,7 +111,7 @@ def fit_probe(
     best = min(candidates, key=lambda candidate: candidate[0])
     if classes >= _MANY_CLASSES:
         other = calibrated(
-            best[1].depths, *discriminant(features[:, -len(best[1].mean) :], labels, classes, groups)
+            best[1].depths, *discriminant(features[:, -len(best[1].mean) :], likeliest(labels), classes, groups)
         )
         best = min(best, other, key=lambda candidate: candidate[0])
     return FittedProbe(*best[1:])

@@ -34,6 +34,13 @@ class TrainingSet:
     groups: Tensor | None = None  # images with one number must be held out together
     rows: Tensor | None = None  # their indices in batches
     lineage: Tensor | None = None  # for every index, the two groups whose pixels it holds; -1 for none
+    remixes: int = 0  # the last so many indices
+    corrects: bool = False  # labels that look wrong may be corrected
+    beliefs: Tensor | None = None  # (images, classes): the labels so corrected, if any were
+
+    @property
+    def targets(self) -> Tensor:
+        return self.labels if self.beliefs is None else self.beliefs
 
 
 class StoredVectors(NamedTuple):

@@ -22,15 +22,19 @@ class Weighing:
         return cls({name: 1 / len(sources) for name in sources}, dict.fromkeys(sources, 1.0))
 
 
-def weigh(held_out: Mapping[str, Tensor], labels: Tensor) -> Weighing:
-    """Pool the sources' logits to predict every class best. A row of NaN means no prediction."""
+def weigh(held_out: Mapping[str, Tensor], labels: Tensor, beliefs: Tensor | None = None) -> Weighing:
+    """Pool the sources' logits to predict every class best. A row of NaN means no prediction.
+
+    `beliefs` take the labels' place in that. The sources had a say in them, so accuracy is by the labels.
+    """
     usable = torch.stack([logits.isfinite().all(1) for logits in held_out.values()]).all(0)
     if not usable.any():
         return Weighing.equal(list(held_out))
     labels, held_out = labels[usable], {name: logits[usable] for name, logits in held_out.items()}
+    targets = labels if beliefs is None else beliefs[usable]
 
     def fitted(names: list[str]) -> tuple[dict[str, float], float]:
-        factors, loss = calibrating_factors([held_out[name] for name in names], labels)
+        factors, loss = calibrating_factors([held_out[name] for name in names], targets)
         return dict(zip(names, factors, strict=True)), loss
 
     weights, loss = fitted(list(held_out))

@@ -59,7 +59,7 @@ def test_teachers_are_heads_on_two_kinds_of_network_and_fit_their_own_bags(run):
     assert (
         len(weights(run, "teachers/00")) < 100_000 and manifest(run / "merger")["architecture"]["teachers"] == 2
     )
-    saved = Artifact.open(run / "teachers" / "01", "teacher").tensors(PREDICTIONS)
+    saved = Artifact.open(run / "teachers" / "03", "teacher").tensors(PREDICTIONS)
     embeddings, (rows, counts) = Embeddings.open(run / "embeddings", 1), saved["bag"].unique(return_counts=True)
     vectors = embeddings.vectors[: len(saved["train_labels"])].float()
     depths = int(Artifact.open(run / "embeddings", "embeddings").tensors()["1.depths"])
@@ -77,7 +77,8 @@ def test_each_stage_runs_alone_and_gives_the_same(cli, run, tmp_path):
     cli("fit", "--config", "configs/merger.yaml", "--out", copy)
     cli("fit", "--config", "configs/meta_distiller.yaml", "--out", copy, "--report", "false")
     assert weights(copy) == weights(run)
-    assert "teacher/oob_accuracy" in cli("validate", "--config", "configs/teacher.yaml", "--out", copy).out
+    validated = cli("validate", "--config", "configs/teacher.yaml", "--out", copy, "--bag", 3)
+    assert "teacher/oob_accuracy" in validated.out
 
 
 def test_frozen_layers_that_do_not_fit_the_disk_budget_run_live_to_the_same_end(cli, run, tmp_path):

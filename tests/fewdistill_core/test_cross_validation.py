@@ -6,7 +6,7 @@ from sklearn.linear_model import Ridge
 from fewdistill_core.bags import folds_of
 from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.losses import Lesson
-from fewdistill_core.losses.cross_validation import cross_validate
+from fewdistill_core.losses.cross_validation import Folds
 from fewdistill_core.networks import Outputs
 from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.sources import TrainingSet
@@ -28,7 +28,9 @@ def answers(student, teacher, labels, parents, groups=None):
     )
     networks = [] if teacher is None else [StoredVectors("teacher", teacher, [WIDTH])]
     head = DepthHead([WIDTH], int(labels.max()) + 1)
-    return cross_validate(head, lesson, TrainingSet(labels, list, groups, rows, lineage), networks)
+    return Folds(
+        head, lesson, TrainingSet(labels, list, groups, rows, lineage, corrects=True), networks
+    ).held_out()
 
 
 def images(labels, signal, remixes=300):

@@ -1,10 +1,11 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 import torch.nn.functional as F
 
-from fewdistill_core.meta.hypergradient import LookAhead, Phase, make_twice_differentiable
+from fewdistill_core.meta.hypergradient import LookAhead, Phase, judges_among, make_twice_differentiable
 from fewdistill_core.meta.learner import build_learner
 from fewdistill_core.meta.lookahead import inner_optimizer
 from fewdistill_core.meta.matching import transfer_loss
@@ -74,6 +75,38 @@ def test_look_ahead_takes_the_steps_that_torch_optim_would():
         optimizer.step()
     expected = F.cross_entropy(learner.student(look_ahead.images).logits, look_ahead.labels)
     assert look_ahead.label_loss(weights).item() == pytest.approx(expected.item(), rel=1e-9)
+
+
+def test_judges_are_kept_out_of_the_steps_and_alone_give_the_verdict():
+    look_ahead, weights, optimizer = scene(0.05)
+    judges = judges_among(look_ahead.labels, None)
+    learner, optimizer = copy.deepcopy((look_ahead.learner, optimizer))
+    for source, scale in [("merged", 1.0), ("merged", 1.0), ("external", 0.5), (None, None)]:
+        for parameter in learner.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        outputs, errors = learner(look_ahead.images, look_ahead.targets)
+        if source:
+            others = ([own[~judges] for own in group[source]] for group in (errors, weights))
+            (scale * (~judges).double().mean() * transfer_loss(*others)).backward()
+        else:
+            F.cross_entropy(outputs.logits[~judges], look_ahead.labels[~judges]).backward()
+        optimizer.step()
+    expected = F.cross_entropy(learner.student(look_ahead.images).logits[judges], look_ahead.labels[judges])
+    assert replace(look_ahead, judges=judges).label_loss(weights).item() == pytest.approx(
+        expected.item(), rel=1e-9
+    )
+
+
+def test_cheap_agrees_with_exact_under_judges():
+    look_ahead, weights, _ = scene(1e-6)
+    judged = replace(look_ahead, judges=judges_among(look_ahead.labels, None))
+    exact, cheap = judged.exact(weights), judged.cheap()
+    assert all(cosine(flat(exact[source]), flat(cheap[source])) > 0.999 for source in weights)
+
+
+def test_no_judge_is_unlabelled_or_has_a_repeat_among_the_others():
+    labels, indices = torch.tensor([0, -1, 1, 2, 0, 1, -1]), torch.tensor([5, 9, 6, 7, 5, 8, 10])
+    assert judges_among(labels, indices).tolist() == [True, False, False, True, True, True, False]
 
 
 @pytest.mark.parametrize("by_depth", [None, [0, 0.2, 0.4, 1]])

@@ -9,7 +9,7 @@ from scipy.stats import entropy
 from fewdistill_core.losses import Lesson, SoftLabelLoss
 from fewdistill_core.meta.guidance import Syllabus
 from fewdistill_core.networks import Outputs
-from fewdistill_core.sources import MapUse, Source, Targets
+from fewdistill_core.sources import MapUse, Source, Targets, TrainingSet
 from fewdistill_core.sources.calibration import balanced_loss, calibrating_factors
 from fewdistill_core.sources.weighing import Weighing, weigh
 
@@ -93,7 +93,9 @@ def source(name, classes=4, retires=False):
 @pytest.mark.parametrize(("retires", "signal"), [(True, 1), (True, 3), (False, 1)])
 def test_a_source_retires_after_a_share_of_the_steps_equal_to_its_trust(retires, signal):
     sources = [source("teachers", retires=retires), source("network"), source("maps alone", classes=0)]
-    syllabus = Syllabus.weighed(sources, {"teachers": scores(signal, 0), "network": scores(2, 1)}, LABELS)
+    syllabus = Syllabus.weighed(
+        sources, {"teachers": scores(signal, 0), "network": scores(2, 1)}, TrainingSet(LABELS, list)
+    )
     trust = syllabus.at(0).weighing.trust["teachers"]
     share = trust if retires else 1
     assert (trust < 1) == (signal < 2) and syllabus.share_of_steps("teachers") == share

@@ -47,8 +47,13 @@ class Gradients(Callback):
         self.meta = flat(p.grad for p in module.meta_networks.parameters()).cpu()
 
 
-def gradients(mode, **options):
-    fit(distiller(hypergradient=mode, beta=0.7, gamma=0.3), 1, callbacks=[found := Gradients()], **options)
+def gradients(mode, judged_on="other_images", **options):
+    fit(
+        distiller(hypergradient=mode, beta=0.7, gamma=0.3, judged_on=judged_on),
+        1,
+        callbacks=[found := Gradients()],
+        **options,
+    )
     return found
 
 
@@ -77,7 +82,8 @@ def test_random_weights_are_not_frozen():
         MetaDistiller(beta=0, gamma=0, lr_by_depth=[0, 1]).build(3, 32, IMAGES)
 
 
-def test_a_step_gives_the_student_and_the_meta_networks_the_gradients_that_define_them():
+@pytest.mark.parametrize("judged_on", ["same_images", "other_images"])
+def test_a_step_gives_the_student_and_the_meta_networks_the_gradients_that_define_them(judged_on):
     module = distiller(hypergradient="exact", beta=0.7, gamma=0.3)
     module.sources["external"].prepare(torch.device("cpu"), torch.float32, IMAGES)
     targets = {name: source(IMAGES).maps for name, source in module.sources.items()}
@@ -89,10 +95,13 @@ def test_a_step_gives_the_student_and_the_meta_networks_the_gradients_that_defin
     theta = list(module.learner.parameters())
     student = flat(torch.autograd.grad(total, theta, retain_graph=True))
     inner = inner_optimizer(torch.optim.SGD(theta, 0.01, momentum=0.9, weight_decay=1e-4), theta)
-    ahead = LookAhead(module.learner, inner, module.guidance.phases, IMAGES, LABELS, targets, torch.float32)
+    judges = torch.arange(len(LABELS)) % 2 == 0 if judged_on == "other_images" else None
+    ahead = LookAhead(
+        module.learner, inner, module.guidance.phases, IMAGES, LABELS, targets, torch.float32, judges
+    )
     meta = flat(torch.autograd.grad(ahead.label_loss(weights), list(module.meta_networks.parameters())))
 
-    found = gradients("exact")
+    found = gradients("exact", judged_on)
     assert (found.student - student).norm() < 1e-4 * student.norm()
     assert (found.meta - meta).norm() < 1e-3 * meta.norm()
 
