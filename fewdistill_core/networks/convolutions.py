@@ -1,12 +1,16 @@
 """Kinds of convolution that oneDNN handles badly on a CPU, computed another way."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
+from timm.layers import Conv2dSame
 from torch import Tensor, nn
 
 _LARGEST_OUTPUT = 2
 _QUICKER_IN = (torch.float32, torch.bfloat16)
 _VECTOR_WIDTH = 16
+_WIDEST_IN_BF16 = 3  # of the depthwise kernels that oneDNN has a quick backward pass for
 _CENTRED = [((kernel, kernel), (kernel // 2, kernel // 2), "zeros") for kernel in (3, 5, 7)]
 
 
@@ -46,7 +50,7 @@ class SmallMapDepthwiseConv2d(nn.Conv2d):
     def forward(self, x: Tensor) -> Tensor:
         kernel, dtype = self.kernel_size[0], SmallMapConv2d.dtype_on_cpu(x)
         if dtype is None or not self.training or max(x.shape[2:]) >= kernel:
-            return super().forward(x)
+            return _sparing_bf16(self, super().forward, x)
         rows, columns = (_meetings(side, kernel, self.stride[0]).to(self.weight) for side in x.shape[2:])
         with torch.autocast("cpu", enabled=False):
             matrices = self.weight.flatten(1) @ torch.kron(rows, columns).flatten(1)
@@ -55,6 +59,22 @@ class SmallMapDepthwiseConv2d(nn.Conv2d):
         y = y.transpose(0, 1).unflatten(2, (rows.shape[2], columns.shape[2]))
         y = y if self.bias is None else y + self.bias[:, None, None]
         return y.to(dtype).contiguous(memory_format=torch.channels_last)
+
+
+class SameDepthwiseConv2d(Conv2dSame):
+    """With TensorFlow's padding."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _sparing_bf16(self, super().forward, x)
+
+
+def _sparing_bf16(depthwise: nn.Conv2d, forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """A wide kernel trains in its weights' precision, which is five times as quick."""
+    is_wide = depthwise.kernel_size[0] > _WIDEST_IN_BF16
+    if not (is_wide and depthwise.training and SmallMapConv2d.dtype_on_cpu(x) == torch.bfloat16):
+        return forward(x)
+    with torch.autocast("cpu", enabled=False):
+        return forward(x.to(depthwise.weight)).bfloat16()
 
 
 def _meetings(side: int, kernel: int, stride: int) -> Tensor:
@@ -66,6 +86,8 @@ def _meetings(side: int, kernel: int, stride: int) -> Tensor:
 def adapt_convolutions(network: nn.Module) -> nn.Module:
     """Changes how those convolutions compute, and neither their weights nor their names."""
     for module in network.modules():
+        if type(module) is Conv2dSame and module.groups > 1:
+            module.__class__ = SameDepthwiseConv2d
         if type(module) is not nn.Conv2d or module.dilation != (1, 1):
             continue
         form = (module.kernel_size, module.padding, module.padding_mode)
@@ -84,5 +106,5 @@ def adapt_convolutions(network: nn.Module) -> nn.Module:
 
 def restore_convolutions(network: nn.Module) -> None:
     for module in network.modules():
-        if type(module) in (SmallMapConv2d, NarrowShortcutConv2d, SmallMapDepthwiseConv2d):
-            module.__class__ = nn.Conv2d
+        if type(module) in (SmallMapConv2d, NarrowShortcutConv2d, SmallMapDepthwiseConv2d, SameDepthwiseConv2d):
+            module.__class__ = type(module).__bases__[0]

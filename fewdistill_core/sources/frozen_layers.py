@@ -25,6 +25,10 @@ class FrozenLayers(Source):
         self._cut, self.embedding_width = copy.copy(cut), sum(cut.widths)
         self._cut.network = self.network
 
+    def prepare(self, device: torch.device, dtype: torch.dtype, sample: Tensor) -> None:
+        """In the precision that is deployed, since the head is fitted to what these layers give."""
+        self.to(device)
+
     def forward(self, images: Tensor) -> Targets:
         with torch.autocast(images.device.type, enabled=False):
             return Targets(embedding=self._cut.trunk(images))

@@ -1,11 +1,14 @@
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
+from timm.layers import create_conv2d
 from torch import nn
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
-from fewdistill_core.networks.convolutions import adapt_convolutions
+from fewdistill_core.networks.convolutions import adapt_convolutions, restore_convolutions
 from support.networks import images_and_labels, tiny_network
 
 
@@ -86,6 +89,20 @@ def test_depthwise_convolutions_on_small_maps_equal_pytorchs_and_keep_clear_of_o
     assert found.shape == expected.shape
     results = ([y, *torch.autograd.grad(y.square().sum(), inputs)] for y in (found.double(), expected))
     assert all((a - b).norm() < (0.02 if bf16 else 1e-5) * b.norm() for a, b in zip(*results, strict=True))
+
+
+@pytest.mark.parametrize("padding", [2, "same"])
+def test_wide_depthwise_kernels_train_in_float32_under_bf16_and_are_restored(padding):
+    original = create_conv2d(6, 6, 5, stride=2, padding=padding, depthwise=True)
+    convolution, x = adapt_convolutions(copy.deepcopy(original)), torch.randn(2, 6, 8, 8).bfloat16()
+    with torch.autocast("cpu", torch.bfloat16):
+        found = convolution(x)
+    found.sum().backward()
+    (expected := original(x.float())).sum().backward()
+    assert found.equal(expected.bfloat16())
+    torch.testing.assert_close(convolution.weight.grad, original.weight.grad)
+    restore_convolutions(convolution)
+    assert type(convolution) is type(original)
 
 
 def test_small_map_convolutions_in_bf16_stay_close_to_float32():
