@@ -3,6 +3,7 @@
 Only the student's head is fitted, so it takes minutes. It writes its table in docs/results.md.
 """
 
+import copy
 from argparse import ArgumentParser
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -83,14 +84,27 @@ class Stored:
     def panel(self) -> Panel:
         return self.fitted(self.networks, corrects=True)
 
+    @cached_property
+    def folds(self) -> Folds:
+        embeddings, rows = self.head.standardised(self.networks[1].vectors), torch.arange(len(self.labels))
+        lesson = Lesson(self.labels, Outputs(embeddings, [], embeddings), {}, Weighing({}, {}), {}, {}, rows)
+        return Folds(self.head, lesson, self.training, self.networks, self_trains=True)
+
     def fitted(
         self, networks: list[StoredVectors], corrects: bool, kept: Tensor | slice = slice(None)
     ) -> Panel:
         rows, labels, groups = (own[kept] for own in self.labelled)
         return Panel.fit(networks, rows, labels, groups, self.classes, corrects)
 
-    def pooled(self, panel: Panel) -> Tensor:
+    def votes(self, panel: Panel) -> Tensor:
         return panel.votes(self.networks[: len(panel.probes)], torch.arange(len(self.labels))).sum(0)
+
+    def pooled(self, panel: Panel, votes: Tensor | None = None) -> Tensor:
+        """After any self-training, on that panel's networks."""
+        folds = copy.copy(self.folds)
+        folds.networks = folds.networks[: len(panel.probes)]
+        fold = self.folds.whole._replace(panel=panel)
+        return folds.improved(fold, self.votes(panel) if votes is None else votes)
 
     def accuracy(self, logits: Tensor, factors: Tensor | float) -> float:
         embeddings = self.head.standardised(self.networks[1].vectors)
@@ -115,6 +129,10 @@ def labels_as_given(own: Stored) -> Answers:
 def disputed_dropped(own: Stored) -> Answers:
     agreed = own.fitted(own.networks, corrects=False).held_out.argmax(1) == own.training.labels
     return own.pooled(own.fitted(own.networks, False, agreed)), 1
+
+
+def no_self_training(own: Stored) -> Answers:
+    return own.votes(own.panel), 1
 
 
 def one_network(own: Stored) -> Answers:
@@ -150,20 +168,19 @@ def bags(own: Stored) -> Answers:
         out_of_bag.append((logits[:, rows] * unseen).sum(0) / unseen.sum(0))
     usable = torch.stack(out_of_bag).isfinite().all(2).all(0)
     says = calibrating_factors([vote[usable] for vote in out_of_bag], targets[usable])[0]
-    return torch.einsum("s,sic->ic", torch.tensor(says), torch.stack(votes)), 1
+    return own.pooled(own.panel, torch.einsum("s,sic->ic", torch.tensor(says), torch.stack(votes))), 1
 
 
 def meta_network(own: Stored) -> Answers:
-    embeddings, rows = own.head.standardised(own.networks[1].vectors), torch.arange(len(own.labels))
-    lesson = Lesson(own.labels, Outputs(embeddings, [], embeddings), {}, Weighing({}, {}), {}, {}, rows)
-    weights, shifts = learn_image_weights(Folds(own.head, lesson, own.training, own.networks))
-    return own.pooled(own.panel) + shifts, weights
+    weights, shifts = learn_image_weights(own.folds)
+    return default(own)[0] + shifts, weights
 
 
 VARIANTS: dict[str, Callable[[Stored], Answers]] = {
     "the default recipe": default,
     "with the labels as given": labels_as_given,
     "with disputed labels dropped": disputed_dropped,
+    "without self-training": no_self_training,
     "with DINOv2 alone, and no merger": one_network,
     "with twenty bags in place of a head on each network": bags,
     "with a meta-network in place of fixed weights": meta_network,

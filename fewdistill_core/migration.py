@@ -18,6 +18,7 @@ OTHERS_OF_VERSION_ONE: dict[str, Any] = {
         "blocks": None,
         "judged_on": "same_images",
         "weigh_images": False,
+        "self_train": True,
     },
 }
 

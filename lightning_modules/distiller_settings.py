@@ -62,6 +62,7 @@ class DistillerSettings(Classifier):
         blocks: int | None = None,
         judged_on: Literal["other_images", "same_images"] = "other_images",
         weigh_images: bool = False,
+        self_train: bool = True,
     ) -> None:
         """
         Args:
@@ -106,6 +107,7 @@ class DistillerSettings(Classifier):
             blocks: Keep only so many of a transformer's blocks.
             judged_on: Labelled images that the look-ahead left out judge it or, as in the paper, its own.
             weigh_images: Let a meta-network weigh each image, and each frozen network's answer for it.
+            self_train: With start_from_probe, let many unlabelled images improve the frozen networks' answers.
         """
         super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms, start_from_probe)
         require_at_least(
@@ -143,7 +145,7 @@ class DistillerSettings(Classifier):
         self.meta_lr, self.meta_weight_decay = meta_lr, meta_weight_decay
         self.optimizer_name, self.weight_decay = optimizer, weight_decay
         self.views, self.cache_gb = views, cache_gb
-        self.start_from_probe, self.blocks = start_from_probe, blocks
+        self.start_from_probe, self.blocks, self.self_train = start_from_probe, blocks, self_train
 
     @property
     def needs_teachers(self) -> bool:

@@ -88,7 +88,9 @@ class MetaDistiller(DistillerSettings):
             self.meta_networks[name] = MetaNetworks(
                 self.learner.pairs(name), self.sources[name].shapes, *settings
             )
-        self.probe_start = ProbeStart(network, network.head, self.weigh_images) if network.head else None
+        self.probe_start = (
+            ProbeStart(network, network.head, self.weigh_images, self.self_train) if network.head else None
+        )
         depths = self._layer_rates.frozen_depths(len(network.shapes))
         # A subclass may want the images, or the whole of the early maps.
         if network.head and depths and self.views and type(self) is MetaDistiller:

@@ -2,17 +2,21 @@
 
 import copy
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill_core.bags import folds_of
+from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.losses.closed_form import fit_to_answers, usual_weights
 from fewdistill_core.losses.loss import Lesson
 from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.sources import TrainingSet
 from fewdistill_core.sources.panel import Panel
+from fewdistill_core.sources.self_training import joined_directions, self_trained
 from fewdistill_core.sources.source import StoredVectors
 
 _FOLDS, _FEWER_FOLDS, _MANY_IMAGES = 10, 5, 400
@@ -38,7 +42,12 @@ class Folds:
     """
 
     def __init__(
-        self, head: DepthHead, lesson: Lesson, training: TrainingSet, networks: Sequence[StoredVectors]
+        self,
+        head: DepthHead,
+        lesson: Lesson,
+        training: TrainingSet,
+        networks: Sequence[StoredVectors],
+        self_trains: bool = False,
     ) -> None:
         assert lesson.student.embedding is not None and lesson.rows is not None
         assert training.rows is not None and training.lineage is not None
@@ -49,6 +58,9 @@ class Folds:
         self.networks = [own._replace(vectors=own.vectors[lesson.rows]) for own in networks] or [
             StoredVectors("student", self.embeddings, head.widths)
         ]
+        self.in_pile = (self.labels == NO_LABEL) & (self.rows < self.real_images)
+        # A small pile says less of where images gather than the labelled ones do.
+        self.self_trains = self_trains and self.has_sources and int(self.in_pile.sum()) >= len(self.places)
         labels, groups = self.labels[self.places], self.lineage[self.places, 0]
         numbers = folds_of(labels, groups, _FOLDS if len(labels) < _MANY_IMAGES else _FEWER_FOLDS)
         insides = (numbers == number for number in numbers.unique())
@@ -65,13 +77,36 @@ class Folds:
             Panel.fit(self.networks, known, labels, self.lineage[known, 0], classes, self.corrects),
         )
 
+    @cached_property
+    def whole(self) -> Fold:
+        """With nothing held out."""
+        return self.without(torch.zeros(len(self.places), dtype=torch.bool))
+
+    def improved(self, fold: Fold, answers: Tensor) -> Tensor:
+        """The sources' `answers` for its kept images, after self-training if there is any."""
+        if not self.self_trains:
+            return answers
+        panel, classes = fold.panel, answers.shape[1]
+        embeddings = [
+            fitted.probe.standardised(own.vectors[fold.kept].float())
+            for fitted, own in zip(panel.probes, self.networks, strict=True)
+        ]
+        return self_trained(
+            answers,
+            joined_directions(embeddings, classes),
+            torch.searchsorted(fold.kept, fold.known),
+            F.one_hot(self.labels[fold.known], classes).float() if panel.beliefs is None else panel.beliefs,
+            self.in_pile[fold.kept].nonzero()[:, 0],
+        )
+
     @torch.no_grad()
     def held_out(self) -> HeldOut:
         """An image whose class lies wholly in its fold gets no answer."""
         logits = torch.full((len(self.rows), self.head.linear.out_features), torch.nan)
-        for judged, _, kept, panel in self.each:
+        for fold in self.each:
+            judged, _, kept, panel = fold
             if self.has_sources:
-                answers = panel.votes(self.networks, kept).sum(0)
+                answers = self.improved(fold, panel.votes(self.networks, kept).sum(0))
                 fit_to_answers(self.head, self.embeddings[kept], answers, usual_weights(self.labels[kept]))
                 logits[judged] = self.head(self.embeddings[judged])
             else:

@@ -93,7 +93,7 @@ def learn_image_weights(folds: Folds) -> tuple[Tensor, Tensor]:
     centred = folds.embeddings - folds.embeddings.mean(0)
     features = centred @ torch.linalg.eigh(centred.T @ centred)[1][:, -_DIRECTIONS:]
     trials = [Trial.of(folds, fold, features) for fold in folds.each]
-    whole = Trial.of(folds, folds.without(torch.zeros(len(folds.places), dtype=torch.bool)), features)
+    whole = Trial.of(folds, folds.whole, features)
     with seeded(0, "image weights"):
         weigher = ImageWeigher(whole.evidence.shape[1], len(whole.votes))
     if any(len(own.judged_labels) for own in trials):

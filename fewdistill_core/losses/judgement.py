@@ -1,6 +1,6 @@
 """What held-out evidence says of single images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -21,8 +21,12 @@ class Judgement:
             return cls()
         return cls(_table(rows, beliefs, 0))
 
-    def with_weights(self, rows: Tensor, weights: Tensor, shifts: Tensor) -> "Judgement":
-        return Judgement(self.beliefs, _table(rows, weights, 1), _table(rows, shifts, 0))
+    def with_weights(self, rows: Tensor, weights: Tensor) -> "Judgement":
+        return replace(self, weights=_table(rows, weights, 1))
+
+    def shifted(self, rows: Tensor, shifts: Tensor) -> "Judgement":
+        """On top of any earlier shifts of the same rows."""
+        return replace(self, shifts=_table(rows, shifts, 0) + (0 if self.shifts is None else self.shifts))
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: own for name, own in vars(self).items() if own is not None}

@@ -31,7 +31,10 @@ def share_of_training(labels: Tensor) -> float:
 class ProbeStart:
     """`lessons` are one lazy pass over the training images, which this runs in eval mode."""
 
-    def __init__(self, network: Network, head: DepthHead, weighs_images: bool = False) -> None:
+    def __init__(
+        self, network: Network, head: DepthHead, weighs_images: bool = False, self_trains: bool = False
+    ) -> None:
+        self.self_trains = self_trains
         self.network, self.head, self.weighs_images = network.eval(), head, weighs_images
         state = network.body.state_dict().items()
         self._first = {
@@ -50,10 +53,15 @@ class ProbeStart:
             judgement = fit_to_labels(self.head, lesson, training)
         if training and training.lineage is not None:
             stored = {own.name: own for source in sources for own in source.stored_vectors()}
-            folds = Folds(self.head, lesson, training, list(stored.values()))
+            folds = Folds(self.head, lesson, training, list(stored.values()), self.self_trains)
             self.held_out = found if len((found := folds.held_out()).rows) else None
+            if folds.self_trains and (answers := lesson.pooled_logits()) is not None:
+                judgement = judgement.shifted(
+                    folds.rows, folds.improved(folds.whole, answers.cpu()) - answers.cpu()
+                )
             if self.weighs_images:
-                judgement = judgement.with_weights(folds.rows, *learn_image_weights(folds))
+                weights, shifts = learn_image_weights(folds)
+                judgement = judgement.with_weights(folds.rows, weights).shifted(folds.rows, shifts)
         fit_head(self.head, lesson.judged_by(judgement), losses)
         return judgement
 

@@ -89,7 +89,7 @@ def test_retired_teachers_are_no_longer_run_and_the_report_says_so(cli, run_copy
     both = Weighing(shares, shares, accuracy={"merged": 0.5, "external": 0.9})
     monkeypatch.setattr(
         "fewdistill_core.meta.guidance.weigh",
-        lambda held_out, labels: both if len(held_out) == 2 else weigh(held_out, labels),
+        lambda held_out, *labels: both if len(held_out) == 2 else weigh(held_out, *labels),
     )
     steps, outputs_of = {"merged": [], "external": []}, MetaDistiller.source_outputs
     monkeypatch.setattr(

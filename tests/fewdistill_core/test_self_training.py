@@ -1,0 +1,103 @@
+"""Unlabelled images that improve the sources' answers."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from sklearn.decomposition import PCA
+
+from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.losses import Lesson
+from fewdistill_core.losses.cross_validation import Folds
+from fewdistill_core.networks import Outputs
+from fewdistill_core.networks.head import DepthHead
+from fewdistill_core.sources import TrainingSet
+from fewdistill_core.sources.self_training import joined_directions, self_trained
+from fewdistill_core.sources.source import StoredVectors
+from fewdistill_core.sources.weighing import Weighing
+
+WIDTH, LABELLED, CLASSES = 240, 24, 3
+CENTRES = F.normalize(F.one_hot(torch.arange(WIDTH) % CLASSES).T.float())  # spread out, as in an embedding
+
+
+def clouds(pile, signal=3.0, seed=0):
+    """The labelled images and then the pile, with every true class."""
+    torch.manual_seed(seed)
+    truth = torch.cat([torch.arange(LABELLED) % CLASSES, pile])
+    return torch.randn(len(truth), WIDTH) + signal * CENTRES[truth], truth
+
+
+def folds(vectors, truth, self_trains=True, remixes=0):
+    rows = torch.arange(len(truth))
+    known = rows[:LABELLED]
+    lesson = Lesson(
+        truth.where(rows < LABELLED, NO_LABEL),
+        Outputs(vectors, [], vectors),
+        {},
+        Weighing({}, {}),
+        {},
+        {},
+        rows,
+    )
+    lineage = rows.where(rows < LABELLED, -1)[:, None].repeat(1, 2)
+    training = TrainingSet(truth[known], list, known, known, lineage, remixes)
+    networks = [StoredVectors("teacher", vectors, [WIDTH])]
+    return Folds(DepthHead([WIDTH], CLASSES), lesson, training, networks, self_trains)
+
+
+def answers(own):
+    first = own.whole.panel.votes(own.networks, own.whole.kept).sum(0)
+    return first, own.improved(own.whole, first)
+
+
+def recalls(logits, truth):
+    hits, truth = (logits.argmax(1) == truth)[LABELLED:].float(), truth[LABELLED:]
+    return torch.stack([hits[truth == own].mean() for own in range(CLASSES)])
+
+
+def test_a_pile_brings_the_answers_over_half_way_to_those_of_the_true_centres():
+    vectors, truth = clouds(torch.arange(900) % CLASSES)
+    first, improved = (recalls(own, truth).mean() for own in answers(folds(vectors, truth)))
+    best = recalls(vectors @ CENTRES.T, truth).mean()
+    assert best - first > 0.08 and best - improved < (best - first) / 2
+
+
+def test_a_common_class_does_not_swallow_rare_ones():
+    vectors, truth = clouds(torch.tensor([0] * 800 + [1, 2] * 50), signal=4)
+    first, improved = (recalls(own, truth) for own in answers(folds(vectors, truth)))
+    assert improved[1:].mean() >= first[1:].mean() and improved.mean() >= first.mean()
+
+
+def test_strangers_in_the_pile_change_no_other_answer():
+    vectors, truth = clouds(torch.arange(200) % CLASSES, signal=8)
+    strangers = torch.randn(100, WIDTH) - 10 * CENTRES.sum(0)
+    features, known = torch.cat([vectors, strangers]), torch.arange(LABELLED)
+    found = [
+        self_trained(features @ CENTRES.T, features, known, F.one_hot(truth[known]).float(), pile)
+        for pile in (torch.arange(LABELLED, len(vectors)), torch.arange(LABELLED, len(features)))
+    ]
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    ("pile", "remixes", "wanted"), [(LABELLED - 1, 0, True), (90, 90, True), (90, 0, False)]
+)
+def test_it_needs_its_setting_and_as_many_real_unlabelled_images_as_labelled_ones(pile, remixes, wanted):
+    first, improved = answers(folds(*clouds(torch.arange(pile) % CLASSES), wanted, remixes))
+    assert improved.equal(first)
+
+
+def test_cross_validation_repeats_it_without_the_held_out_labels():
+    def held_out(signal, self_trains):
+        trials = [clouds(torch.arange(300) % CLASSES, signal, seed) for seed in range(6)]
+        hits = [folds(*own, self_trains).held_out().logits.argmax(1) == own[1][:LABELLED] for own in trials]
+        return torch.cat(hits).float().mean()
+
+    assert held_out(3, True) > held_out(3, False) + 0.03
+    assert held_out(0, True) < 0.45
+
+
+def test_the_joined_directions_are_principal_components():
+    torch.manual_seed(0)
+    networks = [torch.randn(80, 6), 100 * torch.randn(80, 9)]
+    expected = torch.tensor(PCA().fit_transform(torch.cat([F.normalize(own) for own in networks], 1) / 2**0.5))
+    torch.testing.assert_close(joined_directions(networks, 3).abs(), expected.float().abs(), atol=1e-3, rtol=0)
