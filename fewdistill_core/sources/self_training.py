@@ -14,6 +14,7 @@ _KEPT = 0.2  # of the first answers, in every round's
 _PENALTY = 0.5
 _LABELLED_WEIGHT = 3.0
 _DIRECTIONS = 256
+_LOPSIDED = 2.0  # the commonest class, over the mean of the others
 _LONELIEST = 0.02  # the share of labelled images that are as far from the others as a stranger is
 
 
@@ -31,12 +32,13 @@ def self_trained(logits: Tensor, features: Tensor, labelled: Tensor, targets: Te
     It is fitted to the `labelled` rows' `targets`, and to those rows of `pile` that are like some of them.
     Every class weighs the same in it, or a common one would swallow the others.
     """
-    rows = torch.cat([labelled, pile[_are_akin(features[pile], features[labelled])]])
+    pile = pile[_are_akin(features[pile], features[labelled])]
+    rows = torch.cat([labelled, pile])
     usual = torch.ones(len(rows))
     usual[: len(labelled)] = _LABELLED_WEIGHT
     found = first = logits - logits.mean(1, keepdim=True)
     for _ in range(_ROUNDS):
-        wanted = torch.cat([targets, (_SHARPNESS * found[rows[len(labelled) :]]).softmax(1)])
+        wanted = torch.cat([targets, (_SHARPNESS * found[pile]).softmax(1)])
         weights = usual * (wanted @ (1 / (usual @ wanted).clamp(min=1)))
         weights *= usual.sum() / weights.sum()
         centred = features - weights @ features[rows] / weights.sum()
@@ -44,7 +46,22 @@ def self_trained(logits: Tensor, features: Tensor, labelled: Tensor, targets: Te
         gram = weighted.T @ centred[rows] + _PENALTY * torch.eye(features.shape[1])
         scores = centred @ torch.linalg.solve(gram, weighted.T @ wanted)
         found = (scores * first[rows].std() / (scores[rows].std() + 1e-12)).lerp(first, _KEPT)
+        found += _lift_of_common(first[pile], found[pile])
     return found
+
+
+def _lift_of_common(first: Tensor, found: Tensor) -> Tensor:
+    """By class: what a class that dominates the pile needs, to keep as many images as it was first given.
+
+    Its stray images outnumber a rare class's own, and would draw that class towards more of them.
+    """
+    classes = first.shape[1]
+    count, common = first.argmax(1).bincount(minlength=classes).max(0)
+    is_common = F.one_hot(common, classes).bool()
+    if count * (classes - 1) <= _LOPSIDED * (len(first) - count):
+        return torch.zeros(classes)
+    shortfalls = found[:, ~is_common].amax(1) - found[:, common]
+    return is_common * shortfalls.kthvalue(int(count)).values.clamp(min=0)
 
 
 def _are_akin(pile: Tensor, labelled: Tensor) -> Tensor:

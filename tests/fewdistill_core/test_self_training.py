@@ -61,10 +61,16 @@ def test_a_pile_brings_the_answers_over_half_way_to_those_of_the_true_centres():
     assert best - first > 0.08 and best - improved < (best - first) / 2
 
 
-def test_a_common_class_does_not_swallow_rare_ones():
-    vectors, truth = clouds(torch.tensor([0] * 800 + [1, 2] * 50), signal=4)
-    first, improved = (recalls(own, truth) for own in answers(folds(vectors, truth)))
-    assert improved[1:].mean() >= first[1:].mean() and improved.mean() >= first.mean()
+@pytest.mark.parametrize("signal", [3, 4])
+def test_in_a_lopsided_pile_neither_the_common_class_nor_the_rare_ones_lose(signal):
+    trials = [clouds(torch.tensor([0] * 800 + [1, 2] * 50), signal, seed) for seed in range(4)]
+    gains = [
+        recalls(improved, own[1]) - recalls(first, own[1])
+        for own in trials
+        for first, improved in [answers(folds(*own))]
+    ]
+    common, *rare = torch.stack(gains).mean(0)
+    assert common > -0.005 and sum(rare) > 0
 
 
 def test_strangers_in_the_pile_change_no_other_answer():
