@@ -78,7 +78,6 @@ def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | Non
     from fewdistill.settings.resolve import place_model
     from fewdistill.training.pipeline import finish
     from fewdistill.training.stage_cli import StageCLI
-    from fewdistill.training.tracking import in_sweep
 
     if (section := place_model(overrides)[0]) is None:
         raise FewdistillError(
@@ -103,7 +102,7 @@ def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | Non
         if is_baseline:
             run.save(data)
         print(finish(run))
-        if run.settings["baseline"] and not (in_sweep() or finished_baseline(run)):
+        if run.settings["baseline"] and not finished_baseline(run):
             print(f"`fewdistill {shlex.join(BASELINE.arguments(str(run.folder)))}` adds the baseline.")
     else:
         accuracy = run.artifact(job).manifest["metrics"].get("oob_accuracy")

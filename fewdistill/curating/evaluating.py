@@ -66,16 +66,14 @@ class Evaluation:
     def _left_out(self) -> list[str]:
         found, who = self.metrics, "one of the models" if self.metrics["against"] else "the model"
         kinds = {
-            "images are of classes that the model lacks": [
-                f"{n}: {k}" for n, k in found["missing_classes"].items()
-            ],
-            f"images, or copies of them, are among those that {who} learnt from": found["trained_on"],
-            "images are copies of others here": found["copies"],
-            "images cannot be read": found["unreadable"],
+            "of classes that the model lacks": [f"{n}: {k}" for n, k in found["missing_classes"].items()],
+            f"that {who} learnt from, and their copies": found["trained_on"],
+            "that are copies of others here": found["copies"],
+            "that cannot be read": found["unreadable"],
         }
         counts = [sum(found["missing_classes"].values()), *map(len, list(kinds.values())[1:])]
         return [
-            f"{count} {why}, and are left out:{bullets(names, 10 if number == 0 else 5)}"
+            f"Images {why} are left out ({count}):{bullets(names, 10 if number == 0 else 5)}"
             for number, (count, (why, names)) in enumerate(zip(counts, kinds.items(), strict=True))
             if count
         ]

@@ -52,7 +52,7 @@ class Run:
         trial = os.environ.get("WANDB_RUN_ID") if os.environ.get("WANDB_SWEEP_ID") else None
         if trial and out.name != trial:  # all of a sweep's trials are given one --out
             overrides = {"reuse": str(out)} | overrides if (out / CONFIG).is_file() else overrides
-            out = out / "trials" / trial
+            out, overrides = out / "trials" / trial, overrides | {"baseline": False, "onnx": False}
         require(not (out / COMPARISON).exists(), f"{out} holds a comparison. Give the run another --out.")
         return cls(out, *resolve(out, overrides))
 

@@ -38,7 +38,7 @@ _CLASSES_NAMED = 5
 def train(run: Run) -> Result:
     data, rehearsal = check(run)
     _check_hardware(run)
-    has_baseline = run.settings["baseline"] and not tracking.in_sweep()
+    has_baseline = run.settings["baseline"]
     if has_baseline:
         check_baseline(run, data)
     seconds = _estimated(run, data, rehearsal, has_baseline) if rehearsal else {}
@@ -73,7 +73,7 @@ def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float]) -> Non
 
 
 def finish(run: Run) -> Result:
-    if run.settings["onnx"] and not tracking.in_sweep():
+    if run.settings["onnx"]:
         _keep_onnx(run.artifact(STUDENT))
     result = conclude(run)
     if run.settings["report"]:

@@ -248,6 +248,7 @@ def quiet_lightning() -> Iterator[None]:
             "The `srun` command is available",
             "There is a wandb run already in progress",
             "`isinstance.treespec, LeafSpec",
+            "Grad strides do not match bucket view",  # of 1x1 kernels, whose layouts are all the same
         ):
             warnings.filterwarnings("ignore", message)
         try:

@@ -9,6 +9,7 @@ import pytest
 import wandb
 import yaml
 
+from fewdistill.runs.folder import Run
 from fewdistill.settings.overrides import CONFIGS
 from support.commands import TINY, finish, manifest, snapshot, start, wait_until
 from support.wandb_server import WandbServer
@@ -70,6 +71,13 @@ def test_a_trial_of_the_teacher_sweep_logs_its_metric(server, run_copy, tmp_path
     teacher = manifest(run_copy / "trials" / "one" / "teachers" / "00")
     assert values.items() <= teacher["settings"].items()
     assert server.summaries["one"][sweep["metric"]["name"]] == teacher["metrics"]["oob_accuracy"]
+
+
+def test_a_trial_has_no_baseline_to_wait_for(run_copy, monkeypatch):
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    monkeypatch.setenv("WANDB_RUN_ID", "one")
+    trial = Run.resolve(run_copy, {"baseline": True})
+    assert trial.folder == run_copy / "trials" / "one" and trial.jobs_with_baseline == trial.jobs
 
 
 def test_a_sweep_without_validation_images_is_refused(cli, run_copy, monkeypatch):

@@ -88,6 +88,8 @@ class WandbServer(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if not self.path.endswith(("graphql", "file_stream")):  # telemetry
+            return self.send({})
         request = json.loads(gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body)
         reply = {}
         with self.server.lock:
@@ -96,7 +98,7 @@ class Handler(BaseHTTPRequestHandler):
                 reply = {"data": self.server.answer(operation, request.get("variables"))}
             elif summary := (request.get("files") or {}).get("wandb-summary.json"):
                 self.server.summaries[self.path.split("/")[-2]] = json.loads(summary["content"][-1])
-        self.send(reply)
+        return self.send(reply)
 
     def do_PUT(self):
         self.rfile.read(int(self.headers.get("Content-Length", 0)))
