@@ -77,6 +77,7 @@ def estimate(
     return seconds
 
 
+@torch.no_grad()
 def _from_probe(student: MetaDistiller, data: ImageDataModule, feed: Feed, images: Tensor) -> float:
     """Real steps would need the stored views and the fitted head, so its layers' passes are timed."""
     network, cut, steps = student.network.to(images.device), student.learner.cut, _steps(student, data, feed)
@@ -84,13 +85,14 @@ def _from_probe(student: MetaDistiller, data: ImageDataModule, feed: Feed, image
         len(data.train_dataloader().examples.members),
         len(data.splits["val"]) + len(data.splits["test"]),
     )
-    whole = seconds_of(partial(network, images)) / len(images)
+    # The tail runs far more often than the rest, and as a difference it would take all of their noise.
     trunk = seconds_of(partial(cut.trunk, images)) / len(images) if cut else 0
+    tail = seconds_of(partial(cut.tail, cut.trunk(images)) if cut else partial(network, images)) / len(images)
     tail_passes = _PASSES_PER_STEP * steps * data.batch_size + members * (2 if student.sources else 1)
     return (
-        held_out * whole
+        held_out * (trunk + tail)
         + members * min(feed.views, math.ceil(steps * data.batch_size / members)) * trunk
-        + tail_passes * (whole - trunk)
+        + tail_passes * tail
     )
 
 
