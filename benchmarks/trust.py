@@ -8,6 +8,7 @@ from statistics import mean
 
 import torch
 import torch.nn.functional as F
+from page import Cells, table, write_table
 from PIL import Image
 from torch import Tensor
 
@@ -35,6 +36,14 @@ def confidence(runs: Sequence[Path]) -> list[float]:
         error = calibration(probabilities, saved["test_labels"])[1]
         found.append([error, metrics[f"{CROSS_VALIDATED}_accuracy"], metrics["test_accuracy"]])
     return list(map(mean, zip(*found, strict=True)))
+
+
+def calibration_table(out: Path) -> str:
+    found = {row: [file.parent for file in out.glob(f"{row.name}/seed_*/{METRICS}")] for row in ROWS.values()}
+    rows: list[Cells] = [
+        [row.title, *(100 * own for own in confidence(runs))] for row, runs in found.items() if runs
+    ]
+    return table(["data", "calibration error", "cross-validated", "test"], rows)
 
 
 def unfamiliar(student: Student, images: Iterable[Path | Image.Image]) -> float:
@@ -121,10 +130,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="as accuracy.py left it")
     options = parser.parse_args()
     out = options.out
-    print("| data | calibration error | cross-validated | test |")
-    for row in ROWS.values():
-        if runs := [file.parent for file in out.glob(f"{row.name}/seed_*/{METRICS}")]:
-            show(row.title, confidence(runs))
+    write_table("benchmarks/trust.py", calibration_table(out))
     print(
         "| data | own flagged | others flagged | blank flagged | flipped labels that lead | gain of suggest |"
     )

@@ -6,7 +6,7 @@ from typing import Any
 
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
-from fewdistill.settings.students import Candidate, shipped
+from fewdistill.settings.students import TRIED_CLASSES, Candidate, shipped
 from fewdistill_core.artifacts import CROSS_VALIDATED
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
@@ -64,12 +64,12 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
         name = "the same, frozen" if is_ours else f"{spec['name']}, {own.size} px, frozen"
         rows.append(Option(name, "frozen", metrics.get(key), metrics["held_out_balanced_accuracy"], *cost))
         shown.add(own.title)
+    # Candidates are tried on some of many classes, which is an easier task than the other rows'.
+    is_same_task = len(student.manifest["classes"]) <= TRIED_CLASSES
     for own in (Candidate(**row) for row in run.settings["choice"]):
         if own.title not in shown:
-            known = _listed(own) or own
-            rows.append(
-                Option(f"{own.title}, frozen", "candidate", None, own.held_out, known.ms * pace, own.mb)
-            )
+            known, held_out = _listed(own) or own, own.held_out if is_same_task else None
+            rows.append(Option(f"{own.title}, frozen", "candidate", None, held_out, known.ms * pace, own.mb))
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
     advice = _advice(listed, pace, baseline, needs_int8)
     return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed}

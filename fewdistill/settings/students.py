@@ -152,7 +152,8 @@ def _tried(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, t
     names, labels = torch.tensor(train.labels[positions]).unique(return_inverse=True)
     fitted = fit_probe(vectors, labels, len(names), network.widths, torch.tensor(train.groups[positions]))
     held_out = accuracies(fitted.held_out, labels, "held_out")["held_out_balanced_accuracy"]
-    log.info("Frozen, %s is %.1f%% right on %d images, held out.", candidate.title, 100 * held_out, len(labels))
+    among = f"{len(labels)} images" + f" of {len(names)} of the classes" * (len(names) < len(data.class_names))
+    log.info("Frozen, %s is %.1f%% right on %s, held out.", candidate.title, 100 * held_out, among)
     return replace(candidate, held_out=round(held_out, 4), images=len(labels))
 
 

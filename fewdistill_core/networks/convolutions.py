@@ -1,4 +1,4 @@
-"""Kinds of convolution that oneDNN handles badly on a CPU, computed another way."""
+"""Kinds of convolution, and of linear layer, that PyTorch handles badly on a CPU, computed another way."""
 
 from collections.abc import Callable
 
@@ -83,9 +83,24 @@ def _meetings(side: int, kernel: int, stride: int) -> Tensor:
     return offsets == torch.arange(kernel)[:, None, None] - kernel // 2
 
 
+class TokenLinear(nn.Linear):
+    """A transformer's, for inference in float32. On AMD's processors oneDNN is twice as quick as MKL."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        is_plain = SmallMapConv2d.dtype_on_cpu(x) == x.dtype == torch.float32 and not torch.is_grad_enabled()
+        if is_plain and x.ndim > 2 and x.numel() and torch.backends.mkldnn.is_available():
+            return super().forward(x.to_mkldnn()).to_dense()
+        return super().forward(x)
+
+    def _get_name(self) -> str:
+        return nn.Linear.__name__  # stored embeddings are keyed by the layers' names
+
+
 def adapt_convolutions(network: nn.Module) -> nn.Module:
     """Changes how those convolutions compute, and neither their weights nor their names."""
     for module in network.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = TokenLinear
         if type(module) is Conv2dSame and module.groups > 1:
             module.__class__ = SameDepthwiseConv2d
         if type(module) is not nn.Conv2d or module.dilation != (1, 1):
@@ -106,5 +121,11 @@ def adapt_convolutions(network: nn.Module) -> nn.Module:
 
 def restore_convolutions(network: nn.Module) -> None:
     for module in network.modules():
-        if type(module) in (SmallMapConv2d, NarrowShortcutConv2d, SmallMapDepthwiseConv2d, SameDepthwiseConv2d):
+        if type(module) in (
+            SmallMapConv2d,
+            NarrowShortcutConv2d,
+            SmallMapDepthwiseConv2d,
+            SameDepthwiseConv2d,
+            TokenLinear,
+        ):
             module.__class__ = type(module).__bases__[0]

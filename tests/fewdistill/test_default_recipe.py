@@ -12,6 +12,7 @@ import yaml
 import fewdistill
 from fewdistill.cli import main
 from fewdistill.runs.folder import Run
+from fewdistill.runs.options import options_of
 from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.overrides import CONFIGS
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
@@ -51,6 +52,16 @@ def test_it_learns_and_opens_with_the_models_by_accuracy_latency_and_size(run):
     assert "all from a shipped table" in page  # as the run keeps no ONNX file
     assert page.index("Accuracy against latency") < page.index("Classes, the worst") < page.index("<h2>Losses")
     assert yaml.safe_load((run / "config.yaml").read_text())["choice"][0]["held_out"] > 0.85
+
+
+@pytest.mark.parametrize(("tried_classes", "shown"), [(3, 0.99), (2, None)])
+def test_a_candidates_accuracy_is_shown_only_if_it_was_tried_on_every_class(
+    run, monkeypatch, tried_classes, shown
+):
+    monkeypatch.setattr("fewdistill.runs.options.TRIED_CLASSES", tried_classes)
+    choice = (stored := Run.stored(run)).settings["choice"]
+    choice.append(choice[0] | {"name": "mobilenetv4_conv_small", "held_out": 0.99})
+    assert options_of(stored, "test", None)["rows"][-1]["held_out"] == shown
 
 
 def test_teachers_are_heads_on_two_kinds_of_network_and_fit_their_own_bags(run):

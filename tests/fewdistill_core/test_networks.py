@@ -105,6 +105,15 @@ def test_wide_depthwise_kernels_train_in_float32_under_bf16_and_are_restored(pad
     assert type(convolution) is type(original)
 
 
+@pytest.mark.parametrize("bias", [True, False])
+def test_an_adapted_linear_layer_equals_pytorchs_and_keeps_its_name(bias):
+    original, tokens = nn.Linear(5, 7, bias), torch.randn(2, 5, 9).transpose(1, 2)
+    linear = adapt_convolutions(copy.deepcopy(original))
+    with torch.no_grad():
+        torch.testing.assert_close(linear(tokens), original(tokens))
+    assert type(linear) is not nn.Linear and repr(linear) == repr(original) and linear(tokens).requires_grad
+
+
 def test_small_map_convolutions_in_bf16_stay_close_to_float32():
     convolution = adapt_convolutions(nn.Conv2d(32, 32, 3, padding=1))
     x = torch.randn(4, 32, 2, 2, requires_grad=True)
