@@ -22,11 +22,13 @@ from fewdistill.training.embedding import images_to_embed
 from fewdistill.training.memory import keep_freed_memory
 from fewdistill.training.stage_cli import quiet_lightning
 from fewdistill_core.errors import Terminated
+from fewdistill_core.networks.convolutions import adapt_convolutions
 from fewdistill_core.sources.source import place
 from lightning_modules import MetaDistiller
 from lightning_modules.stage import Stage
 
 _WORTH_TIMING = 100  # steps of the student; timing a shorter run would be a large part of it
+_MANY_IMAGES = 2000  # which take minutes to show a pretrained network, however few the steps
 _MOST_TIMED_STEPS = 8
 _PASSES_PER_STEP = 4
 _JOB = 0.7  # seconds to start and save one
@@ -38,7 +40,8 @@ def estimate(
 ) -> dict[str, float]:
     """Seconds by stage on one device, for every unfinished stage from its start. Nothing for a short run."""
     student, trainer = rehearsal.distiller, run.settings["trainer"]
-    if _steps(student, data, feed_of(student)) < _WORTH_TIMING:
+    has_long_passes = student.network.head and len(data.store.images) >= _MANY_IMAGES
+    if _steps(student, data, feed_of(student)) < _WORTH_TIMING and not has_long_passes:
         return {}
     keep_freed_memory()
     held_out = _PREDICTION * (len(data.splits["val"]) + len(data.splits["test"])) / data.batch_size
@@ -81,6 +84,7 @@ def estimate(
 def _from_probe(student: MetaDistiller, data: ImageDataModule, feed: Feed, images: Tensor) -> float:
     """Real steps would need the stored views and the fitted head, so its layers' passes are timed."""
     network, cut, steps = student.network.to(images.device), student.learner.cut, _steps(student, data, feed)
+    adapt_convolutions(network)
     members, held_out = (
         len(data.train_dataloader().examples.members),
         len(data.splits["val"]) + len(data.splits["test"]),
