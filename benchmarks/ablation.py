@@ -19,7 +19,6 @@ from page import table, write_table
 from torch import Tensor
 
 from fewdistill.runs.folder import Run
-from fewdistill.runs.results import METRICS
 from fewdistill.training.heads import StoredNetworks
 from fewdistill_core.bags import draw_bag
 from fewdistill_core.batches import NO_LABEL
@@ -191,10 +190,11 @@ VARIANTS: dict[str, Callable[[Stored], Answers]] = {
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="as accuracy.py left it")
-    out, columns = parser.parse_args().out, {}
+    parser.add_argument("--seeds", type=int, default=1)
+    options, columns = parser.parse_args(), {}
     for condition, (title, _) in {"": ("clean", None), **CONDITIONS}.items():
-        files = [file for name in PILES for file in folder_of(out, name, condition).glob(f"seed_*/{METRICS}")]
-        runs = [Stored.of(file.parent) for file in files]
+        folders = [folder_of(options.out, name, condition) for name in PILES]
+        runs = [Stored.of(folder / f"seed_{seed}") for folder in folders for seed in range(options.seeds)]
         columns[title] = [mean(own.accuracy(*variant(own)) for own in runs) for variant in VARIANTS.values()]
     rows = [[name, *cells] for name, *cells in zip(VARIANTS, *columns.values(), strict=True)]
     write_table("benchmarks/ablation.py", table(["the head alone", *columns], rows))

@@ -51,7 +51,7 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
         rows.append(Option("the same in int8", "candidate", None, None, small.ms * pace, small.mb))
     if baseline:
         rows.append(Option(f"the same by {baseline['name']}", "baseline", baseline.get(key), None, ms, mb))
-    shown = set()
+    shown, passed = set(), [0.0]
     for frozen in (
         run.artifact(EMBEDDINGS).manifest["networks"]
         if EMBEDDINGS in run.jobs and run.is_done(EMBEDDINGS)
@@ -64,14 +64,16 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
         name = "the same, frozen" if is_ours else f"{spec['name']}, {own.size} px, frozen"
         rows.append(Option(name, "frozen", metrics.get(key), metrics["held_out_balanced_accuracy"], *cost))
         shown.add(own.title)
+        if known and not is_ours and (lead := (scores[1] or 0) - metrics["held_out_balanced_accuracy"]) > 0:
+            passed.append(known.accuracy + 100 * lead)
     # Candidates are tried on some of many classes, which is an easier task than the other rows'.
     is_same_task = len(student.manifest["classes"]) <= TRIED_CLASSES
     for own in (Candidate(**row) for row in run.settings["choice"]):
-        if own.title not in shown:
+        if own.title not in shown and (is_same_task or own.title != ours.title):
             known, held_out = _listed(own) or own, own.held_out if is_same_task else None
             rows.append(Option(f"{own.title}, frozen", "candidate", None, held_out, known.ms * pace, own.mb))
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
-    advice = _advice(listed, pace, baseline, needs_int8)
+    advice = _advice(listed, pace, baseline, needs_int8, max(passed))
     return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed}
 
 
@@ -104,14 +106,20 @@ def _listed(wanted: Candidate) -> Candidate | None:
     return min(known, key=lambda own: abs(own.size - wanted.size)).at(wanted.size) if known else None
 
 
-def _advice(ours: Candidate | None, pace: float, baseline: dict[str, Any] | None, needs_int8: bool) -> str:
+def _advice(
+    ours: Candidate | None, pace: float, baseline: dict[str, Any] | None, needs_int8: bool, passed: float
+) -> str:
+    """`passed` is where the student stands in the table, if it beat a frozen network on held-out images."""
     is_worse = baseline and baseline.get("gain_interval", [0, 0])[1] < 0
     advice = "Use the model in baseline/, which is clearly better." if is_worse else "Use the student."
     advice += " To fit your budget, export it with --int8, which checks its accuracy." * needs_int8
     better = [
         own
         for own in shipped()[1]
-        if ours and ours.accuracy and not own.int8 and own.accuracy >= ours.accuracy + _WORTH_A_STEP
+        if ours
+        and ours.accuracy
+        and not own.int8
+        and own.accuracy >= max(ours.accuracy + _WORTH_A_STEP, passed)
     ]
     if not ours or not better:
         return advice

@@ -64,6 +64,14 @@ def test_a_candidates_accuracy_is_shown_only_if_it_was_tried_on_every_class(
     assert options_of(stored, "test", None)["rows"][-1]["held_out"] == shown
 
 
+def test_no_step_up_is_offered_to_a_student_far_ahead_of_dinov2(run, tmp_path):
+    copy = shutil.copytree(run, tmp_path / "copy")
+    stored = manifest(copy / "embeddings")
+    stored["networks"][0]["metrics"]["held_out_balanced_accuracy"] = 0.5
+    (copy / "embeddings/manifest.json").write_text(json.dumps(stored))
+    assert options_of(Run.stored(copy), "test", None)["advice"] == "Use the student."
+
+
 def test_teachers_are_heads_on_two_kinds_of_network_and_fit_their_own_bags(run):
     names = [manifest(run / "teachers" / f"0{bag}")["architecture"]["name"] for bag in range(4)]
     assert names == ["facebook/dinov2-small", "mobilenetv3_large_100"] * 2
