@@ -193,7 +193,7 @@ def _sources(settings: Settings, frozen: bool = True) -> Settings:
 
 
 def _heads(choices: Choices) -> Settings:
-    """One on each network does better than bags, which a user gets by saying how to draw them."""
+    """One on each network does as well as bags, which a user gets by saying how to draw them."""
     if not choices.settings["teachers"]:
         return {}
     if choices.given("teacher", "bag_size", "ensemble"):
