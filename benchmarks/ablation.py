@@ -13,7 +13,6 @@ from statistics import mean
 from typing import cast
 
 import torch
-import torch.nn.functional as F
 from conditions import CONDITIONS, PILES, folder_of
 from page import table, write_table
 from torch import Tensor
@@ -31,6 +30,7 @@ from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.scores import left_out
 from fewdistill_core.sources import TrainingSet
 from fewdistill_core.sources.calibration import calibrating_factors
+from fewdistill_core.sources.label_noise import as_probabilities
 from fewdistill_core.sources.panel import Panel
 from fewdistill_core.sources.probe import fit_probe
 from fewdistill_core.sources.source import StoredVectors
@@ -140,7 +140,7 @@ def one_network(own: Stored) -> Answers:
 
 def bags(own: Stored) -> Answers:
     rows, labels, groups = own.labelled
-    targets = F.one_hot(labels).float() if own.panel.beliefs is None else own.panel.beliefs
+    targets = as_probabilities(labels, own.panel.beliefs, own.classes)
     votes, out_of_bag = [], []
     for number, (network, whole) in enumerate(zip(own.networks, own.panel.probes, strict=True)):
         drawn = [

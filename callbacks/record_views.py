@@ -12,9 +12,9 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
-from callbacks.progress import progress_bar
 from datamodules.loaders import TrainingBatches
 from fewdistill_core.files import digest_of
+from fewdistill_core.progress import progress_bar
 from fewdistill_core.sources import Source
 from fewdistill_core.sources.frozen_layers import FrozenLayers
 from fewdistill_core.sources.source import fingerprint
@@ -55,7 +55,7 @@ class RecordViews(Callback):
                 "%d of %d views fit in meta_distiller.cache_gb (%g); the others are computed live.",
                 *(views, wanted, distiller.cache_gb),
             )
-        with progress_bar(trainer, "views", views) as bar:
+        with progress_bar("views", views, trainer.is_global_zero) as bar:
             for turn in range(views):
                 view = (turn + trainer.global_rank) % views  # ranks start on different views
                 for cache in caches.values():

@@ -12,6 +12,7 @@ from torch import Tensor
 from datamodules import ImageDataModule
 from fewdistill_core.artifacts import PREDICTIONS, WEIGHTS, write_artifact
 from fewdistill_core.errors import require
+from fewdistill_core.progress import shown_if_long
 from fewdistill_core.scores import accuracies
 from lightning_modules import Merger
 from lightning_modules.stage import Classifier, Stage
@@ -90,7 +91,10 @@ class SaveClassifier(SaveArtifact):
             labels = torch.from_numpy(self.data.splits[name].labels)
             logits = torch.zeros(len(labels), stage.classes, device=stage.device)
             plain, head = torch.zeros_like(logits), stage.network.head
-            for batch in (batch for batch in self.data.evaluation_batches(name) if len(batch.images)):
+            batches = self.data.evaluation_batches(name)
+            for batch in shown_if_long(batches, f"{name} images", len(batches), trainer.is_global_zero):
+                if not len(batch.images):
+                    continue
                 if head:
                     found = stage.network(batch.images)
                     logits[batch.indices], plain[batch.indices] = (

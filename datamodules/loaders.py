@@ -16,7 +16,7 @@ from fewdistill_core.images.remix import Remixes, images_at
 from fewdistill_core.seeding import generator
 
 _SHARE_OF_GPU_MEMORY = 0.2
-_MOST_IN_ONE_PASS = 30_000
+_MOST_IN_ONE_PASS = 30_000  # labelled images, and as many others
 _LEAST_LABELLED_SHARE = 0.25  # of a batch: the meta-networks learn from labels alone
 
 
@@ -99,6 +99,20 @@ class EvaluationBatches:
 
 
 @dataclass
+class OnePass:
+    slots: np.ndarray
+    batch_size: int
+    batch: Callable[[np.ndarray], Batch]
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.slots) / self.batch_size)
+
+    def __iter__(self) -> Iterator[Batch]:
+        size = self.batch_size
+        return (self.batch(self.slots[at : at + size]) for at in range(0, len(self.slots), size))
+
+
+@dataclass
 class TrainingBatches:
     """The batch of step t is a function of the seed, the stream and t, so resuming needs no state.
 
@@ -139,11 +153,13 @@ class TrainingBatches:
             return self._augmented(slots, draws((len(slots), DRAWS_PER_IMAGE), np.float32))
         return self._view(slots, view)
 
-    def each_once(self) -> Iterator[Batch]:
-        """The first view of every member, or of an even spread of a great many."""
-        members = len(self.examples.members)
-        slots = np.arange(0, members, math.ceil(members / _MOST_IN_ONE_PASS))
-        return (self._view(slots[at : at + self.batch_size], 0) for at in range(0, len(slots), self.batch_size))
+    def each_once(self) -> OnePass:
+        """The first view of every member, or of an even spread of a great many.
+
+        The labelled ones are spread apart from the others, so that a large pile crowds out no label.
+        """
+        spreads = (slots[:: math.ceil(len(slots) / _MOST_IN_ONE_PASS)] for slots, _ in self._quotas())
+        return OnePass(np.concatenate([*spreads]), self.batch_size, lambda slots: self._view(slots, 0))
 
     def images_of_view(self, view: int) -> Iterator[Tensor]:
         """One view of every member, in order."""

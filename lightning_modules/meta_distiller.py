@@ -1,6 +1,7 @@
 """Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import length_hint
 from typing import Any, Self, cast
 
 import torch
@@ -29,6 +30,7 @@ from fewdistill_core.networks import (
 from fewdistill_core.networks.layer_rates import FITTED_SHARE, hold_frozen_statistics
 from fewdistill_core.networks.stored import Cut
 from fewdistill_core.optimizers import JointOptimizer, build_optimizer
+from fewdistill_core.progress import shown_if_long
 from fewdistill_core.sources import External, MapUse, MergedTeachers, Source, Targets, TrainingSet
 from fewdistill_core.sources.frozen_layers import FrozenLayers
 from fewdistill_core.sources.view_cache import ViewCache
@@ -46,6 +48,13 @@ class MetaDistiller(DistillerSettings):
     def guidance(self) -> Guidance:
         """At the first step."""
         return self.syllabus.at(0)
+
+    @property
+    def self_trains_alone(self) -> bool:
+        """A head with no source improves its own answers. Layers that train would get no use of such images."""
+        depths = len(self.network.shapes)
+        is_head_alone = bool(self.network.head) and self._layer_rates.frozen_depths(depths) == depths
+        return self.self_train and is_head_alone and not self.sources
 
     def build(
         self,
@@ -228,7 +237,8 @@ class MetaDistiller(DistillerSettings):
     def _lessons(self) -> Iterator[Lesson]:
         """One pass over the training images, without maps to match."""
         loader: Any = self.trainer.train_dataloader
-        for batch in loader.each_once() if hasattr(loader, "each_once") else loader:
+        batches = loader.each_once() if hasattr(loader, "each_once") else loader
+        for batch in shown_if_long(batches, "head", length_hint(batches) or None, self.trainer.is_global_zero):
             batch = move_data_to_device(batch, self.device)
             targets = {name: self.source_outputs(name, batch) for name in self.guidance.sources}
             with torch.autocast(self.device.type, enabled=False):

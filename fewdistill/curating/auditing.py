@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from callbacks.progress import progress_bar
 from datamodules import Entry, kinship
 from datamodules.arrangement import on_one_scale
 from datamodules.store import ImageStore
@@ -26,6 +25,7 @@ from fewdistill_core.curation.doubt import judged_labels, strangeness
 from fewdistill_core.errors import require
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
+from fewdistill_core.progress import progress_bar
 from fewdistill_core.sources.source import place
 
 log = logging.getLogger("fewdistill")
@@ -126,7 +126,7 @@ def _by_embeddings(store: ImageStore, specs: Sequence[NetworkSpec], copies: np.n
 def _embedded(store: ImageStore, spec: NetworkSpec) -> tuple[Tensor, list[int]]:
     network, parts = freeze(build_network(spec, pretrained=True)), []
     place(network, *placement({}))
-    with progress_bar(None, "embeddings", len(store.pixels)) as bar:
+    with progress_bar("embeddings", len(store.pixels)) as bar:
         for at in range(0, len(store.pixels), _BATCH):
             images = to_images(torch.tensor(store.pixels[at : at + _BATCH], device=network.mean.device))
             parts.append(network(images).pooled().float().cpu())

@@ -23,6 +23,11 @@ MAPS_ONLY: Settings = {
 LABELS_ALONE: Settings = MAPS_ONLY | {"beta": 0, "external": None}
 
 
+def on_labels_alone(student: Settings) -> Settings:
+    """What to change in its settings. Only a student that starts from its probe could self-train."""
+    return LABELS_ALONE | ({"self_train": False} if student["start_from_probe"] else {})
+
+
 def baseline_of(run: Run) -> Run:
     changes = {
         "baseline": False,
@@ -38,7 +43,8 @@ def baseline_of(run: Run) -> Run:
     student = {key: value for key, value in run.settings["meta_distiller"].items() if key in usual}
     return Run(
         run.folder / BASELINE.name,
-        merged(run.settings, changes) | {"meta_distiller": student | LABELS_ALONE | _schedule(student)},
+        merged(run.settings, changes)
+        | {"meta_distiller": student | on_labels_alone(student) | _schedule(student)},
         run.decoded,
     )
 

@@ -86,8 +86,9 @@ def with_automatic(settings: Settings, chosen: Settings) -> tuple[Settings, Imag
     if not any(len(data.splits[name]) for name in ("val", "test")):
         choices.apply({"baseline": False})  # nothing could compare it with the student
     if tried and not _says_how_to_train(chosen) and _leaves_nothing_to_gain(tried[0], data):
-        log.info("Frozen, the student leaves nothing to gain.")
+        log.info("Frozen, the student leaves nothing to gain from training its layers.")
         choices.apply(merged(_HEAD_ALONE, _NO_SOURCES))
+        choices.apply({"meta_distiller": {"self_train": not _is_faultless(tried[0], data)}})
         return choices.settings, data
     found = survey(data)
     for rule in (_remixes, _steps):
@@ -164,13 +165,16 @@ def _class_sizes(data: ImageDataModule) -> np.ndarray:
 
 def _says_how_to_train(chosen: Settings) -> bool:
     given = {key for section in ("teacher", "merger", "meta_distiller") for key in chosen.get(section) or ()}
-    return bool(given - {"backbone", "blocks", "cache_gb"} or chosen.get("teachers"))
+    return bool(given - {"backbone", "blocks", "cache_gb", "self_train"} or chosen.get("teachers"))
 
 
 def _leaves_nothing_to_gain(best: students.Candidate, data: ImageDataModule) -> bool:
+    return best.is_foundation or _is_faultless(best, data)
+
+
+def _is_faultless(best: students.Candidate, data: ImageDataModule) -> bool:
     # Validation images are a sign of a sweep, which needs the sources.
-    is_faultless = best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
-    return best.is_foundation or is_faultless
+    return best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
 
 
 def without_teachers(settings: Settings, given: Settings) -> Settings:

@@ -28,6 +28,7 @@ from fewdistill_core.seeding import seeded
 from fewdistill_core.sources import External, MergedTeachers, Source, StoredExternal
 from fewdistill_core.sources.heads import MergedHeads
 from fewdistill_core.sources.merging import mean_state
+from fewdistill_core.sources.self_training import is_worth_self_training
 from fewdistill_core.sources.source import StoredVectors
 from lightning_modules import Merger, MetaDistiller, Teacher
 
@@ -62,7 +63,7 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
         if stage.start_from_teachers:
             _require_like_teachers(stage, [NetworkSpec(**t.manifest["architecture"]) for t in teachers])
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
-        data.feed = feed_of(stage)
+        data.feed = feed_of(stage, data)
         data.feed.corrects, data.feed.beliefs = (
             run.settings["correct_labels"],
             stored.beliefs if stored else None,
@@ -94,11 +95,12 @@ def weigh_sources(distiller: MetaDistiller, data: ImageDataModule, announce: boo
         )
 
 
-def feed_of(distiller: MetaDistiller) -> Feed:
+def feed_of(distiller: MetaDistiller, data: ImageDataModule) -> Feed:
+    has_pile = is_worth_self_training(len(data.unlabelled), len(data.splits["train"].counted))
     has_views = distiller.learner.cut or any(source.is_live for source in distiller.sources.values())
     return Feed(
         views=distiller.views if has_views else 0,
-        unlabelled=bool(distiller.sources),
+        unlabelled=bool(distiller.sources) or (distiller.self_trains_alone and has_pile),
         remixes=distiller.remixes,
         starts_plain=distiller.start_from_probe,
     )

@@ -15,7 +15,6 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from callbacks.history import HISTORY
-from callbacks.progress import progress_bar
 from datamodules import ImageDataModule
 from datamodules.whole_images import WholeImages
 from fewdistill.exits import on_sigterm
@@ -27,6 +26,7 @@ from fewdistill_core.artifacts import MANIFEST, WEIGHTS, Artifact, is_finished, 
 from fewdistill_core.errors import FewdistillError, Terminated, require
 from fewdistill_core.files import claim, digest_of, remove_partial_files, write_bytes, write_json
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
+from fewdistill_core.progress import progress_bar
 from fewdistill_core.scores import accuracies
 from fewdistill_core.seeding import seeded
 from fewdistill_core.sources.embeddings import BELIEFS, KIND, Embeddings, vectors_file
@@ -152,7 +152,7 @@ def _embed_missing(
     )
     unsaved, saved_at = [], time.monotonic()
     try:
-        with progress_bar(None, EMBEDDINGS.name, count) as bar:
+        with progress_bar(EMBEDDINGS.name, count) as bar:
             for images, positions in batches:
                 vectors = network(images.at(positions).to(network.mean.device)).pooled().half().cpu()
                 require(vectors.isfinite().all(), f"The embeddings of {name} are not finite.")

@@ -15,9 +15,8 @@ from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.sources import Targets, TrainingSet
 from fewdistill_core.sources.calibration import class_balance
 from fewdistill_core.sources.panel import Panel
+from fewdistill_core.sources.self_training import LABELLED_WEIGHT
 from fewdistill_core.sources.source import StoredVectors
-
-_LABELLED_WEIGHT = 3.0  # of a labelled image, against a remix
 
 
 @torch.no_grad()
@@ -62,7 +61,7 @@ def fit_to_answers(head: DepthHead, standardised: Tensor, logits: Tensor, weight
 
 def usual_weights(labels: Tensor) -> Tensor:
     weights, is_labelled = torch.ones(len(labels)), labels.cpu() != NO_LABEL
-    weights[is_labelled] = _LABELLED_WEIGHT * class_balance(labels.cpu()[is_labelled]).float()
+    weights[is_labelled] = LABELLED_WEIGHT * class_balance(labels.cpu()[is_labelled]).float()
     return weights
 
 

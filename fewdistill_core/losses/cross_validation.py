@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill_core.bags import folds_of
@@ -15,8 +14,9 @@ from fewdistill_core.losses.closed_form import fit_to_answers, usual_weights
 from fewdistill_core.losses.loss import Lesson
 from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.sources import TrainingSet
+from fewdistill_core.sources.label_noise import as_probabilities
 from fewdistill_core.sources.panel import Panel
-from fewdistill_core.sources.self_training import joined_directions, self_trained
+from fewdistill_core.sources.self_training import is_worth_self_training, joined_directions, self_trained
 from fewdistill_core.sources.source import StoredVectors
 
 _FOLDS, _FEWER_FOLDS, _MANY_IMAGES = 10, 5, 400
@@ -38,7 +38,7 @@ class Folds:
     """A lesson's labelled images, dealt out. Every tensor here is by, or holds, places in the lesson.
 
     `lesson` has the frozen student's embeddings, and `networks` are those that its sources stand on. Without
-    any, the head is fitted to the labels.
+    any, the student is its own: its probe gives the answers.
     """
 
     def __init__(
@@ -59,8 +59,7 @@ class Folds:
             StoredVectors("student", self.embeddings, head.widths)
         ]
         self.in_pile = (self.labels == NO_LABEL) & (self.rows < self.real_images)
-        # A small pile says less of where images gather than the labelled ones do.
-        self.self_trains = self_trains and self.has_sources and int(self.in_pile.sum()) >= len(self.places)
+        self.self_trains = self_trains and is_worth_self_training(int(self.in_pile.sum()), len(self.places))
         labels, groups = self.labels[self.places], self.lineage[self.places, 0]
         numbers = folds_of(labels, groups, _FOLDS if len(labels) < _MANY_IMAGES else _FEWER_FOLDS)
         insides = (numbers == number for number in numbers.unique())
@@ -82,6 +81,10 @@ class Folds:
         """With nothing held out."""
         return self.without(torch.zeros(len(self.places), dtype=torch.bool))
 
+    def answers(self, fold: Fold) -> Tensor:
+        """Its panel's, for its kept images."""
+        return fold.panel.votes(self.networks, fold.kept).sum(0)
+
     def improved(self, fold: Fold, answers: Tensor) -> Tensor:
         """The sources' `answers` for its kept images, after self-training if there is any."""
         if not self.self_trains:
@@ -95,9 +98,15 @@ class Folds:
             answers,
             joined_directions(embeddings, classes),
             torch.searchsorted(fold.kept, fold.known),
-            F.one_hot(self.labels[fold.known], classes).float() if panel.beliefs is None else panel.beliefs,
+            as_probabilities(self.labels[fold.known], panel.beliefs, classes),
             self.in_pile[fold.kept].nonzero()[:, 0],
         )
+
+    def shifts(self, answers: Tensor | None) -> Tensor:
+        """What self-training on every label adds to the sources' `answers`; without any, the whole answer."""
+        if answers is None:
+            return self.improved(self.whole, self.answers(self.whole))
+        return self.improved(self.whole, answers.cpu()) - answers.cpu()
 
     @torch.no_grad()
     def held_out(self) -> HeldOut:
@@ -105,8 +114,8 @@ class Folds:
         logits = torch.full((len(self.rows), self.head.linear.out_features), torch.nan)
         for fold in self.each:
             judged, _, kept, panel = fold
-            if self.has_sources:
-                answers = self.improved(fold, panel.votes(self.networks, kept).sum(0))
+            if self.has_sources or self.self_trains:
+                answers = self.improved(fold, self.answers(fold))
                 fit_to_answers(self.head, self.embeddings[kept], answers, usual_weights(self.labels[kept]))
                 logits[judged] = self.head(self.embeddings[judged])
             else:

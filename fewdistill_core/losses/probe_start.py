@@ -49,16 +49,15 @@ class ProbeStart:
         """It returns `judgement`, with what the frozen student has to add."""
         self.network.eval()
         lesson, training = standardised_anew(self.head, joined(lessons)), self.training
-        if lesson.pooled_logits() is None:
+        if (answers := lesson.pooled_logits()) is None:
             judgement = fit_to_labels(self.head, lesson, training)
         if training and training.lineage is not None:
             stored = {own.name: own for source in sources for own in source.stored_vectors()}
-            folds = Folds(self.head, lesson, training, list(stored.values()), self.self_trains)
+            self_trains = self.self_trains and bool(stored or not sources)  # a live source cannot be refitted
+            folds = Folds(self.head, lesson, training, list(stored.values()), self_trains)
             self.held_out = found if len((found := folds.held_out()).rows) else None
-            if folds.self_trains and (answers := lesson.pooled_logits()) is not None:
-                judgement = judgement.shifted(
-                    folds.rows, folds.improved(folds.whole, answers.cpu()) - answers.cpu()
-                )
+            if folds.self_trains:
+                judgement = judgement.shifted(folds.rows, folds.shifts(answers))
             if self.weighs_images:
                 weights, shifts = learn_image_weights(folds)
                 judgement = judgement.with_weights(folds.rows, weights).shifted(folds.rows, shifts)

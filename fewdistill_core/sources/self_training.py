@@ -8,14 +8,19 @@ from torch import Tensor
 
 from fewdistill_core.seeding import seeded
 
+LABELLED_WEIGHT = 3.0  # of a labelled image in a regression, against one that is only answered
 _ROUNDS = 8
 _SHARPNESS = 1.5  # of the answers that a round learns from
 _KEPT = 0.2  # of the first answers, in every round's
 _PENALTY = 0.5
-_LABELLED_WEIGHT = 3.0
 _DIRECTIONS = 256
 _LOPSIDED = 2.0  # the commonest class, over the mean of the others
 _LONELIEST = 0.02  # the share of labelled images that are as far from the others as a stranger is
+
+
+def is_worth_self_training(unlabelled: int, labelled: int) -> bool:
+    """A small pile says less of where images gather than the labelled ones do."""
+    return unlabelled >= labelled
 
 
 def joined_directions(embeddings: Sequence[Tensor], classes: int) -> Tensor:
@@ -35,7 +40,7 @@ def self_trained(logits: Tensor, features: Tensor, labelled: Tensor, targets: Te
     pile = pile[_are_akin(features[pile], features[labelled])]
     rows = torch.cat([labelled, pile])
     usual = torch.ones(len(rows))
-    usual[: len(labelled)] = _LABELLED_WEIGHT
+    usual[: len(labelled)] = LABELLED_WEIGHT
     found = first = logits - logits.mean(1, keepdim=True)
     for _ in range(_ROUNDS):
         wanted = torch.cat([targets, (_SHARPNESS * found[pile]).softmax(1)])

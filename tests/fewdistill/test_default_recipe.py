@@ -20,7 +20,7 @@ from fewdistill_core.losses.probe_start import share_of_training
 from fewdistill_core.sources.embeddings import Embeddings
 from fewdistill_core.sources.probe import fit_probe
 from support.commands import manifest, weights
-from support.pictures import class_folders
+from support.pictures import COLOURS, class_folders
 
 pytestmark = pytest.mark.slow
 SHORT = (
@@ -154,6 +154,19 @@ def test_where_the_probe_is_faultless_nothing_else_is_trained(cli, tmp_path):
         and manifest(tmp_path / "run/student")["metrics"]["cross_validated_accuracy"] == 1
     )
     assert not any((tmp_path / "run" / name).exists() for name in ("embeddings", "teachers", "baseline"))
+
+
+@pytest.mark.parametrize(("pile", "used"), [(6, 18), (2, 0)])
+def test_dinov2_as_the_student_learns_from_a_pile_that_its_baseline_never_sees(cli, tmp_path, pile, used):
+    class_folders(tmp_path / "data/train", dict.fromkeys(COLOURS, 5))
+    class_folders(tmp_path / "data/test", first=100)
+    unlabelled = class_folders(tmp_path / "pile", dict.fromkeys(COLOURS, pile), first=200)
+    flags = ("--student", "vit_small_patch14_dinov2", "--image_size", 42, "--unlabelled", unlabelled)
+    outputs = ("--baseline", "true", "--report", "false", "--onnx", "false")
+    cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags, *outputs)
+    ours, theirs = (manifest(tmp_path / "run" / own) for own in ("student", "baseline/student"))
+    assert (ours["unlabelled_images"], theirs["unlabelled_images"]) == (used, 0)
+    assert ours["metrics"]["test_accuracy"] > 0.9 and not (tmp_path / "run/embeddings").exists()
 
 
 def test_a_rare_class_is_not_learnt_by_heart(cli, tmp_path):

@@ -4,10 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 from sklearn.decomposition import PCA
+from torch import nn
 
 from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.losses import Lesson
 from fewdistill_core.losses.cross_validation import Folds
+from fewdistill_core.losses.judgement import Judgement
+from fewdistill_core.losses.probe_start import ProbeStart
 from fewdistill_core.networks import Outputs
 from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.sources import TrainingSet
@@ -26,7 +29,7 @@ def clouds(pile, signal=3.0, seed=0):
     return torch.randn(len(truth), WIDTH) + signal * CENTRES[truth], truth
 
 
-def folds(vectors, truth, self_trains=True, remixes=0):
+def lesson_and_training(vectors, truth, remixes=0):
     rows = torch.arange(len(truth))
     known = rows[:LABELLED]
     lesson = Lesson(
@@ -39,13 +42,18 @@ def folds(vectors, truth, self_trains=True, remixes=0):
         rows,
     )
     lineage = rows.where(rows < LABELLED, -1)[:, None].repeat(1, 2)
-    training = TrainingSet(truth[known], list, known, known, lineage, remixes)
+    return lesson, TrainingSet(truth[known], list, known, known, lineage, remixes)
+
+
+def folds(vectors, truth, self_trains=True, remixes=0):
     networks = [StoredVectors("teacher", vectors, [WIDTH])]
-    return Folds(DepthHead([WIDTH], CLASSES), lesson, training, networks, self_trains)
+    return Folds(
+        DepthHead([WIDTH], CLASSES), *lesson_and_training(vectors, truth, remixes), networks, self_trains
+    )
 
 
 def answers(own):
-    first = own.whole.panel.votes(own.networks, own.whole.kept).sum(0)
+    first = own.answers(own.whole)
     return first, own.improved(own.whole, first)
 
 
@@ -59,6 +67,23 @@ def test_a_pile_brings_the_answers_over_half_way_to_those_of_the_true_centres():
     first, improved = (recalls(own, truth).mean() for own in answers(folds(vectors, truth)))
     best = recalls(vectors @ CENTRES.T, truth).mean()
     assert best - first > 0.08 and best - improved < (best - first) / 2
+
+
+def test_a_head_with_no_source_gains_as_much_and_is_cross_validated_with_the_pile():
+    vectors, truth = clouds(torch.arange(1500) % CLASSES)
+
+    def fitted(self_trains):
+        head = DepthHead([WIDTH], CLASSES)
+        network = nn.ModuleDict({"body": nn.Identity()})
+        start = ProbeStart(network, head, self_trains=self_trains)
+        lesson, start.training = lesson_and_training(vectors[:900], truth[:900])
+        start.begin([lesson], [], [], Judgement())
+        return recalls(head(head.standardised(vectors[900:])), truth[900:]).mean(), start.held_out.logits
+
+    (first, first_held_out), (improved, held_out) = fitted(False), fitted(True)
+    best = recalls(vectors[900:] @ CENTRES.T, truth[900:]).mean()
+    assert best - first > 0.08 and best - improved < (best - first) / 2
+    assert F.cross_entropy(held_out, truth[:LABELLED]) < F.cross_entropy(first_held_out, truth[:LABELLED])
 
 
 @pytest.mark.parametrize("signal", [3, 4])

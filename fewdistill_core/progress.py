@@ -1,0 +1,37 @@
+"""Progress bars that suit a terminal and a cluster's log file alike."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from tqdm import tqdm
+
+_WORTH_SHOWING = 15  # seconds
+Item = TypeVar("Item")
+
+
+def progress_bar(
+    title: str, total: int | None, shown: bool = True, initial: int = 0, line: int = 0, delay: float = 0
+) -> tqdm:
+    """On a terminal it moves; in a log file it adds a line now and then."""
+    on_terminal = sys.stderr.isatty()
+    return tqdm(
+        desc=title,
+        total=total,
+        initial=initial,
+        position=line if on_terminal else 0,
+        disable=not shown,
+        mininterval=0.2 if on_terminal else 30,
+        maxinterval=60,
+        dynamic_ncols=True,
+        leave=not (on_terminal and line),
+        delay=delay,
+    )
+
+
+def shown_if_long(batches: Iterable[Item], title: str, total: int | None, shown: bool) -> Iterator[Item]:
+    """For a pass within a stage, whose own bar stands still meanwhile."""
+    with progress_bar(title, total, shown, line=1, delay=_WORTH_SHOWING) as bar:
+        for batch in batches:
+            yield batch
+            bar.update()
