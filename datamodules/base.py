@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,10 +12,12 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from datamodules.arrangement import Arrangement
+from datamodules.decoded import Decoded
 from datamodules.entries import SPLITS, UNLABELLED, Entry
+from datamodules.feed import Feed
 from datamodules.listing import wanted_entries
 from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches, Vectors
-from datamodules.selection import Selection, candidates, earlier_splits
+from datamodules.selection import Selection, earlier_splits
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
@@ -29,24 +31,7 @@ from fewdistill_core.images.remix import Remixes
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import TrainingSet
 
-_STORE_VERSION = 3
 _SAMPLE_IMAGES = 256
-
-
-@dataclass
-class Feed:
-    """What one stage takes from the training split."""
-
-    stream: str = "student"  # seeds the order and the augmentation
-    bag: np.ndarray | None = None
-    labels: np.ndarray | None = None  # (images, tasks), in place of the split's own
-    views: int = 0
-    unlabelled: bool = False  # mix the unlabelled images in
-    remixes: int = 0  # and so many remixes with them
-    vectors: np.ndarray | None = None  # embeddings by the store's rows, in place of the images
-    starts_plain: bool = False  # the first view is the image as it is
-    corrects: bool = False  # labels that look wrong may be corrected
-    beliefs: Tensor | None = None  # the counted images' labels so corrected, if any were
 
 
 class ImageDataModule(LightningDataModule):
@@ -144,10 +129,7 @@ class ImageDataModule(LightningDataModule):
         self.notes: list[str] = []  # what the user should know about the data
         self.splits: dict[str, Split] = {}
         self._pixels: Pixels | None = None
-        self._arrangement: Arrangement
-        self._entries: list[Entry]
-        self._listing: str
-        self._decoding: str
+        self._decoded: Decoded
         self.store: ImageStore
 
     def list_images(self) -> list[Entry]:
@@ -165,42 +147,24 @@ class ImageDataModule(LightningDataModule):
         """List, decode and split the images, unless `like` has them or `keep` left them in `caches`."""
         if self.splits:
             return
-        listed, size = self.list_images(), self.image_size
-        self.class_names, self._entries = wanted_entries(
-            listed, self.unlabelled_folder, self.label_files, self.selection, self.train_on_all, self.notes
+        self.class_names, entries = wanted_entries(
+            self.list_images(),
+            self.unlabelled_folder,
+            self.label_files,
+            self.selection,
+            self.train_on_all,
+            self.notes,
         )
         if self.from_run and not self.train_on_all:
-            self.selection = replace(self.selection, earlier=earlier_splits(self.from_run, self._entries))
-        listing = [
-            (entry.name, entry.label, entry.split, entry.group, entry.stamp()) for entry in self._entries
-        ]
-        # Without `per_class`, every listed image is decoded however they are split.
-        drawn = asdict(self.selection) if self.selection.per_class else None
-        self._decoding = digest_of(_STORE_VERSION, listing, drawn, asdict(self.reader))
-        self._listing = digest_of(self._decoding, asdict(self.selection))
-        self._store_name = "images-" + digest_of(self._listing, size)
-        found = (
-            ImageStore.load(cache / self._store_name, self._entries, size, self.reader) for cache in caches
-        )
-        self._is_kept = bool(kept := next(filter(None, found), None))
-        arrangement: Arrangement | None = None
-        if like and like._listing == self._listing and size in like.store.by_size:
-            self._entries, self.store, arrangement = like._entries, like.store.at(size), like._arrangement
-        elif kept:
-            self.store, arrangement = kept[0], Arrangement(**kept[1])
-        elif (
-            like
-            and like._decoding == self._decoding
-            and size in like.store.by_size
-            and len(like.store.thumbnails)
-        ):
-            self._entries, self.store = like._entries, like.store.at(size)
-        else:
-            queues = candidates(self._entries, self.selection)
-            self.store = ImageStore.decode(queues, [size, *further_sizes], self.reader)
+            self.selection = replace(self.selection, earlier=earlier_splits(self.from_run, entries))
+        sizes, earlier = [self.image_size, *further_sizes], like._decoded if like else None
+        self._decoded = decoded = Decoded.of(entries, self.selection, self.reader, sizes, caches, earlier)
+        self.store = decoded.store
         self._check_store()
-        arrangement = arrangement or Arrangement.of(self.store, self.class_names, self.selection, self.reader)
-        self._arrangement = arrangement
+        arrangement = decoded.arrangement or Arrangement.of(
+            self.store, self.class_names, self.selection, self.reader
+        )
+        decoded.arrangement = arrangement
         self.notes += arrangement.notes
         self.reader = arrangement.reader(self.reader)
         self.splits = {name: arrangement.split(name, self.store, self.class_names) for name in SPLITS}
@@ -222,9 +186,7 @@ class ImageDataModule(LightningDataModule):
 
     def keep(self, cache: Path) -> None:
         """Save the decoded images for later stages."""
-        if not self._is_kept:
-            self.store.save(cache / self._store_name, self._entries, asdict(self._arrangement))
-            self._is_kept = True
+        self._decoded.keep(cache)
 
     def use_bag(self, bag: int, size: float = 1.0, weights: np.ndarray | None = None) -> None:
         """Train on one bootstrap bag, and validate on the images that it leaves out."""

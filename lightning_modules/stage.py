@@ -12,7 +12,7 @@ from torchmetrics.classification import MulticlassAccuracy
 
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.networks import Network, NetworkSpec, build_network
-from fewdistill_core.networks.convolutions import adapt_convolutions, restore_convolutions
+from fewdistill_core.networks.cpu_layers import adapt_layers, restore_layers
 from fewdistill_core.networks.layer_rates import LayerRates
 from fewdistill_core.optimizers import lr_factor, set_lr
 
@@ -111,10 +111,10 @@ class Classifier(Stage):
         return network
 
     def on_fit_start(self) -> None:
-        adapt_convolutions(self.network)
+        adapt_layers(self.network)
 
     def on_fit_end(self) -> None:
-        restore_convolutions(self.network)
+        restore_layers(self.network)
 
     def _add_metrics(self, classes: int) -> None:
         self.classes = classes

@@ -1,8 +1,8 @@
 """A run's folder: where each job's files are, and whether those already there fit today's settings and data."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,26 +14,16 @@ from datamodules import ImageDataModule
 from datamodules.tasks import task_labels
 from fewdistill.runs import shaping
 from fewdistill.runs.foreign_files import refuse_foreign_files
-from fewdistill.runs.jobs import (
-    BASELINE,
-    CHECKPOINT,
-    EMBEDDINGS,
-    LOCK,
-    MERGER,
-    STARTED,
-    STUDENT,
-    Job,
-    teacher_jobs,
-)
+from fewdistill.runs.jobs import BASELINE, EMBEDDINGS, LOCK, MERGER, STUDENT, Job, teacher_jobs
+from fewdistill.runs.mismatch import Provenance, changed_settings, refuse_mismatch, under_way
 from fewdistill.runs.scoreboard import COMPARISON
 from fewdistill.settings.overrides import CONFIG, Settings
 from fewdistill.settings.resolve import resolve, stored_settings
 from fewdistill.settings.schema import instantiate
 from fewdistill.settings.survey import embedded_sizes
 from fewdistill_core.artifacts import Artifact, is_finished
-from fewdistill_core.errors import bullets, require
-from fewdistill_core.files import claim, digest_of, is_claimed, read_json, write_bytes
-from fewdistill_core.migration import migrated_provenance
+from fewdistill_core.errors import require
+from fewdistill_core.files import claim, digest_of, is_claimed, write_bytes
 from fewdistill_core.networks import NetworkSpec
 
 
@@ -198,49 +188,18 @@ class Run:
 
     def provenance(self, job: Job, data: ImageDataModule) -> dict[str, Any]:
         """All that a job's result depends on."""
-        return {
-            "classes": data.class_names,
-            "data_fingerprint": self._fingerprint(data),
-            "unlabelled_fingerprint": None if job.section == "teacher" else data.unlabelled_fingerprint,
-            "made_from": {earlier.name: self.artifact(earlier).digest for earlier in self.inputs(job)},
-            "settings": self._settings_of(job),
-        }
+        return self._provenance(job, data, self.inputs(job))
 
     def check(self, job: Job, data: ImageDataModule) -> None:
         """Refuse an artifact or a checkpoint that was made from anything else than this run would use."""
-        folder = self.home(job)
-        if is_finished(folder):
-            artifact = self.artifact(job)
-            artifact.check_sizes()
-            made = artifact.manifest
-        elif started := _under_way(folder):
-            made = started
+        if is_finished(folder := self.home(job)):
+            (artifact := self.artifact(job)).check_sizes()
+            made: Provenance | None = artifact.manifest
         else:
-            return
-        is_own = folder == self.folder / job.name
-        same_images = made["data_fingerprint"] == self._fingerprint(data)
-        changes = list(self._changed(job, made["settings"]).values()) if is_own or not same_images else []
-        if made["classes"] != data.class_names:
-            odd = sorted(set(made["classes"]) ^ set(data.class_names))
-            changes.append(f"it has other classes: {', '.join(odd[:5])}{' and more' * (len(odd) > 5)} differ")
-        elif not same_images and not changes:
-            changes.append("it was trained or tested on other images or labels")
-        elif is_own and job.section != "teacher" and same_images:
-            is_same = made["unlabelled_fingerprint"] == data.unlabelled_fingerprint
-            changes += [] if is_same else ["it was trained with other unlabelled images"]
-        changes += [
-            f"it was made from another {earlier.name}"
-            for earlier in self.inputs(job)
-            if self.is_done(earlier) and made["made_from"].get(earlier.name) != self.artifact(earlier).digest
-        ][: 0 if changes else 3]
-        remedy = (
-            "Choose another --out, or delete that folder to train it again."
-            if is_own
-            else "A reused run must have the same images and splits; start a new run instead."
-        )
-        require(
-            not changes, f"{folder} does not fit this command:{bullets(changes)}\nNothing was changed. {remedy}"
-        )
+            made = under_way(folder)
+        if made:
+            wanted = self._provenance(job, data, filter(self.is_done, self.inputs(job)))
+            refuse_mismatch(folder, made, wanted, is_own=folder == self.folder / job.name)
 
     def check_all(self, data: ImageDataModule) -> None:
         refuse_foreign_files(self.folder)
@@ -294,17 +253,13 @@ class Run:
         return shaping.of_stage(self.settings, job, self.inputs(job))
 
     def _changed(self, job: Job, earlier: Settings) -> dict[str, str]:
-        """`earlier` has been migrated, so a setting that it lacks is a change."""
+        return changed_settings(earlier, self._settings_of(job))
+
+    def _provenance(self, job: Job, data: ImageDataModule, inputs: Iterable[Job]) -> dict[str, Any]:
         return {
-            key: f"{key} was {earlier.get(key, 'unknown')} and is now {value}"
-            for key, value in self._settings_of(job).items()
-            if key not in earlier or earlier[key] != value
+            "classes": data.class_names,
+            "data_fingerprint": self._fingerprint(data),
+            "unlabelled_fingerprint": None if job.section == "teacher" else data.unlabelled_fingerprint,
+            "made_from": {earlier.name: self.artifact(earlier).digest for earlier in inputs},
+            "settings": self._settings_of(job),
         }
-
-
-def _under_way(folder: Path) -> dict[str, Any] | None:
-    """What a job that is running, or that left a checkpoint, was started from."""
-    if (folder / CHECKPOINT).is_file() or is_claimed(folder / LOCK):
-        with suppress(FileNotFoundError):  # it is just starting, or has just finished
-            return migrated_provenance(read_json(folder / STARTED))
-    return None

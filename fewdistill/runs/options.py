@@ -14,6 +14,8 @@ from fewdistill_core.errors import FewdistillError
 _WORTH_A_STEP = 3  # points in the shipped table; distilling makes up for a few
 _ROOM = 1.3  # that a suggested budget leaves for the timing's noise
 _IN_THE_TABLE = {"facebook/dinov2-small": "vit_small_patch14_dinov2.lvd142m"}  # the same weights
+_HELD_OUT = "held_out_balanced_accuracy"
+Metrics = dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,13 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
     if run.settings["choice"] is None:
         return None
     student, key = run.artifact(STUDENT), f"{split}_accuracy"
-    network = (loaded := Student(student)).network
-    assert network.spec
-    ours = Candidate(network.spec.name, network.image_size, network.spec.blocks, 0, 0)
-    listed = _listed(ours)
+    listed = _listed(ours := _candidate(student.manifest["architecture"]))
     untimed = None if run.settings["onnx"] else listed  # timing needs an export, which is slow
     try:
-        ms, mb = (untimed.ms, untimed.mb) if untimed else cost_of(model_of(loaded), network.image_size)
+        ms, mb = (untimed.ms, untimed.mb) if untimed else cost_of(model_of(Student(student)), ours.size)
     except FewdistillError:  # it cannot be exported
         return None
-    pace = ms / listed.ms if listed else 1.0
+    ours, pace = replace(ours, ms=ms, mb=mb), ms / listed.ms if listed else 1.0
     scores = [student.manifest["metrics"].get(own) for own in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
     rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
     needs_int8 = any(row.get("int8") for row in run.settings["choice"][:1])
@@ -51,30 +50,45 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
         rows.append(Option("the same in int8", "candidate", None, None, small.ms * pace, small.mb))
     if baseline:
         rows.append(Option(f"the same by {baseline['name']}", "baseline", baseline.get(key), None, ms, mb))
-    shown, passed = set(), [0.0]
-    for frozen in (
-        run.artifact(EMBEDDINGS).manifest["networks"]
-        if EMBEDDINGS in run.jobs and run.is_done(EMBEDDINGS)
-        else ()
-    ):
-        spec, metrics = frozen["architecture"], frozen["metrics"]
-        own = Candidate(spec["name"], spec["image_size"], spec["blocks"], 0, 0)
-        known, is_ours = _listed(own), own.title == ours.title
-        cost = (ms, mb) if is_ours else (known.ms * pace, known.mb) if known else (None, None)
-        name = "the same, frozen" if is_ours else f"{spec['name']}, {own.size} px, frozen"
-        rows.append(Option(name, "frozen", metrics.get(key), metrics["held_out_balanced_accuracy"], *cost))
-        shown.add(own.title)
-        if known and not is_ours and (lead := (scores[1] or 0) - metrics["held_out_balanced_accuracy"]) > 0:
-            passed.append(known.accuracy + 100 * lead)
+    frozen = _frozen_networks(run)
+    rows += [_frozen_option(own, metrics, key, ours, pace) for own, metrics in frozen]
     # Candidates are tried on some of many classes, which is an easier task than the other rows'.
     is_same_task = len(student.manifest["classes"]) <= TRIED_CLASSES
+    shown = {own.title for own, _ in frozen} | (set() if is_same_task else {ours.title})
     for own in (Candidate(**row) for row in run.settings["choice"]):
-        if own.title not in shown and (is_same_task or own.title != ours.title):
+        if own.title not in shown:
             known, held_out = _listed(own) or own, own.held_out if is_same_task else None
             rows.append(Option(f"{own.title}, frozen", "candidate", None, held_out, known.ms * pace, own.mb))
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
-    advice = _advice(listed, pace, baseline, needs_int8, max(passed))
+    advice = _advice(listed, pace, baseline, needs_int8, _passed(ours, scores[1] or 0, frozen))
     return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed}
+
+
+def _candidate(architecture: dict[str, Any]) -> Candidate:
+    return Candidate(architecture["name"], architecture["image_size"], architecture.get("blocks"), 0, 0)
+
+
+def _frozen_networks(run: Run) -> list[tuple[Candidate, Metrics]]:
+    if EMBEDDINGS not in run.jobs or not run.is_done(EMBEDDINGS):
+        return []
+    networks = run.artifact(EMBEDDINGS).manifest["networks"]
+    return [(_candidate(own["architecture"]), own["metrics"]) for own in networks]
+
+
+def _frozen_option(own: Candidate, metrics: Metrics, key: str, ours: Candidate, pace: float) -> Option:
+    scores = metrics.get(key), metrics[_HELD_OUT]
+    if own.title == ours.title:
+        return Option("the same, frozen", "frozen", *scores, ours.ms, ours.mb)
+    cost = (known.ms * pace, known.mb) if (known := _listed(own)) else (None, None)
+    return Option(f"{own.name}, {own.size} px, frozen", "frozen", *scores, *cost)
+
+
+def _passed(ours: Candidate, held_out: float, frozen: list[tuple[Candidate, Metrics]]) -> float:
+    """Where the student stands in the table, if it beat another frozen network on held-out images."""
+    leads = (
+        (_listed(own), held_out - metrics[_HELD_OUT]) for own, metrics in frozen if own.title != ours.title
+    )
+    return max((known.accuracy + 100 * lead for known, lead in leads if known and lead > 0), default=0)
 
 
 def as_lines(options: dict[str, Any], heading: str) -> list[str]:
@@ -109,7 +123,6 @@ def _listed(wanted: Candidate) -> Candidate | None:
 def _advice(
     ours: Candidate | None, pace: float, baseline: dict[str, Any] | None, needs_int8: bool, passed: float
 ) -> str:
-    """`passed` is where the student stands in the table, if it beat a frozen network on held-out images."""
     is_worse = baseline and baseline.get("gain_interval", [0, 0])[1] < 0
     advice = "Use the model in baseline/, which is clearly better." if is_worse else "Use the student."
     advice += " To fit your budget, export it with --int8, which checks its accuracy." * needs_int8

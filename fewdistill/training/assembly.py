@@ -12,7 +12,7 @@ from torch import Tensor
 
 from callbacks import RecordViews, SaveMerger, SaveStudent, SaveTeacher
 from datamodules import ImageDataModule
-from datamodules.base import Feed
+from datamodules.feed import Feed
 from datamodules.tasks import task_labels
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, MERGER, STUDENT, Job

@@ -12,7 +12,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from torch import Tensor
 
 from datamodules import ImageDataModule
-from datamodules.base import Feed
+from datamodules.feed import Feed
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, MERGER
 from fewdistill.settings.devices import placement, precision_of
@@ -22,7 +22,7 @@ from fewdistill.training.embedding import images_to_embed
 from fewdistill.training.memory import keep_freed_memory
 from fewdistill.training.stage_cli import quiet_lightning
 from fewdistill_core.errors import Terminated
-from fewdistill_core.networks.convolutions import adapt_convolutions
+from fewdistill_core.networks.cpu_layers import adapt_layers
 from fewdistill_core.sources.source import place
 from lightning_modules import MetaDistiller
 from lightning_modules.stage import Stage
@@ -32,6 +32,7 @@ _MANY_IMAGES = 2000  # which take minutes to show a pretrained network, however 
 _MOST_TIMED_STEPS = 8
 _PASSES_PER_STEP = 4
 _JOB = 0.7  # seconds to start and save one
+_OUTPUTS = {"onnx": 15.0, "report": 6.0}  # seconds, which hardly depend on the data or the device
 _PREDICTION = 0.3  # of a training step
 
 
@@ -77,6 +78,7 @@ def estimate(
         seconds["student"] = max(seconds["student"] - spared, seconds["student"] / 10)
     if baseline:
         seconds["baseline"] = whole(baseline, feed_of(baseline, data))
+    seconds |= {name: usual for name, usual in _OUTPUTS.items() if run.settings[name]}
     return seconds
 
 
@@ -84,7 +86,7 @@ def estimate(
 def _from_probe(student: MetaDistiller, data: ImageDataModule, feed: Feed, images: Tensor) -> float:
     """Real steps would need the stored views and the fitted head, so its layers' passes are timed."""
     network, cut, steps = student.network.to(images.device), student.learner.cut, _steps(student, data, feed)
-    adapt_convolutions(network)
+    adapt_layers(network)
     members, held_out = (
         len(data.train_dataloader().examples.members),
         len(data.splits["val"]) + len(data.splits["test"]),

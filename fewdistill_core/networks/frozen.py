@@ -7,11 +7,11 @@ from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
 
-from fewdistill_core.networks.convolutions import (
+from fewdistill_core.networks.cpu_layers import (
     NarrowShortcutConv2d,
     SmallMapConv2d,
     SmallMapDepthwiseConv2d,
-    adapt_convolutions,
+    adapt_layers,
 )
 from fewdistill_core.networks.network import Network
 from fewdistill_core.networks.stored import HeadOnEmbeddings
@@ -32,7 +32,7 @@ def freeze(network: Network) -> Network:
     original = copy.deepcopy(network).cpu().eval().requires_grad_(False)
     if isinstance(original, HeadOnEmbeddings):
         return original
-    adapt_convolutions(original)
+    adapt_layers(original)
     folded = copy.deepcopy(original)
     size = network.image_size
     probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from datamodules import FolderDataModule
-from datamodules.base import Feed
+from datamodules.feed import Feed
 from fewdistill_core.errors import FewdistillError
 from support.pictures import class_folders, picture, save
 
@@ -31,6 +31,15 @@ def test_a_folder_of_them_among_the_classes_is_no_class(tmp_path):
     save(picture("red", 99), class_folders(tmp_path) / "to sort" / "day 1" / "a.png")
     data = loaded(tmp_path, tmp_path / "to sort")
     assert data.class_names == ["blue", "green", "red"] and len(data.unlabelled) == 1
+
+
+def test_a_pile_too_large_for_one_pass_crowds_out_no_label(colours, tmp_path, monkeypatch):
+    monkeypatch.setattr("datamodules.loaders._MOST_IN_ONE_PASS", 10)
+    data = loaded(colours, class_folders(tmp_path, {"red": 40}, 50), per_class=3, batch_size=8)
+    data.feed = Feed(unlabelled=True)
+    batches = data.train_dataloader().each_once()
+    assert [index for batch in batches for index in batch.indices] == [*range(9), *range(9, 49, 4)]
+    assert len(batches) == 3
 
 
 @pytest.mark.parametrize(("per_class", "others", "labelled"), [(1, 40, 2), (8, 1, 7), (4, 12, 4)])

@@ -44,6 +44,10 @@ def test_finished_stages_cost_nothing(seconds, finished, tmp_path):
     assert list(seconds(tmp_path, "--reuse", finished)) == ["student"]
 
 
+def test_the_outputs_that_are_asked_for_count_too(seconds, finished, tmp_path):
+    assert list(seconds(tmp_path, "--reuse", finished, "--report", "true")) == ["student", "report"]
+
+
 def test_the_unit_suits_the_length():
     assert in_words({"teachers": 90, "student": 510}).endswith("10 minutes: teachers 1.5, student 8.5.")
     assert "5 hours" in in_words({"student": 18_000})

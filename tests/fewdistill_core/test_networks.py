@@ -8,7 +8,7 @@ from torch import nn
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
-from fewdistill_core.networks.convolutions import adapt_convolutions, restore_convolutions
+from fewdistill_core.networks.cpu_layers import adapt_layers, restore_layers
 from support.networks import images_and_labels, tiny_network
 
 
@@ -60,7 +60,7 @@ def test_a_convolution_that_also_feeds_another_branch_is_not_folded():
     [(1, 1, 3, 1), (2, 2, 3, 1), (2, 1, 3, 2), (3, 4, 3, 2), (5, 5, 3, 1), (7, 8, 1, 2)],
 )
 def test_adapted_convolutions_equal_pytorchs(height, width, kernel, stride):
-    convolution = adapt_convolutions(nn.Conv2d(5, 6, kernel, stride, kernel // 2))
+    convolution = adapt_layers(nn.Conv2d(5, 6, kernel, stride, kernel // 2))
     assert type(convolution) is not nn.Conv2d
     x = torch.randn(2, 5, height, width, requires_grad=True)
     results = [convolution(x), F.conv2d(x, convolution.weight, convolution.bias, stride, kernel // 2)]
@@ -78,7 +78,7 @@ def test_adapted_convolutions_equal_pytorchs(height, width, kernel, stride):
 def test_depthwise_convolutions_on_small_maps_equal_pytorchs_and_keep_clear_of_onednn(
     height, width, kernel, stride, bf16
 ):
-    convolution = adapt_convolutions(nn.Conv2d(6, 6, kernel, stride, kernel // 2, groups=6))
+    convolution = adapt_layers(nn.Conv2d(6, 6, kernel, stride, kernel // 2, groups=6))
     x = torch.randn(2, 6, height, width, requires_grad=True)
     with torch.autocast("cpu", torch.bfloat16, enabled=bf16), torch.profiler.profile() as profile:
         found = convolution(x)
@@ -94,28 +94,28 @@ def test_depthwise_convolutions_on_small_maps_equal_pytorchs_and_keep_clear_of_o
 @pytest.mark.parametrize("padding", [2, "same"])
 def test_wide_depthwise_kernels_train_in_float32_under_bf16_and_are_restored(padding):
     original = create_conv2d(6, 6, 5, stride=2, padding=padding, depthwise=True)
-    convolution, x = adapt_convolutions(copy.deepcopy(original)), torch.randn(2, 6, 8, 8).bfloat16()
+    convolution, x = adapt_layers(copy.deepcopy(original)), torch.randn(2, 6, 8, 8).bfloat16()
     with torch.autocast("cpu", torch.bfloat16):
         found = convolution(x)
     found.sum().backward()
     (expected := original(x.float())).sum().backward()
     assert found.equal(expected.bfloat16())
     torch.testing.assert_close(convolution.weight.grad, original.weight.grad)
-    restore_convolutions(convolution)
+    restore_layers(convolution)
     assert type(convolution) is type(original)
 
 
 @pytest.mark.parametrize("bias", [True, False])
 def test_an_adapted_linear_layer_equals_pytorchs_and_keeps_its_name(bias):
     original, tokens = nn.Linear(5, 7, bias), torch.randn(2, 5, 9).transpose(1, 2)
-    linear = adapt_convolutions(copy.deepcopy(original))
+    linear = adapt_layers(copy.deepcopy(original))
     with torch.no_grad():
         torch.testing.assert_close(linear(tokens), original(tokens))
     assert type(linear) is not nn.Linear and repr(linear) == repr(original) and linear(tokens).requires_grad
 
 
 def test_small_map_convolutions_in_bf16_stay_close_to_float32():
-    convolution = adapt_convolutions(nn.Conv2d(32, 32, 3, padding=1))
+    convolution = adapt_layers(nn.Conv2d(32, 32, 3, padding=1))
     x = torch.randn(4, 32, 2, 2, requires_grad=True)
     with torch.autocast("cpu", torch.bfloat16):
         halved = convolution(x)

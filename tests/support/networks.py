@@ -3,7 +3,7 @@
 import torch
 
 from fewdistill_core.networks import NetworkSpec, build_network
-from fewdistill_core.networks.convolutions import adapt_convolutions
+from fewdistill_core.networks.cpu_layers import adapt_layers
 from fewdistill_core.seeding import seeded
 from fewdistill_core.sources import MapUse, Source
 
@@ -11,9 +11,7 @@ from fewdistill_core.sources import MapUse, Source
 def tiny_network(seed=0, size=32, classes=3, **args):
     with seeded(seed):
         # As in training: without it, oneDNN's backward pass corrupts the heap at this width.
-        return adapt_convolutions(
-            build_network(NetworkSpec("small_resnet", classes, size, {"width": 4, **args}))
-        )
+        return adapt_layers(build_network(NetworkSpec("small_resnet", classes, size, {"width": 4, **args})))
 
 
 class Maps(Source):

@@ -1,4 +1,4 @@
-"""Kinds of convolution, and of linear layer, that PyTorch handles badly on a CPU, computed another way."""
+"""Layers that PyTorch handles badly on a CPU, computed another way."""
 
 from collections.abc import Callable
 
@@ -96,8 +96,8 @@ class TokenLinear(nn.Linear):
         return nn.Linear.__name__  # stored embeddings are keyed by the layers' names
 
 
-def adapt_convolutions(network: nn.Module) -> nn.Module:
-    """Changes how those convolutions compute, and neither their weights nor their names."""
+def adapt_layers(network: nn.Module) -> nn.Module:
+    """Changes how those layers compute, and neither their weights nor their names."""
     for module in network.modules():
         if type(module) is nn.Linear:
             module.__class__ = TokenLinear
@@ -119,7 +119,7 @@ def adapt_convolutions(network: nn.Module) -> nn.Module:
     return network
 
 
-def restore_convolutions(network: nn.Module) -> None:
+def restore_layers(network: nn.Module) -> None:
     for module in network.modules():
         if type(module) in (
             SmallMapConv2d,
