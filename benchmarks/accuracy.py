@@ -98,11 +98,9 @@ def default_budget(bench: Bench) -> str:
 
 
 def large_budget(bench: Bench) -> str:
-    """Such a student has no use for unlabelled images, so a row that only adds some would repeat another."""
     rows: list[Cells] = [
         [row.title, accuracy([bench.large(row)]), beside([bench.run(row)], DINOV2)]
         for row in bench.rows(ROWS.values())
-        if not row.title.startswith("the same")
     ]
     return table(["data", "student", "DINOv2 at 168 px"], rows)
 

@@ -51,7 +51,7 @@ class MetaDistiller(DistillerSettings):
 
     @property
     def self_trains_alone(self) -> bool:
-        """A head with no source improves its own answers. Layers that train would get no use of such images."""
+        """With no source, unlabelled images serve only the head, and would thin out the layers' batches."""
         depths = len(self.network.shapes)
         is_head_alone = bool(self.network.head) and self._layer_rates.frozen_depths(depths) == depths
         return self.self_train and is_head_alone and not self.sources
