@@ -16,6 +16,7 @@ from fewdistill.runs.scoreboard import Standing
 
 Curve = Sequence[tuple[int, float]]
 _DASHES = ("-", "--", "-.", ":")
+_ROOM_BESIDE = 1.6  # a factor, on a log axis
 
 
 def panels(count: int, width: float = 3.6, height: float = 3.0) -> tuple[Figure, list[Axes]]:
@@ -50,7 +51,9 @@ def options(rows: Sequence[Mapping[str, Any]]) -> bytes:
                 *point, 60, colour if row["accuracy"] else "white", edgecolors=colour, zorder=3 - number / 100
             )
             panel.annotate(str(number), point, (7 if number % 2 else -13, -3), textcoords="offset points")
-        panel.set(xlabel=label, ylabel="accuracy %", xscale="log")
+        costs = [row[key] for _, row in placed] or [1]  # they may all be one, which leaves no span to scale
+        limits = min(costs) / _ROOM_BESIDE, max(costs) * _ROOM_BESIDE
+        panel.set(xlabel=label, ylabel="accuracy %", xscale="log", xlim=limits)
         panel.margins(0.15)
         panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         panel.xaxis.set_major_formatter("{x:g}")
