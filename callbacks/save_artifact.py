@@ -92,7 +92,7 @@ class SaveClassifier(SaveArtifact):
             logits = torch.zeros(len(labels), stage.classes, device=stage.device)
             plain, head = torch.zeros_like(logits), stage.network.head
             batches = self.data.evaluation_batches(name)
-            for batch in shown_if_long(batches, f"{name} images", len(batches), trainer.is_global_zero):
+            for batch in shown_if_long(batches, f"{name} images", trainer.is_global_zero):
                 if not len(batch.images):
                     continue
                 if head:

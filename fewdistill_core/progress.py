@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from operator import length_hint
 from typing import TypeVar
 
 from tqdm import tqdm
@@ -29,9 +30,9 @@ def progress_bar(
     )
 
 
-def shown_if_long(batches: Iterable[Item], title: str, total: int | None, shown: bool) -> Iterator[Item]:
+def shown_if_long(batches: Iterable[Item], title: str, shown: bool) -> Iterator[Item]:
     """For a pass within a stage, whose own bar stands still meanwhile."""
-    with progress_bar(title, total, shown, line=1, delay=_WORTH_SHOWING) as bar:
+    with progress_bar(title, length_hint(batches) or None, shown, line=1, delay=_WORTH_SHOWING) as bar:
         for batch in batches:
             yield batch
             bar.update()

@@ -1,7 +1,6 @@
 """Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from operator import length_hint
 from typing import Any, Self, cast
 
 import torch
@@ -238,7 +237,7 @@ class MetaDistiller(DistillerSettings):
         """One pass over the training images, without maps to match."""
         loader: Any = self.trainer.train_dataloader
         batches = loader.each_once() if hasattr(loader, "each_once") else loader
-        for batch in shown_if_long(batches, "head", length_hint(batches) or None, self.trainer.is_global_zero):
+        for batch in shown_if_long(batches, "head", self.trainer.is_global_zero):
             batch = move_data_to_device(batch, self.device)
             targets = {name: self.source_outputs(name, batch) for name in self.guidance.sources}
             with torch.autocast(self.device.type, enabled=False):

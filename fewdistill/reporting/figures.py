@@ -51,7 +51,8 @@ def options(rows: Sequence[Mapping[str, Any]]) -> bytes:
                 *point, 60, colour if row["accuracy"] else "white", edgecolors=colour, zorder=3 - number / 100
             )
             panel.annotate(str(number), point, (7 if number % 2 else -13, -3), textcoords="offset points")
-        costs = [row[key] for _, row in placed] or [1]  # they may all be one, which leaves no span to scale
+        # Models of one cost span nothing, so a margin in proportion to the span would vanish.
+        costs = [row[key] for _, row in placed] or [1]
         limits = min(costs) / _ROOM_BESIDE, max(costs) * _ROOM_BESIDE
         panel.set(xlabel=label, ylabel="accuracy %", xscale="log", xlim=limits)
         panel.margins(0.15)

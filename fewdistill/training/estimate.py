@@ -42,7 +42,9 @@ def estimate(
     """Seconds by stage on one device, for every unfinished stage from its start. Nothing for a short run."""
     student, trainer = rehearsal.distiller, run.settings["trainer"]
     has_long_passes = student.network.head and len(data.store.images) >= _MANY_IMAGES
-    if _steps(student, data, feed_of(student, data)) < _WORTH_TIMING and not has_long_passes:
+    students_feed = feed_of(student, data)
+    steps = _steps(student, data, students_feed)
+    if steps < _WORTH_TIMING and not has_long_passes:
         return {}
     keep_freed_memory()
     held_out = _PREDICTION * (len(data.splits["val"]) + len(data.splits["test"])) / data.batch_size
@@ -68,11 +70,9 @@ def estimate(
         seconds["merger"] = _steps(rehearsal.merger, data, feed) * seconds_per_step(
             rehearsal.merger, data, trainer, 1
         )
-    seconds["student"] = whole(student, feed_of(student, data), min(student.meta_every, _MOST_TIMED_STEPS))
+    seconds["student"] = whole(student, students_feed, min(student.meta_every, _MOST_TIMED_STEPS))
     if student.views and not student.network.head:
-        recorded = max(
-            0, _steps(student, data, feed_of(student, data)) - student.views * len(data.train_dataloader())
-        )
+        recorded = max(0, steps - student.views * len(data.train_dataloader()))
         live = [source for source in student.sources.values() if source.is_live]
         spared = recorded * sum(seconds_of(lambda own=own: own.to(images.device)(images)) for own in live)  # type: ignore[misc]
         seconds["student"] = max(seconds["student"] - spared, seconds["student"] / 10)
