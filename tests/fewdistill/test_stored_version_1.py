@@ -1,37 +1,22 @@
-"""What a release stored opens whole in every later one."""
+"""What format version 1 stored opens whole."""
 
-import csv
-import io
 import json
-import shutil
 
 import pytest
 import safetensors.torch
 import torch
 
 from lightning_modules import MetaDistiller
-from support.commands import VERSION_ONE, manifest, snapshot, weights
+from support.commands import manifest, snapshot, weights
+from support.stored import assert_answers_as_released, stored_copy
 
 DATA = ("--data", "photos")
 
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
-    monkeypatch.chdir(here := shutil.copytree(VERSION_ONE, tmp_path / "stored"))
+    monkeypatch.chdir(here := stored_copy(1, tmp_path))
     return here
-
-
-def assert_answers_as_released(cli, model, tolerance=2e-4):
-    found, expected = (
-        list(csv.DictReader(io.StringIO(text)))
-        for text in (
-            cli("predict", "--model", model, "--images", "photos").out,
-            (VERSION_ONE / "answers.csv").read_text(),
-        )
-    )
-    assert [(row["path"], row["label"]) for row in found] == [(row["path"], row["label"]) for row in expected]
-    confidences = [[float(row["confidence"]) for row in rows] for rows in (found, expected)]
-    assert confidences[0] == pytest.approx(confidences[1], abs=tolerance)
 
 
 def test_a_stored_student_gives_the_answers_that_it_gave(cli):

@@ -1,0 +1,31 @@
+"""The runs that earlier releases stored."""
+
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.commands import REPOSITORY
+
+
+def stored_copy(version, parent):
+    folder = shutil.copytree(REPOSITORY / "tests" / "stored" / f"version_{version}", parent / "stored")
+    for config in folder.glob("*/config.yaml"):
+        config.write_text(config.read_text().replace("FOLDER", str(folder)))
+    return folder
+
+
+def assert_answers_as_released(cli, model, tolerance=2e-4):
+    """In the working directory, which is a `stored_copy`."""
+    found, expected = (
+        list(csv.DictReader(io.StringIO(text)))
+        for text in (
+            cli("predict", "--model", model, "--images", "photos").out,
+            Path("answers.csv").read_text(),
+        )
+    )
+    assert [(row["path"], row["label"]) for row in found] == [(row["path"], row["label"]) for row in expected]
+    confidences = [[float(row["confidence"]) for row in rows] for rows in (found, expected)]
+    assert confidences[0] == pytest.approx(confidences[1], abs=tolerance)
