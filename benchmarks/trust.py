@@ -3,6 +3,7 @@
 import random
 from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
@@ -15,10 +16,11 @@ from torch import Tensor
 from fewdistill import Student, load_student
 from fewdistill.reporting.tables import calibration
 from fewdistill.runs.results import METRICS
+from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, student_artifact
 from fewdistill_core.curation.doubt import judged_labels
 from fewdistill_core.curation.picking import unsureness, worth_labelling
-from fewdistill_core.seen_images import seen_images
+from fewdistill_core.seen_images import SeenImages
 from fewdistill_core.sources.embeddings import Embeddings
 from fewdistill_core.sources.probe import fit_probe
 from rows import ROWS
@@ -32,8 +34,8 @@ def confidence(runs: Sequence[Path]) -> list[float]:
     found = []
     for student in map(student_artifact, runs):
         saved, metrics = student.tensors(PREDICTIONS), student.manifest["metrics"]
-        probabilities = (saved["test_logits"] / student.manifest["temperature"]).softmax(1)
-        error = calibration(probabilities, saved["test_labels"])[1]
+        test = Answers.stored(saved, "test")
+        error = calibration(replace(test, logits=test.logits / student.manifest["temperature"]))[1]
         found.append([error, metrics[f"{CROSS_VALIDATED}_accuracy"], metrics["test_accuracy"]])
     return list(map(mean, zip(*found, strict=True)))
 
@@ -68,7 +70,7 @@ def familiarity(out: Path, name: str) -> list[float]:
 def stored(run: Path, split: str) -> tuple[list[Embeddings], Tensor]:
     """DINOv2's embeddings and the frozen student's, and the labels."""
     student = student_artifact(run)
-    seen, saved = seen_images(student) or {}, student.tensors(PREDICTIONS)
+    seen, saved = SeenImages.of(student).digests, student.tensors(PREDICTIONS)
     names = seen["test"] if split == "test" else [seen["train"][row] for row in saved[f"{split}_rows"]]
     return [Embeddings.open(run / "embeddings", number).of(names) for number in (0, 1)], saved[
         f"{split}_labels"

@@ -99,7 +99,9 @@ def _suspects(
         rows, logits = held_out
     else:
         return {}, []
-    doubt, guesses = doubts(logits, torch.from_numpy(train.labels)[rows], _SUSPICIOUS)
+    doubt, guesses, _ = doubts(
+        logits, torch.tensor(train.labels)[rows], torch.tensor(train.groups)[rows], _SUSPICIOUS
+    )
     worst = doubt.argsort(descending=True, stable=True)[: min(_SUSPECTS, int(doubt.count_nonzero()))]
     suspects = [
         {"name": (entry := train.images[rows[at]].entry).name, "label": entry.label}

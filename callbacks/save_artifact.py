@@ -10,10 +10,10 @@ from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
 from datamodules import ImageDataModule
+from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import PREDICTIONS, WEIGHTS, write_artifact
 from fewdistill_core.errors import require
 from fewdistill_core.progress import shown_if_long
-from fewdistill_core.scores import accuracies
 from lightning_modules import Merger
 from lightning_modules.stage import Classifier, Stage
 
@@ -71,7 +71,7 @@ class SaveClassifier(SaveArtifact):
         assert stage.network.spec, "Only a network that can be built again by name can be saved"
         metrics: dict[str, float] = {}
         for split in ("val", "test"):
-            metrics |= accuracies(predictions[f"{split}_logits"], predictions[f"{split}_labels"], split)
+            metrics |= Answers.stored(predictions, split).metrics(split)
         entries = {
             "architecture": asdict(stage.network.spec),
             "preprocessing": self._preprocessing() | stage.network.normalisation,
@@ -88,8 +88,8 @@ class SaveClassifier(SaveArtifact):
         stage.eval()
         predictions: Tensors = {}
         for name in splits:
-            labels = torch.from_numpy(self.data.splits[name].labels)
-            logits = torch.zeros(len(labels), stage.classes, device=stage.device)
+            split = self.data.splits[name]
+            logits = torch.zeros(len(split), stage.classes, device=stage.device)
             plain, head = torch.zeros_like(logits), stage.network.head
             batches = self.data.evaluation_batches(name)
             for batch in shown_if_long(batches, f"{name} images", trainer.is_global_zero):
@@ -105,7 +105,7 @@ class SaveClassifier(SaveArtifact):
                     logits[batch.indices] = stage(batch.images).float()
             logits, plain = (trainer.strategy.reduce(own, reduce_op="sum") for own in (logits, plain))
             predictions |= {f"{name}_plain_logits": plain.cpu()} if head else {}
-            predictions |= {f"{name}_logits": logits.cpu(), f"{name}_labels": labels}
+            predictions |= split.answers(logits.cpu()).tensors(name)
         return predictions
 
 
@@ -127,9 +127,8 @@ class SaveTeacher(SaveClassifier):
             unseen, predictions["bag"] = self.data.splits["train"].counted, torch.zeros(0, dtype=torch.int64)
             predictions["train_logits"][unseen] = self.held_out
         entries, files = self._describe(teacher, predictions)
-        entries["metrics"] |= accuracies(
-            predictions["train_logits"][unseen], predictions["train_labels"][unseen], "oob"
-        )
+        train = Answers.stored(predictions, "train")
+        entries["metrics"] |= train[torch.tensor(unseen)].metrics("oob")
         return entries, files
 
 

@@ -1,6 +1,7 @@
 """Freeze the student, with all that its users need to judge its answers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,14 +12,17 @@ from torch import Tensor
 from callbacks.analysis import ANALYSIS, record_analysis
 from callbacks.save_artifact import SaveClassifier, Tensors, agree_on_buffers
 from datamodules import ImageDataModule
+from datamodules.shortcuts import shortcuts_in
+from datamodules.splits import seen_images
+from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, headline_split
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity, contrasts, signatures
 from fewdistill_core.images.augment import centre_of
-from fewdistill_core.scores import accuracies, fit_temperature
-from fewdistill_core.seen_images import SEEN_IMAGES, as_tensors
+from fewdistill_core.judging import verdict_on
 from lightning_modules import MetaDistiller
 from lightning_modules.stage import Classifier, Stage
 
+_ROUNDING = 1e-6
 _REFERENCES, _LEAST_PER_CLASS = 1000, 10  # training images by which others are judged familiar
 
 
@@ -51,30 +55,29 @@ class SaveStudent(SaveClassifier):
         cast(MetaDistiller, stage).finish()
         if self.best:
             last = self._predict(trainer, student, "val")
-            if (
-                accuracies(last["val_logits"], last["val_labels"], "val")["val_accuracy"]
-                < self.best["accuracy"]
-            ):
+            if Answers.stored(last, "val").accuracy.value < self.best["accuracy"] - _ROUNDING:
                 student.network.load_state_dict(self.best["weights"])
         predictions = self._predict(trainer, student, "val", "test")
         entries, files = self._describe(student, predictions)
         distiller = cast(MetaDistiller, stage)
         if held_out := distiller.probe_start and distiller.probe_start.held_out:
-            labels = torch.from_numpy(self.data.splits["train"].labels)[held_out.rows]
-            saved = {"logits": held_out.logits, "labels": labels, "rows": held_out.rows}
-            predictions |= {f"{CROSS_VALIDATED}_{name}": own for name, own in saved.items()}
-            entries["images"][CROSS_VALIDATED] = len(labels)
-            entries["metrics"] |= accuracies(held_out.logits, labels, CROSS_VALIDATED)
+            rows, train = held_out.rows, self.data.splits["train"]
+            answers = replace(train.answers(torch.zeros(len(train), 0))[rows], logits=held_out.logits)
+            predictions |= answers.tensors(CROSS_VALIDATED) | {f"{CROSS_VALIDATED}_rows": rows}
+            entries["images"][CROSS_VALIDATED] = len(answers)
+            entries["metrics"] |= answers.metrics(CROSS_VALIDATED)
+        shortcuts = shortcuts_in(self.data.store, self.data.splits["train"], self.data.class_names)
+        entries |= verdict_on(predictions, self.data.class_names, list(shortcuts)).entries()
         judge = CROSS_VALIDATED if held_out and not entries["images"]["val"] else "val"
-        entries["temperature"] = fit_temperature(predictions[f"{judge}_logits"], predictions[f"{judge}_labels"])
+        entries["temperature"] = Answers.stored(predictions, judge).temperature()
         entries["corrections"] = self._corrections(distiller.judgement.beliefs)
         files[FAMILIARITY] = self._familiarity(student).tensors()
         if not self.data.reader.by_file:  # format version 1 hashes images in another way
-            files[SEEN_IMAGES] = as_tensors(self._digests())
+            pile = {"unlabelled": self.data.unlabelled} if self.data.feed.unlabelled else {}
+            files |= seen_images(self.data.store, self.data.splits | pile).files()
         for split in ("val", "test") if student.network.head else ():
-            entries["metrics"] |= accuracies(
-                predictions[f"{split}_plain_logits"], predictions[f"{split}_labels"], f"plain_{split}"
-            )
+            plain = self.data.splits[split].answers(predictions[f"{split}_plain_logits"])
+            entries["metrics"] |= plain.metrics(f"plain_{split}")
         weighing = distiller.guidance.weighing
         entries["unlabelled_images"] = len(self.data.unlabelled) if self.data.feed.unlabelled else 0
         entries["sources"] = {
@@ -114,7 +117,3 @@ class SaveStudent(SaveClassifier):
             found.append((signatures(student.network(images).maps).cpu(), contrasts(images).cpu()))
         references, contrast = map(torch.cat, zip(*found, strict=True))
         return Familiarity.of(references, contrast, torch.tensor(train.groups[chosen]))
-
-    def _digests(self) -> dict[str, list[str]]:
-        splits = self.data.splits | ({"unlabelled": self.data.unlabelled} if self.data.feed.unlabelled else {})
-        return {name: [image.digest for image in split.images] for name, split in splits.items()}

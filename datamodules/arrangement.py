@@ -20,7 +20,7 @@ _FLAT = 2 / 255  # of the range
 
 @dataclass(frozen=True)
 class Arrangement:
-    members: dict[str, list[tuple[int, int, bool]]]  # of each split and the unlabelled: row, group, counted
+    members: dict[str, list[tuple[int, int, int]]]  # of each split and the unlabelled: row, group, copies
     value_range: Sequence[float] | None
     bit_depth: int | None
     notes: list[str]
@@ -34,7 +34,7 @@ class Arrangement:
         labelled = [image for image in store.images if image.entry.split != UNLABELLED]
         members = choose_splits(store, labelled, classes, selection, notes)
         splits = {name: [store.images[row] for row, *_ in own] for name, own in members.items()}
-        members[UNLABELLED] = [(row, row, True) for row in choose_unlabelled(store, splits, selection, notes)]
+        members[UNLABELLED] = [(row, row, row) for row in choose_unlabelled(store, splits, selection, notes)]
         if reader.by_file:
             return cls(members, None, _only_depth(store.images) or reader.bit_depth, notes)
         deep = [image for image in store.images if image.extremes]
@@ -44,10 +44,10 @@ class Arrangement:
         return cls(members, value_range, reader.bit_depth, notes)
 
     def split(self, name: str, store: ImageStore, classes: Sequence[str]) -> Split:
-        rows, groups, counted = np.array(self.members[name], np.int64).reshape(-1, 3).T
+        rows, groups, copies = np.array(self.members[name], np.int64).reshape(-1, 3).T
         images, numbers = [store.images[row] for row in rows], {label: n for n, label in enumerate(classes)}
         labels = np.array([numbers.get(image.entry.label, NO_LABEL) for image in images], np.int64)
-        return Split(images, rows, labels, groups, np.flatnonzero(counted))
+        return Split(images, rows, labels, groups, copies)
 
     def reader(self, given: Reader) -> Reader:
         """One that reads further images as these were read."""

@@ -17,7 +17,8 @@ from datamodules.entries import SPLITS, UNLABELLED, Entry
 from datamodules.feed import Feed
 from datamodules.listing import wanted_entries
 from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches, Vectors
-from datamodules.selection import Selection, earlier_splits
+from datamodules.manifests.groups import grouped, note_shared_prefixes
+from datamodules.selection import Selection, earlier_splits, with_earlier_copies
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
@@ -60,9 +61,10 @@ class ImageDataModule(LightningDataModule):
         balance: bool = True,
         near_copies: bool = True,
         train_on_all: bool = False,
-        rules_version: Literal[1, 2] = 2,
+        rules_version: Literal[1, 2, 3] = 3,
         labels: list[str] | None = None,
         from_run: str | None = None,
+        group_column: str | None = "auto",
     ) -> None:
         """
         Args:
@@ -90,6 +92,7 @@ class ImageDataModule(LightningDataModule):
             rules_version: The format version whose rules list and split the images. A stored run keeps its own.
             labels: CSV files of `path,label` that add and correct labels. Later ones win.
             from_run: An earlier run, whose held-out images stay held out and whose embeddings are reused.
+            group_column: The manifest's column of what must not be split; auto finds one such as patient_id.
         """
         super().__init__()
         require_at_least(1, "data", per_class=per_class)
@@ -114,10 +117,10 @@ class ImageDataModule(LightningDataModule):
         require(unlabelled != "", "--unlabelled is empty. Give a folder of images.")
         self.source, self.label_files, self.from_run = source, labels or [], from_run
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
-        is_version_one = rules_version == 1
+        self.group_column, is_version_one = group_column, rules_version == 1
         shares = (0.0, 0.0) if train_on_all else (val_share, test_share)
         self.selection = Selection(
-            seed, classes, per_class, *shares, near_copies and not is_version_one, is_version_one
+            seed, classes, per_class, *shares, near_copies and not is_version_one, rules_version
         )
         self.augmentation = Augmentation(min_crop, flip, colour_jitter, rotate, warp)
         stated = ValueRange(0, 2**bit_depth - 1) if bit_depth else None
@@ -135,6 +138,16 @@ class ImageDataModule(LightningDataModule):
     def list_images(self) -> list[Entry]:
         raise NotImplementedError
 
+    def listed(self) -> list[Entry]:
+        """`list_images`, in their groups."""
+        entries = self.list_images()
+        if self.selection.rules_version < 3:
+            return entries
+        entries = grouped(entries, self.group_column, self.notes)
+        if self.group_column and not any(entry.group for entry in entries):
+            note_shared_prefixes(entries, self.notes)
+        return entries
+
     def setup(self, stage: str | None = None) -> None:
         self.load()
 
@@ -148,7 +161,7 @@ class ImageDataModule(LightningDataModule):
         if self.splits:
             return
         self.class_names, entries = wanted_entries(
-            self.list_images(),
+            self.listed(),
             self.unlabelled_folder,
             self.label_files,
             self.selection,
@@ -161,10 +174,7 @@ class ImageDataModule(LightningDataModule):
         self._decoded = decoded = Decoded.of(entries, self.selection, self.reader, sizes, caches, earlier)
         self.store = decoded.store
         self._check_store()
-        arrangement = decoded.arrangement or Arrangement.of(
-            self.store, self.class_names, self.selection, self.reader
-        )
-        decoded.arrangement = arrangement
+        decoded.arrangement = arrangement = decoded.arrangement or self._arranged()
         self.notes += arrangement.notes
         self.reader = arrangement.reader(self.reader)
         self.splits = {name: arrangement.split(name, self.store, self.class_names) for name in SPLITS}
@@ -253,13 +263,15 @@ class ImageDataModule(LightningDataModule):
     def val_dataloader(self) -> EvaluationBatches:
         if self.feed.bag is None:
             return self.evaluation_batches("val")
-        return EvaluationBatches(self._examples("train", self.out_of_bag()), self.centre_crop)
+        return EvaluationBatches(
+            self._examples("train", self.out_of_bag()), self.centre_crop, self.splits["train"].copies
+        )
 
     def test_dataloader(self) -> EvaluationBatches:
         return self.evaluation_batches("test")
 
     def evaluation_batches(self, split: str) -> EvaluationBatches:
-        return EvaluationBatches(self._examples(split), self.centre_crop)
+        return EvaluationBatches(self._examples(split), self.centre_crop, self.splits[split].copies)
 
     def _examples(
         self, name: str, members: np.ndarray | None = None, labels: np.ndarray | None = None
@@ -288,6 +300,13 @@ class ImageDataModule(LightningDataModule):
         return Remixes.draw(
             count, names, chances, self.seed, usual.flip, usual.rotate, partners if is_enough else None
         )
+
+    def _arranged(self) -> Arrangement:
+        selection = self.selection
+        if self.from_run and selection.earlier:
+            labelled = [image for image in self.store.images if image.entry.label]
+            selection = with_earlier_copies(selection, self.from_run, self.store.pictures(labelled))
+        return Arrangement.of(self.store, self.class_names, selection, self.reader)
 
     def _check_store(self) -> None:
         if unreadable := [cause for _, cause in self.store.unreadable]:

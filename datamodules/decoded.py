@@ -12,7 +12,7 @@ from datamodules.store import ImageStore
 from fewdistill_core.files import digest_of
 from fewdistill_core.images.reading import Reader
 
-_STORE_VERSION = 3
+_STORE_VERSION = 4
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Decoded:
             return cls(like.entries, like.store.at(size), like.arrangement, *keys)
         if kept:
             return cls(entries, kept[0], Arrangement(**kept[1]), *keys)
-        if like and like.decoding == decoding and len(like.store.thumbnails):
+        if like and like.decoding == decoding:
             return cls(like.entries, like.store.at(size), None, *keys)
         return cls(entries, ImageStore.decode(candidates(entries, selection), list(sizes), reader), None, *keys)
 

@@ -9,7 +9,7 @@ from datamodules.base import ImageDataModule
 from datamodules.entries import UNLABELLED_NAMES, Entry, clean_label, split_named
 from datamodules.manifest import read_manifest, tidied
 from datamodules.manifests.table import NoLabels
-from fewdistill_core.errors import bullets, require
+from fewdistill_core.errors import bullets, require, some
 from fewdistill_core.images.finding import is_image_name, walk_files
 
 _LABEL_FILES = ("_classes.csv", "metadata.csv", "labels.csv")
@@ -28,7 +28,7 @@ class FolderDataModule(ImageDataModule):
         images = [(path, parts) for path, parts in files if is_image_name(path)]
         images = [(path, parts) for path, parts in images if parts[0].casefold() not in UNLABELLED_NAMES]
         require(images, f"{root} holds no images. Give a folder that holds one folder of images per class.")
-        if not self.selection.is_version_one:
+        if self.selection.rules_version > 1:
             if entries := self._from_label_files(root, files, images):
                 return entries
             images = _splits_first(_unwrapped(images), root)
@@ -86,7 +86,7 @@ class FolderDataModule(ImageDataModule):
                 inside[parts[0]].add(parts[1])
         if len(inside) < 2 or len(shared := set.intersection(*inside.values())) < 2:
             return
-        likeness = f"The folders {_some(set(inside))} all hold the sub-folders {_some(shared)}"
+        likeness = f"The folders {some(sorted(inside), 3)} all hold the sub-folders {some(sorted(shared), 3)}"
         if not has_splits:
             self.notes.append(
                 f"{likeness}, and are taken for the classes. If they are splits, call them train, val and test."
@@ -134,10 +134,6 @@ def _splits_first(images: list[File], root: Path) -> list[File]:
 def _holds_splits(paths: Iterable[tuple[str, ...]]) -> bool:
     found = {split_named(parts[0]) for parts in paths if len(parts) > 1}
     return "train" in found and bool(found & {"val", "test"})
-
-
-def _some(names: set[str]) -> str:
-    return ", ".join(sorted(names)[:3]) + " and more" * (len(names) > 3)
 
 
 def _has_splits(images: list[tuple[str, ...]], root: Path) -> bool:

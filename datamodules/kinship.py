@@ -9,7 +9,9 @@ from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.images.near_copies import connected, near_copies
 
 
-def copy_sets(store: ImageStore, images: Sequence[Stored], near: bool) -> np.ndarray:
+def copy_sets(
+    store: ImageStore, images: Sequence[Stored], near: bool = True, turned: bool = True
+) -> np.ndarray:
     """A number for each image, which its exact copies share and, with `near`, its near-copies too."""
     _, firsts, exact = np.unique([image.digest for image in images], return_index=True, return_inverse=True)
     if not near or not images:
@@ -17,7 +19,7 @@ def copy_sets(store: ImageStore, images: Sequence[Stored], near: bool) -> np.nda
     distinct = [images[first] for first in firsts]
     numbers = {label: number for number, label in enumerate(sorted({image.entry.label for image in distinct}))}
     labels = np.array([numbers[image.entry.label] if image.entry.label else NO_LABEL for image in distinct])
-    return near_copies(store.thumbnails[[image.row for image in distinct]], labels)[exact]
+    return near_copies(store.thumbnails[[image.row for image in distinct]], labels, turned)[exact]
 
 
 def groups(images: Sequence[Stored], copies: np.ndarray) -> np.ndarray:

@@ -20,8 +20,8 @@ def wanted_entries(
 ) -> tuple[list[str], list[Entry]]:
     if unlabelled:
         entries = without_its_class(entries, unlabelled)
-        entries += list_unlabelled(unlabelled, [] if selection.is_version_one else entries, notes)
-    if selection.is_version_one:
+        entries += list_unlabelled(unlabelled, [] if selection.rules_version == 1 else entries, notes)
+    if selection.rules_version == 1:
         notes.append(
             "This run keeps the splits of format version 1, which knew no near-copies, groups or masks. "
             "A new run may report a lower, truer accuracy."

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewdistill_core.answers import votes_of
 from fewdistill_core.bags import repeats
 from fewdistill_core.batches import NO_LABEL, Batch, on_device, to_images
 from fewdistill_core.images.augment import DRAWS_PER_IMAGE, Augmentation, centre_of, with_larger_crops
@@ -85,7 +86,8 @@ class EvaluationBatches:
     """Every image exactly once. Ranks share out each batch, so all see the same number of batches."""
 
     examples: Examples
-    centre_crop: float = 1.0
+    centre_crop: float
+    copies: np.ndarray  # of the whole split
 
     def __len__(self) -> int:
         return math.ceil(len(self.examples.members) / (self.examples.batch_size * self.examples.ranks))
@@ -93,9 +95,14 @@ class EvaluationBatches:
     def __iter__(self) -> Iterator[Batch]:
         examples = self.examples
         size = examples.batch_size * examples.ranks
+        votes = np.zeros(len(self.copies), np.float32)
+        votes[examples.members] = votes_of(torch.tensor(self.copies[examples.members]))
         for start in range(0, len(examples.members), size):
             batch = examples.batch(examples.members[start : start + size][examples.rank :: examples.ranks])
-            yield batch._replace(images=centre_of(batch.images, self.centre_crop))
+            yield batch._replace(
+                images=centre_of(batch.images, self.centre_crop),
+                votes=examples.pixels.tensor(votes[batch.indices]),
+            )
 
 
 @dataclass

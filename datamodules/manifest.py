@@ -23,7 +23,7 @@ class ManifestDataModule(ImageDataModule):
 
     def list_images(self) -> list[Entry]:
         file = Path(str(self.source)).expanduser()
-        if self.selection.is_version_one:
+        if self.selection.rules_version == 1:
             rows = read_rows(file)[0]
             names, splits = _names(rows), column_of_splits(rows, "split", file)
             locate = Locator(file, list(names.values()))

@@ -10,7 +10,7 @@ from datamodules.entries import SPLITS, UNLABELLED, Entry, clean_label
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.seeding import derive_seed
-from fewdistill_core.seen_images import seen_images
+from fewdistill_core.seen_images import Pictures, SeenImages
 
 
 @dataclass(frozen=True)
@@ -21,19 +21,30 @@ class Selection:
     val_share: float
     test_share: float
     near_copies: bool
-    is_version_one: bool
+    rules_version: int
     earlier: dict[str, str] = field(default_factory=dict)  # the split that an earlier run gave each hash
+
+    @property
+    def finds_turned_copies(self) -> bool:
+        return self.rules_version > 2
 
 
 def earlier_splits(run: str, entries: Sequence[Entry]) -> dict[str, str]:
     student = student_artifact(run)
-    seen = seen_images(student)
+    seen = SeenImages.of(student).digests
     require(
         seen or not student.manifest["images"]["test"] or any(entry.split == "test" for entry in entries),
         f"{run} has format version 1, which kept no list of the images that it held out, so --from cannot keep "
         "them held out. Start a new run, and compare the two with `fewdistill evaluate --against`.",
     )
-    return {digest: split for split in (UNLABELLED, *SPLITS) for digest in (seen or {}).get(split, ())}
+    return {digest: split for split in (UNLABELLED, *SPLITS) for digest in seen.get(split, ())}
+
+
+def with_earlier_copies(selection: Selection, run: str, pictures: Pictures) -> Selection:
+    """An image that has been resized or saved again since that run keeps its split too."""
+    earlier, originals = selection.earlier, SeenImages.of(student_artifact(run)).originals(pictures, SPLITS)
+    copies = {digest: earlier[own] for digest, own in zip(pictures.digests, originals, strict=True) if own}
+    return replace(selection, earlier=earlier | copies)
 
 
 def choose_classes(

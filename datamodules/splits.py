@@ -3,15 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from datamodules import kinship
 from datamodules.entries import SPLITS
 from datamodules.selection import Selection
 from datamodules.store import ImageStore, Stored
+from fewdistill_core.answers import Answers
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.seeding import derive_seed
+from fewdistill_core.seen_images import SeenImages, Sketched
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,26 @@ class Split:
     rows: np.ndarray  # in the store
     labels: np.ndarray
     groups: np.ndarray  # images with one number are held out together
-    counted: np.ndarray  # positions of one image of each set of copies
+    copies: np.ndarray  # images with one number are copies under one label, and share one vote
+
+    @classmethod
+    def of(cls, images: list[Stored], classes: Sequence[str], copies: np.ndarray) -> "Split":
+        """Of all those images, given their sets of copies under any label."""
+        numbers = {name: number for number, name in enumerate(classes)}
+        labels = np.array([numbers[image.entry.label] for image in images])
+        rows = np.array([image.row for image in images])
+        return cls(images, rows, labels, kinship.groups(images, copies), copies * len(classes) + labels)
 
     def __len__(self) -> int:
         return len(self.images)
+
+    @cached_property
+    def counted(self) -> np.ndarray:
+        """Positions of one image of each set of copies."""
+        return np.sort(np.unique(self.copies, return_index=True)[1])
+
+    def answers(self, logits: Tensor) -> Answers:
+        return Answers(logits, *map(torch.tensor, (self.labels, self.copies, self.groups)))
 
     def first_of_each(self, classes: Iterable[int], count: int) -> np.ndarray:
         """Positions of up to `count` images of each of those classes, no two of them copies."""
@@ -39,34 +60,43 @@ class Kin:
     groups: Mapping[int, int]
 
 
+def seen_images(store: ImageStore, splits: Mapping[str, Split]) -> SeenImages:
+    images = [image for split in splits.values() for image in split.images]
+    copies = np.concatenate([split.copies for split in splits.values()])
+    digests = {name: [image.digest for image in split.images] for name, split in splits.items()}
+    return SeenImages(digests, Sketched.of(store.pictures(images), copies))
+
+
 def choose_splits(
     store: ImageStore, images: Sequence[Stored], classes: Sequence[str], selection: Selection, notes: list[str]
-) -> dict[str, list[tuple[int, int, bool]]]:
-    """For each split its images' rows, each with its group and whether it counts in an estimate.
+) -> dict[str, list[tuple[int, int, int]]]:
+    """For each split its images' rows, each with its group and the row of the first of its copies.
 
     Images are ordered by content, so renaming or converting files changes nothing.
     """
     numbers = {name: number for number, name in enumerate(classes)}
     ordered = sorted(images, key=lambda i: (numbers[i.entry.label], derive_seed(selection.seed, i.digest)))
-    copies, rows = kinship.copy_sets(store, ordered, selection.near_copies), [image.row for image in ordered]
+    copies, rows = (
+        kinship.copy_sets(store, ordered, selection.near_copies, selection.finds_turned_copies),
+        [image.row for image in ordered],
+    )
     kin = Kin(
         *(dict(zip(rows, own.tolist(), strict=True)) for own in (copies, kinship.groups(ordered, copies)))
     )
     notes += _report_kin(ordered, kin)
     chosen = _divide(ordered, classes, kin, selection, notes)
-    found: dict[str, list[tuple[int, int, bool]]] = {}
+    found: dict[str, list[tuple[int, int, int]]] = {}
     taken: set[int] = set()
     for split in SPLITS:
         wanted = {image.row for image in chosen[split] if kin.groups[image.row] not in taken}
         members = [image for image in ordered if image.row in wanted]
         taken |= {kin.groups[image.row] for image in members}
-        counted = {(kin.copies[image.row], image.entry.label): image.row for image in reversed(members)}
-        firsts = set(counted.values())
-        if selection.is_version_one:
-            found[split] = [(image.row, image.row, True) for image in members]
-        else:
-            kept = [image.row for image in members if split == "train" or image.row in firsts]
-            found[split] = [(row, kin.groups[row], row in firsts) for row in kept]
+        firsts = {(kin.copies[image.row], image.entry.label): image.row for image in reversed(members)}
+        found[split] = [(i.row, kin.groups[i.row], firsts[kin.copies[i.row], i.entry.label]) for i in members]
+        if selection.rules_version == 1:
+            found[split] = [(image.row,) * 3 for image in members]
+        elif selection.rules_version == 2 and split != "train":
+            found[split] = [(row, group, first) for row, group, first in found[split] if row == first]
     if found["test"] and not any(image.entry.split == "test" for image in images):
         notes.append(
             f"The data has no test split, so {len(found['test'])} images are held out for testing. "
@@ -95,7 +125,7 @@ def _divide(
         require(members, f"Class {name!r} has no readable training image. Mend its files or remove the class.")
     sizes = Counter(kin.groups[image.row] for image in chosen["train"])
     # Format version 1 holds out no image that has a copy.
-    movable = {group for group, size in sizes.items() if size == 1 or not selection.is_version_one}
+    movable = {group for group, size in sizes.items() if size == 1 or selection.rules_version > 1}
     movable -= earlier.keys()
 
     def more_of(split: str, share: float) -> dict[str, int]:
@@ -184,7 +214,7 @@ def _report_kin(images: Sequence[Stored], kin: Kin) -> list[str]:
         lines = [" = ".join(entry.name for entry in entries[:3]) for entries in within]
         notes.append(
             f"{sum(map(len, within))} images are copies or near-copies of {len(within)}. Each set stays on one "
-            f"side of every split, and counts once in an accuracy:{bullets(lines, 3)}"
+            f"side of every split, and has one vote in an accuracy:{bullets(lines, 3)}"
         )
     if straddling := sorted(group for group, splits in named.items() if group and len(splits) > 1):
         notes.append(

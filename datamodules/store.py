@@ -20,11 +20,13 @@ from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import atomic_write, claim, read_json, remove_partial_files, write_json
 from fewdistill_core.images.deep import DeepImage
 from fewdistill_core.images.reading import Reader, UnreadableImage, as_rgb, naming_failures
+from fewdistill_core.seen_images import Pictures
 
 log = logging.getLogger("fewdistill")
 _CHUNK = 256
 _DECODERS = min(8, os.cpu_count() or 1)
 _THUMBNAIL = 32
+_ARRAYS = ("pixels.bin", "thumbnails.bin")
 _FURTHER_BYTES = 2 * 10**9
 
 
@@ -36,6 +38,7 @@ class Stored:
     checksum: int  # of a grid of them
     extremes: Sequence[float] | None  # of a deep image
     bit_depth: int | None  # that format version 1 reads it at
+    size: Sequence[int]  # its width and height
 
 
 @dataclass
@@ -43,12 +46,18 @@ class ImageStore:
     pixels: np.ndarray  # (rows, size, size, 3) uint8
     images: list[Stored]
     unreadable: list[tuple[Entry, str]]  # with the cause
-    thumbnails: np.ndarray = field(default_factory=lambda: np.empty(0))  # until it is saved
+    thumbnails: np.ndarray  # of the whole pictures, by which copies are found
     further: dict[int, np.ndarray] = field(default_factory=dict)  # the same at other sizes; never saved
 
     @property
     def by_size(self) -> dict[int, np.ndarray]:
         return self.further | {self.pixels.shape[1]: self.pixels}
+
+    def pictures(self, images: Sequence[Stored] | None = None) -> Pictures:
+        """Of those of its images, or of all."""
+        images = self.images if images is None else images
+        thumbnails = self.thumbnails[[image.row for image in images]]
+        return Pictures([image.digest for image in images], thumbnails, [image.entry.group for image in images])
 
     def at(self, size: int) -> "ImageStore":
         return replace(self, pixels=self.by_size[size][: len(self.images)], further=self.by_size)
@@ -86,7 +95,7 @@ class ImageStore:
                             images.append(Stored(entry, len(images), *facts))
                     progress.update(len(chunk))
         further = dict(zip(sizes[1:], arrays[1:-1], strict=True))
-        return cls(arrays[0][: len(images)], images, unreadable, arrays[-1], further)
+        return cls(arrays[0][: len(images)], images, unreadable, arrays[-1][: len(images)], further)
 
     def read_again(self, images: Sequence[Stored], reader: Reader) -> None:
         def read(image: Stored) -> None:
@@ -103,7 +112,7 @@ class ImageStore:
         cls, folder: Path, entries: Sequence[Entry], size: int, reader: Reader
     ) -> "tuple[ImageStore, Any] | None":
         """What `save` left, or None where that is absent, damaged, or lacks an image that can now be read."""
-        pixel_file, index_file = folder / "pixels.bin", folder / "index.json"
+        index_file = folder / "index.json"
         if not index_file.is_file():
             return None
         try:
@@ -111,24 +120,28 @@ class ImageStore:
         except FewdistillError:
             log.warning("%s is damaged; reading the images again.", index_file)
             return None
-        shape = (len(index["images"]), size, size, 3)
-        if not pixel_file.is_file() or pixel_file.stat().st_size != np.prod(shape):
-            log.warning("%s is truncated; reading the images again.", pixel_file)
-            return None
+        arrays = []
+        for name, side in zip(_ARRAYS, (size, _THUMBNAIL), strict=True):
+            file, shape = folder / name, (len(index["images"]), side, side, 3)
+            if not file.is_file() or file.stat().st_size != np.prod(shape):
+                log.warning("%s is truncated; reading the images again.", file)
+                return None
+            arrays.append(np.memmap(file, np.uint8, "r", shape=shape))
         unreadable = []
         for entry in (entries[at] for at in index["unreadable"]):
             if not isinstance(cause := _read(entry, [size], reader), str):
                 return None
             unreadable.append((entry, cause))
         images = [Stored(entries[at], row, *rest) for row, (at, *rest) in enumerate(index["images"])]
-        return cls(np.memmap(pixel_file, np.uint8, "r", shape=shape), images, unreadable), index["findings"]
+        return cls(arrays[0], images, unreadable, arrays[1]), index["findings"]
 
     def save(self, folder: Path, entries: Sequence[Entry], findings: Any) -> None:
         """`findings` is what was worked out from these images, as JSON."""
         positions = {id(entry): position for position, entry in enumerate(entries)}
         index = {
             "images": [
-                (positions[id(i.entry)], i.digest, i.checksum, i.extremes, i.bit_depth) for i in self.images
+                (positions[id(i.entry)], i.digest, i.checksum, i.extremes, i.bit_depth, i.size)
+                for i in self.images
             ],
             "unreadable": [positions[id(entry)] for entry, _ in self.unreadable],
             "findings": findings,
@@ -136,9 +149,10 @@ class ImageStore:
         folder.mkdir(parents=True, exist_ok=True)
         with claim(folder / ".lock"):
             remove_partial_files(folder)
-            with atomic_write(folder / "pixels.bin") as stream:
-                for start in range(0, len(self.pixels), _CHUNK):
-                    stream.write(self.pixels[start : start + _CHUNK].data)
+            for name, array in zip(_ARRAYS, (self.pixels, self.thumbnails), strict=True):
+                with atomic_write(folder / name) as stream:
+                    for start in range(0, len(array), _CHUNK):
+                        stream.write(array[start : start + _CHUNK].data)
             write_json(folder / "index.json", index)
 
 
@@ -157,7 +171,14 @@ def _read(entry: Entry, sizes: Sequence[int], reader: Reader) -> tuple[Any, ...]
             digest = hashlib.sha256(squares[0].data if reader.by_file else content).hexdigest()[:24]
             checksum = zlib.crc32(image.resize(small, Image.Resampling.NEAREST).tobytes())
             squares.append(np.asarray(image.resize(small, Image.Resampling.BICUBIC)))
-            return squares, digest, checksum, extremes, image.info.get("bit_depth") if reader.by_file else None
+            return (
+                squares,
+                digest,
+                checksum,
+                extremes,
+                image.info.get("bit_depth") if reader.by_file else None,
+                image.size,
+            )
     except UnreadableImage as error:
         return str(error)
 

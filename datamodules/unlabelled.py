@@ -51,7 +51,10 @@ def choose_unlabelled(
     held_out = [*splits["val"], *splits["test"]]
     compared = [*held_out, *found.values()]
     groups = kinship.groups(
-        compared, kinship.copy_sets(store, compared, selection.near_copies and bool(held_out))
+        compared,
+        kinship.copy_sets(
+            store, compared, selection.near_copies and bool(held_out), selection.finds_turned_copies
+        ),
     )
     is_kin = np.isin(groups[len(held_out) :], groups[: len(held_out)])
     leaks = {

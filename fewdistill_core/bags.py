@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
-from torch import Tensor
 
 from fewdistill_core.seeding import generator
 
@@ -61,10 +60,3 @@ def samme(
         weights /= weights.sum()
         says.append(say)
     return weights, says
-
-
-def folds_of(labels: Tensor, groups: Tensor, count: int) -> Tensor:
-    """Each image's fold. Whole groups are dealt out in turn, class by class."""
-    numbers = groups.unique(return_inverse=True)[1]
-    classes = labels.new_zeros(int(numbers.max()) + 1).scatter_reduce(0, numbers, labels, "amax")
-    return classes.argsort(stable=True).argsort()[numbers] % count

@@ -16,6 +16,7 @@ class Batch(NamedTuple):
     labels: Tensor  # (B,), or (B, tasks) for a teacher with several tasks; NO_LABEL where there is none
     indices: np.ndarray  # positions in the split; unlabelled images, then remixes, follow the training split
     view: int | None = None  # which of the recorded views of those images this is
+    votes: Tensor | None = None  # in an accuracy, where copies share one
 
 
 def to_images(pixels: Tensor) -> Tensor:

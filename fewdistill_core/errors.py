@@ -30,6 +30,11 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(close)}?" if close else ""
 
 
+def some(names: Iterable[str], most: int) -> str:
+    listed = list(names)
+    return ", ".join(listed[:most]) + f" and {len(listed) - most} more" * (len(listed) > most)
+
+
 def bullets(lines: Iterable[str], most: int | None = None) -> str:
     listed = list(lines)
     if most is not None and len(listed) > most:

@@ -3,49 +3,55 @@
 from collections.abc import Mapping
 from typing import Any
 
-# The `data` settings that version 2 added, at the values under which version 1 worked.
-FRAMING_OF_VERSION_ONE = {"framing": "centre", "warp": 0.0}
-DATA_OF_VERSION_ONE = FRAMING_OF_VERSION_ONE | {
-    "balance": False,
-    "near_copies": False,
-    "train_on_all": False,
-    "rules_version": 1,
+# Every setting that came after version 1, at the value under which runs worked before it came.
+_ADDED: dict[str, Any] = {
+    "max_ms": None,
+    "max_mb": None,
+    "choice": None,
+    "automatic": None,
+    "onnx": False,
+    "correct_labels": False,
+    "data.framing": "centre",
+    "data.warp": 0.0,
+    "data.balance": False,
+    "data.near_copies": False,
+    "data.train_on_all": False,
+    "data.rules_version": 1,
+    "data.labels": None,
+    "data.from_run": None,
+    "data.group_column": "auto",
+    "teacher.frozen_at": None,
+    "teacher.first_takes_all": False,
+    "meta_distiller.start_from_probe": False,
+    "meta_distiller.blocks": None,
+    "meta_distiller.judged_on": "same_images",
+    "meta_distiller.weigh_images": False,
+    "meta_distiller.self_train": True,
 }
-OTHERS_OF_VERSION_ONE: dict[str, Any] = {
-    "teacher": {"frozen_at": None, "first_takes_all": False},
-    "meta_distiller": {
-        "start_from_probe": False,
-        "blocks": None,
-        "judged_on": "same_images",
-        "weigh_images": False,
-        "self_train": True,
-    },
-}
+_SPLITTING = ("data.balance", "data.near_copies", "data.rules_version")
 
 
-def migrated_config(config: Mapping[str, Any], data: Mapping[str, Any]) -> dict[str, Any]:
-    """Of a run or a comparison. One of version 1 gains the settings that it lacks, with these for `data`."""
-    if not isinstance(config.get("data"), dict) or not is_version_one(set(config["data"])):
-        return dict(config)
-    added = OTHERS_OF_VERSION_ONE | {"data": {**data, "labels": None, "from_run": None}}
-    sections = {
-        name: {**own, **config[name]} for name, own in added.items() if isinstance(config.get(name), dict)
-    }
-    return {
-        "max_ms": None,
-        "max_mb": None,
-        "choice": None,
-        "automatic": None,
-        "onnx": False,
-        "correct_labels": False,
-        **config,
-        **sections,
-    }
+def migrated_config(config: Mapping[str, Any], keeps_splits: bool) -> dict[str, Any]:
+    """A run's or a comparison's gains the settings that it lacks. Any other comes back as it is.
+
+    Without `keeps_splits`, it is to start a new run, which lists and splits its images by today's rules.
+    """
+    migrated = {key: dict(value) if isinstance(value, dict) else value for key, value in config.items()}
+    data = migrated.get("data")
+    if not isinstance(data, dict) or not {"centre_crop", "bit_depth", "colour_jitter"} <= data.keys():
+        return migrated
+    for key, value in _ADDED.items():
+        section, _, name = key.rpartition(".")
+        values = migrated.get(section) if section else migrated
+        if isinstance(values, dict) and (keeps_splits or key not in _SPLITTING):
+            values.setdefault(name, value)
+    return migrated
 
 
 def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    migrated = migrated_provenance(manifest)
     if manifest["format_version"] > 1:
-        return dict(manifest)
+        return migrated
     kept = {key: value for key, value in manifest["preprocessing"].items() if key != "resize"}
     preprocessing = {
         "centre_crop": 1.0,
@@ -56,30 +62,12 @@ def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
         "jpeg_side": None,
     }
     normalisation = {key: kept[key] for key in ("mean", "std") if key in kept}
-    architecture = manifest["architecture"] | normalisation
-    return migrated_provenance(manifest) | {"preprocessing": preprocessing, "architecture": architecture}
+    return migrated | {"preprocessing": preprocessing, "architecture": manifest["architecture"] | normalisation}
 
 
 def migrated_provenance(provenance: Mapping[str, Any]) -> dict[str, Any]:
     """Of an artifact or a checkpoint."""
-    settings = provenance.get("settings", {})
-    if is_version_one({key.removeprefix("data.") for key in settings}):
-        added = OTHERS_OF_VERSION_ONE | {"data": DATA_OF_VERSION_ONE}
-        settings = (
-            settings
-            | {"correct_labels": False}
-            | {f"{name}.{key}": value for name, own in added.items() for key, value in own.items()}
-        )
-    return {**provenance, "settings": settings}
-
-
-def is_version_one(data_settings: set[str]) -> bool:
-    """From the names in a resolved `data` section."""
-    return {
-        "centre_crop",
-        "bit_depth",
-        "colour_jitter",
-    } <= data_settings and "rules_version" not in data_settings
+    return {**provenance, "settings": _ADDED | provenance.get("settings", {})}
 
 
 def migrated_checkpoint(checkpoint: dict[str, Any]) -> dict[str, Any]:

@@ -10,20 +10,6 @@ from torch import Tensor
 _Z_95 = 1.959964
 
 
-def accuracies(logits: Tensor, labels: Tensor, split: str) -> dict[str, float]:
-    """Accuracy, and the mean recall of the classes that the split has. Nothing for an empty split."""
-    from torchmetrics.functional.classification import multiclass_accuracy  # slow, and prediction needs none
-
-    if not len(labels):
-        return {}
-    predicted, classes = logits.argmax(1), logits.shape[1]
-    recalls = multiclass_accuracy(predicted, labels, classes, average=None)
-    return {
-        f"{split}_accuracy": multiclass_accuracy(predicted, labels, classes, average="micro").item(),
-        f"{split}_balanced_accuracy": recalls[labels.unique()].mean().item(),
-    }
-
-
 def vote(logits: Sequence[Tensor], says: Sequence[float] | None = None) -> Tensor:
     """The log of the voters' mean probabilities, weighted by their says."""
     weights = torch.tensor(says) if says and any(says) else torch.ones(len(logits))
@@ -43,32 +29,47 @@ def out_of_bag_vote(logits: Sequence[Tensor], bags: Sequence[Tensor], groups: Te
     return (log_probabilities + unseen.log()[..., None]).logsumexp(0).log_softmax(1)
 
 
-def wilson_interval(accuracy: float, images: int) -> tuple[float, float]:
+def wilson_interval(accuracy: float, images: float) -> tuple[float, float]:
     """The 95% interval of an accuracy measured on so many images."""
     pull = _Z_95**2 / images
     centre = (accuracy + pull / 2) / (1 + pull)
     radius = math.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4) / (1 + pull)
-    return centre - radius, centre + radius
+    return max(0.0, centre - radius), min(1.0, centre + radius)
 
 
-def paired_gain(ours: Tensor, theirs: Tensor) -> tuple[float, float, float]:
+def paired_gain(ours: Tensor, theirs: Tensor, votes: Tensor | None = None) -> tuple[float, float, float]:
     """The difference in accuracy on the same images, from each model's hits, and its 95% interval.
 
     The interval is Agresti and Min's (2005): half an image is added to each of the four outcomes.
     """
-    wins, losses, images = int((ours & ~theirs).sum()), int((theirs & ~ours).sum()), len(ours)
+    votes = torch.ones(len(ours)) if votes is None else votes
+    wins, losses, images = (own.sum().item() for own in (votes[ours & ~theirs], votes[theirs & ~ours], votes))
     centre = (wins - losses) / (images + 2)
     radius = _Z_95 * math.sqrt(((wins + losses + 1) / (images + 2) - centre**2) / (images + 2))
     return (wins - losses) / images, max(-1.0, centre - radius), min(1.0, centre + radius)
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
+def separation(scores: Tensor, is_member: Tensor, groups: Tensor) -> tuple[float, float]:
+    """The AUROC with which those scores pick out the members, and its standard errors above a half."""
+    members, others = (len(groups[side].unique()) for side in (is_member, ~is_member))
+    if not members or not others:
+        return 0.5, 0.0
+    rest = scores[~is_member].sort().values
+    below = sum(torch.searchsorted(rest, scores[is_member], right=right) for right in (False, True))
+    auroc = torch.as_tensor(below).double().mean().item() / (2 * len(rest))
+    return auroc, (auroc - 0.5) / math.sqrt((members + others + 1) / (12 * members * others))
+
+
+def fit_temperature(logits: Tensor, labels: Tensor, votes: Tensor | None = None) -> float:
     """The temperature with the least cross-entropy; 1 without images."""
     if not len(labels):
         return 1.0
     # Without smoothing, a few faultless images would reward unbounded confidence.
-    smoothing = 1 / (len(labels) + 1)
+    votes = torch.ones(len(labels)) if votes is None else votes.float()
+    smoothing = 1 / (votes.sum().item() + 1)
     return min(
         torch.logspace(-1, 1, 401).tolist(),
-        key=lambda t: F.cross_entropy(logits / t, labels, label_smoothing=smoothing).item(),
+        key=lambda t: (
+            votes @ F.cross_entropy(logits.float() / t, labels, reduction="none", label_smoothing=smoothing)
+        ).item(),
     )

@@ -1,27 +1,104 @@
-"""Which images a student was trained and judged on, by the hashes of their content."""
+"""Which images a student was trained and judged on. It keeps hashes of them, and no picture."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fewdistill_core.artifacts import Artifact
+from fewdistill_core.files import digest_of
+from fewdistill_core.images.sketches import originals_of, sketches_of
 
-SEEN_IMAGES = "images.safetensors"
-
-
-def as_tensors(digests: Mapping[str, Sequence[str]]) -> dict[str, Tensor]:
-    return {
-        split: torch.tensor([list(bytes.fromhex(digest)) for digest in own], dtype=torch.uint8)
-        for split, own in digests.items()
-    }
+SEEN_IMAGES, SKETCHES = "images.safetensors", "sketches.safetensors"
 
 
-def seen_images(student: Artifact) -> dict[str, list[str]] | None:
-    """In each split's order, and `unlabelled`. None for a run of format version 1, which kept no list."""
-    if SEEN_IMAGES not in student.manifest["files"]:
-        return None
-    return {
-        split: [row.tobytes().hex() for row in own.numpy()]
-        for split, own in student.tensors(SEEN_IMAGES).items()
-    }
+class Pictures(NamedTuple):
+    """Decoded images, as far as recognising them needs."""
+
+    digests: Sequence[str]
+    thumbnails: np.ndarray
+    groups: Sequence[str]  # their names, or nothing
+
+
+class Sketched(NamedTuple):
+    """Arrays by image."""
+
+    digests: np.ndarray
+    sketches: np.ndarray
+    copies: np.ndarray
+    groups: np.ndarray  # the hash of each one's group's name; 0 without one
+
+    @classmethod
+    def of(cls, pictures: Pictures, copies: np.ndarray) -> "Sketched":
+        return cls(
+            _as_bytes(pictures.digests), sketches_of(pictures.thumbnails), copies, _hashed(pictures.groups)
+        )
+
+
+@dataclass(frozen=True)
+class SeenImages:
+    """Format version 1 kept nothing, and version 2 no sketches."""
+
+    digests: Mapping[str, Sequence[str]]  # by split, and `unlabelled`
+    sketched: Sketched | None
+
+    @classmethod
+    def of(cls, student: Artifact) -> Self:
+        listed, sketched = (
+            student.tensors(own) if own in student.manifest["files"] else {} for own in (SEEN_IMAGES, SKETCHES)
+        )
+        return cls(
+            {split: _as_hex(own.numpy()) for split, own in listed.items()},
+            Sketched(**{key: own.numpy() for key, own in sketched.items()}) if sketched else None,
+        )
+
+    def files(self) -> dict[str, dict[str, Tensor]]:
+        assert self.sketched
+        return {
+            SEEN_IMAGES: {split: torch.tensor(_as_bytes(own)) for split, own in self.digests.items()},
+            SKETCHES: {key: torch.tensor(own) for key, own in self.sketched._asdict().items()},
+        }
+
+    def within(self, splits: Collection[str]) -> set[str]:
+        return {digest for split in splits for digest in self.digests.get(split, ())}
+
+    def knows_copies_in(self, splits: Collection[str]) -> bool:
+        return self.sketched is not None and self.within(splits) <= set(_as_hex(self.sketched.digests))
+
+    def originals(self, pictures: Pictures, splits: Collection[str]) -> list[str | None]:
+        """For each picture, the hash of the image of those splits that it is, or is a copy of."""
+        known = self.within(splits)
+        originals = [digest if digest in known else None for digest in pictures.digests]
+        if sketched := self._sketched_in(known):
+            unknown, digests = [at for at, own in enumerate(originals) if not own], _as_hex(sketched.digests)
+            rows = originals_of(pictures.thumbnails[unknown], sketched.sketches, sketched.copies)
+            for at, row in zip(unknown, rows, strict=True):
+                originals[at] = digests[row] if row >= 0 else None
+        return originals
+
+    def has_met(self, pictures: Pictures, splits: Collection[str]) -> np.ndarray:
+        """Whether each picture is an image of those splits, a copy of one, or of the same group."""
+        sketched, groups = self._sketched_in(self.within(splits)), _hashed(pictures.groups)
+        is_kin = np.isin(groups, sketched.groups if sketched else []) & (groups != 0)
+        return is_kin | np.array([bool(own) for own in self.originals(pictures, splits)], bool)
+
+    def _sketched_in(self, digests: Collection[str]) -> Sketched | None:
+        if not self.sketched:
+            return None
+        rows = [at for at, own in enumerate(_as_hex(self.sketched.digests)) if own in digests]
+        return Sketched(*(own[rows] for own in self.sketched))
+
+
+def _as_bytes(digests: Sequence[str]) -> np.ndarray:
+    return np.array([list(bytes.fromhex(digest)) for digest in digests], np.uint8)
+
+
+def _as_hex(rows: np.ndarray) -> list[str]:
+    return [row.tobytes().hex() for row in rows]
+
+
+def _hashed(names: Sequence[str]) -> np.ndarray:
+    return np.array([int(digest_of(name)[:15], 16) if name else 0 for name in names], np.int64)

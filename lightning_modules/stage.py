@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from pytorch_lightning import LightningModule
 from torch import Tensor
 from torchmetrics import MeanMetric
-from torchmetrics.classification import MulticlassAccuracy
 
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.networks import Network, NetworkSpec, build_network
@@ -118,7 +117,7 @@ class Classifier(Stage):
 
     def _add_metrics(self, classes: int) -> None:
         self.classes = classes
-        self.accuracy = MulticlassAccuracy(classes, average="micro")
+        self.accuracy = MeanMetric()
         self.mean_loss = MeanMetric()
 
     def forward(self, images: Tensor) -> Tensor:
@@ -135,7 +134,8 @@ class Classifier(Stage):
         if len(images):  # a rank's share of the last batch may be empty
             with torch.autocast(self.device.type, enabled=False):  # as prediction will run it
                 logits = self(images)
-            self.accuracy.update(logits, labels)
+            votes = getattr(batch, "votes", None)
+            self.accuracy.update((logits.argmax(1) == labels).float(), 1.0 if votes is None else votes)
             self.mean_loss.update(F.cross_entropy(logits, labels), len(images))
         self.log(f"{self.kind}/{split}_accuracy", self.accuracy, batch_size=1)
         self.log(f"{self.kind}/{split}_loss", self.mean_loss, batch_size=1)

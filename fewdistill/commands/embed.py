@@ -24,5 +24,5 @@ def embed(out: Path, flags: RunFlags) -> None:
     embedding.embed(run, data, trainer)
     print(f"The embeddings are in {run.home(EMBEDDINGS)}.")
     for network in run.artifact(EMBEDDINGS).manifest["networks"]:
-        accuracy = network["metrics"]["held_out_balanced_accuracy"]
-        print(f"A linear classifier on {network['architecture']['name']} is {accuracy:.1%} right held out.")
+        if (accuracy := network["metrics"].get("held_out_balanced_accuracy")) is not None:
+            print(f"A linear classifier on {network['architecture']['name']} is {accuracy:.1%} right held out.")

@@ -1,8 +1,10 @@
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from fewdistill_core.errors import require
+from fewdistill_core.verdict import warning_of
 
 if TYPE_CHECKING:
     from fewdistill_core.deploy.student import Student
@@ -41,6 +43,8 @@ def export(
     from fewdistill_core.files import write_bytes
 
     student = load_student(model)
+    if warning := warning_of(student.manifest):
+        print(warning, file=sys.stderr)
     entries = entries_for(student, data)
     samples = [entry.source for entry in spread(entries, _CHECKED_IMAGES // (10 if int8 else 1))]
     if format == "timm":

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.finding import is_image_name, walk_files
 from fewdistill_core.spreadsheet import as_text
+from fewdistill_core.verdict import warning_of
 
 if TYPE_CHECKING:
     from fewdistill_core.deploy.predictor import Predictor
@@ -37,6 +38,8 @@ def predict(
     for path in images:
         require(path.exists(), f"There is no file or folder {path}.")
     student = _quickest(model, bool(heat_maps))
+    if warning := warning_of(student.manifest):
+        print(warning, file=sys.stderr)
     pictures = HeatFolder(heat_maps.expanduser(), images) if heat_maps else None
     unreadable = unfamiliar = rows = 0
 

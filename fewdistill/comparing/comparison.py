@@ -4,8 +4,6 @@ import logging
 import time
 from itertools import product
 
-import torch
-
 from datamodules import ImageDataModule
 from fewdistill.comparing.plan import SHARED, Contender, Plan
 from fewdistill.reporting import write_report
@@ -18,7 +16,6 @@ from fewdistill.training import tracking
 from fewdistill.training.assembly import rehearse
 from fewdistill.training.pipeline import check, train_jobs
 from fewdistill_core.errors import require
-from fewdistill_core.scores import accuracies
 
 log = logging.getLogger("fewdistill")
 
@@ -98,4 +95,4 @@ def _predict(contender: Contender, shared: Run, data: ImageDataModule) -> tuple[
     started = time.monotonic()
     logits = contender.method.logits(shared, data)
     seconds = time.monotonic() - started + sum(seconds_of(shared, teachers).values())
-    return accuracies(logits, torch.from_numpy(data.splits["test"].labels), "test")["test_accuracy"], seconds
+    return data.splits["test"].answers(logits).accuracy.value, seconds

@@ -32,6 +32,7 @@ _FIXED_FOR_ALL = (
     "near_copies",
     "train_on_all",
     "rules_version",
+    "group_column",
 )
 
 

@@ -13,6 +13,8 @@ from torch import Tensor
 
 from datamodules import Entry, kinship
 from datamodules.arrangement import on_one_scale
+from datamodules.shortcuts import shortcuts_in
+from datamodules.splits import Split
 from datamodules.store import ImageStore
 from fewdistill.curating.images import decoded, labelled_entries, path_of
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
@@ -21,8 +23,8 @@ from fewdistill.settings.devices import placement
 from fewdistill.settings.overrides import recipe_defaults
 from fewdistill.settings.students import shortlist
 from fewdistill_core.batches import to_images
-from fewdistill_core.curation.doubt import judged_labels, strangeness
-from fewdistill_core.errors import require
+from fewdistill_core.curation.doubt import Doubts, judged_labels, strangeness
+from fewdistill_core.errors import bullets, require
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
 from fewdistill_core.progress import progress_bar
@@ -67,20 +69,27 @@ def audit(
     store = decoded(entries, max(spec.image_size or 0 for spec in specs))
     require(store.images, f"None of the {len(entries)} images of {data} can be read.")
     on_one_scale(store, store.images, Reader())
-    copies = kinship.copy_sets(store, store.images, near=True)
+    copies = kinship.copy_sets(store, store.images)
+    classes = sorted({image.entry.label for image in store.images})
+    images = Split.of(store.images, classes, copies)
+    embedded = [_embedded(store, spec) for spec in specs]
+    doubts = _doubts(embedded, images)
+    limits = [*_unjudged(doubts, classes), *map(str, shortcuts_in(store, images, classes))]
+    for limit in limits:
+        log.warning(limit)
     found = [
         *(
             Finding(path_of(entry), entry.label, UNREADABLE, "", 1.0, cause)
             for entry, cause in store.unreadable
         ),
-        *_by_embeddings(store, specs, copies),
+        *_by_embeddings(store, classes, doubts, strangeness(*embedded[0], torch.tensor(copies))),
         *_copies(store, copies),
     ]
     worst: dict[str, Finding] = {}
     for finding in sorted(found, key=lambda own: -own.score):
         worst.setdefault(finding.path, finding)
     if sheet:
-        _write(sheet, list(worst.values()), store, len(entries))
+        _write(sheet, list(worst.values()), store, len(entries), limits)
     return list(worst.values())
 
 
@@ -102,17 +111,28 @@ def _judges() -> list[NetworkSpec]:
     return [NetworkSpec(recipe["external"], 0, recipe["external_size"]), student.spec()]
 
 
-def _by_embeddings(store: ImageStore, specs: Sequence[NetworkSpec], copies: np.ndarray) -> Iterator[Finding]:
-    entries = [image.entry for image in store.images]
-    classes, numbers = np.unique([entry.label for entry in entries], return_inverse=True)
-    labels, groups = torch.tensor(numbers), torch.tensor(kinship.groups(store.images, copies))
-    embedded = [_embedded(store, spec) for spec in specs]
-    doubt, guesses = torch.zeros(len(labels)), labels
-    if 1 < len(classes) < len(entries):
-        doubt, guesses = judged_labels(embedded, labels, groups)
-    strange = strangeness(*embedded[0], torch.tensor(copies))
+def _doubts(embedded: Sequence[tuple[Tensor, list[int]]], images: Split) -> Doubts:
+    labels = torch.tensor(images.labels)
+    if not 1 < len(labels.unique()) < len(labels):
+        return Doubts(torch.zeros(len(labels)), labels, [])
+    return judged_labels(embedded, labels, torch.tensor(images.groups))
+
+
+def _unjudged(doubts: Doubts, classes: Sequence[str]) -> list[str]:
+    pairs = [f"{classes[first]} and {classes[second]}" for first, second in doubts.muddled]
+    note = (
+        "It cannot judge the labels between these classes, as it does not tell them apart. Their images may be "
+        f"too few, their difference too small to see, or their labels mostly mixed up:{bullets(pairs, 10)}"
+    )
+    return [note] * bool(pairs)
+
+
+def _by_embeddings(
+    store: ImageStore, classes: Sequence[str], doubts: Doubts, strange: Tensor
+) -> Iterator[Finding]:
+    entries, (doubt, guesses, _) = [image.entry for image in store.images], doubts
     for row, pixels in enumerate(store.pixels):
-        guess, score = str(classes[guesses[row]]) if doubt[row] else "", doubt[row].item()
+        guess, score = classes[int(guesses[row])] if doubt[row] else "", doubt[row].item()
         if not np.ptp(pixels, (0, 1)).any():
             yield _finding(entries, (row,), OUTLIER, 1.0, "It is blank.")
         elif strange[row] > 1:
@@ -168,7 +188,9 @@ def _finding(
     )
 
 
-def _write(sheet: Sheet, findings: Sequence[Finding], store: ImageStore, images: int) -> None:
+def _write(
+    sheet: Sheet, findings: Sequence[Finding], store: ImageStore, images: int, limits: Sequence[str]
+) -> None:
     shown: dict[str, list[dict[str, object]]] = defaultdict(list)
     for line, own in enumerate(findings, 2):
         if len(shown[own.problem]) < MOST_PICTURES:
@@ -183,5 +205,6 @@ def _write(sheet: Sheet, findings: Sequence[Finding], store: ImageStore, images:
             "counts": Counter(own.problem for own in findings),
             "summary": in_words(findings),
             "images": images,
+            "limits": limits,
         },
     )

@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules import Entry
+from datamodules import Entry, kinship
 from datamodules.corrections import respelt
-from fewdistill.curating.images import LEARNT_FROM, Acquaintance, decoded, distinct, labelled_entries
+from datamodules.splits import Split
+from fewdistill.curating.images import LEARNT_FROM, decoded, labelled_entries, seen_by
 from fewdistill.reporting import tables
+from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
-from fewdistill_core.scores import paired_gain, wilson_interval
 
 log = logging.getLogger("fewdistill")
 
@@ -38,6 +39,9 @@ class Evaluation:
         lines = [
             f"{found['accuracy']:.1%} of {found['images']:,} images are right "
             f"(95% interval {low:.1%} to {high:.1%}); balanced, {found['balanced_accuracy']:.1%}.",
+            *found["caveats"],
+            *[f"{len(found['copies']):,} of them are copies of others, and each set shares one vote."]
+            * bool(found["copies"]),
             f"Confidence is off by {100 * found['calibration_error']:.1f} points on average.",
             *self._comparison(),
             *self._left_out(),
@@ -46,7 +50,10 @@ class Evaluation:
             lines.append(f"{found['unfamiliar']} of the scored images are unlike the training images.")
         classes = [[own["name"], own["images"], own["recall"], own["precision"]] for own in found["classes"]]
         lines += _table(["class", "images", "recall", "precision"], classes)
-        lines += _table(["true class", "taken for", "images"], found["confusions"])
+        lines += _table(
+            ["true class", "taken for", "images"],
+            [[*pair, f"{votes:g}"] for *pair, votes in found["confusions"]],
+        )
         thresholds = [
             [f"{own['threshold']:g}", own["answered"], own["accuracy"]] for own in found["thresholds"]
         ]
@@ -68,7 +75,6 @@ class Evaluation:
         kinds = {
             "of classes that the model lacks": [f"{n}: {k}" for n, k in found["missing_classes"].items()],
             f"that {who} learnt from, and their copies": found["trained_on"],
-            "that are copies of others here": found["copies"],
             "that cannot be read": found["unreadable"],
         }
         counts = [sum(found["missing_classes"].values()), *map(len, list(kinds.values())[1:])]
@@ -93,13 +99,15 @@ def evaluate(
     classes = artifacts[0].manifest["classes"]
     store = decoded(respelt(labelled_entries(os.fspath(data), notes), classes))
     is_learnt = np.zeros(len(store.images), bool)
+    caveats = []
     for artifact in artifacts:
-        if not (acquaintance := Acquaintance(artifact, LEARNT_FROM)).is_known:
-            notes.append(
-                f"{artifact.folder} has format version 1 and its run's images are not at hand, so nothing "
-                "tells whether it was trained on these. If it was, the figures flatter it."
+        is_learnt |= (seen := seen_by(artifact)).has_met(store.pictures(), LEARNT_FROM)
+        if not seen.knows_copies_in(LEARNT_FROM):
+            missed = "altered copies of them" if seen.digests else "them"
+            caveats.append(
+                f"{artifact.folder} is from an earlier release and its training images are not all at hand, "
+                f"so it cannot recognise {missed}. If any are here, the figures flatter it."
             )
-        is_learnt |= acquaintance.has_met(store)
     for note in notes:
         log.warning(note)
     missing = Counter(own.entry.label for own in store.images if own.entry.label not in classes)
@@ -111,21 +119,22 @@ def evaluate(
         f"{', '.join(classes[:10])}{' and more' * (len(classes) > 10)}. "
         "Give new images, in a folder per class or a manifest.",
     )
-    scored = {own.row: own.entry for own in distinct(store, new)}
-    entries = list(scored.values())
+    scored, entries = Split.of(new, classes, kinship.copy_sets(store, new)), [own.entry for own in new]
     probabilities, unfamiliar = _answers(Student(artifacts[0]), entries)
-    labels = torch.tensor([classes.index(entry.label) for entry in entries])
-    hits = probabilities.argmax(1) == labels
-    other = _against(Student(artifacts[1]), os.fspath(against), entries, hits) if against is not None else None
+    answers = scored.answers(probabilities.clamp(min=1e-30).log())
+    other = (
+        _against(Student(artifacts[1]), os.fspath(against), entries, answers) if against is not None else None
+    )
     return Evaluation(
-        _scores(probabilities, labels, classes)
+        _scores(answers, classes)
         | {
+            "caveats": caveats,
             "unfamiliar": unfamiliar,
             "missing_classes": dict(missing),
             "trained_on": [
                 own.entry.name for own in store.images if is_learnt[own.row] and own.entry.label in classes
             ],
-            "copies": [own.entry.name for own in new if own.row not in scored],
+            "copies": [entry.name for entry in np.delete(np.array(entries), scored.counted)],
             "unreadable": [cause for _, cause in store.unreadable],
             "against": other,
         }
@@ -142,33 +151,31 @@ def _answers(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, int | 
     return probabilities, unfamiliar if student.familiarity else None
 
 
-def _scores(probabilities: Tensor, labels: Tensor, classes: Sequence[str]) -> dict[str, Any]:
-    matrix = tables.confusion_matrix(probabilities, labels)
-    accuracy = int(matrix.trace()) / len(labels)
+def _scores(answers: Answers, classes: Sequence[str]) -> dict[str, Any]:
     return {
-        "accuracy": accuracy,
-        "interval": wilson_interval(accuracy, len(labels)),
-        "balanced_accuracy": (matrix.diag() / matrix.sum(1)).nanmean().item(),
-        "images": len(labels),
-        "calibration_error": tables.calibration(probabilities, labels)[1],
-        "classes": tables.per_class(matrix, classes),
-        "confusions": tables.commonest_confusions(matrix, classes),
-        "thresholds": tables.thresholds(probabilities, labels),
+        "accuracy": answers.accuracy.value,
+        "interval": answers.accuracy[1:],
+        "balanced_accuracy": answers.balanced.value,
+        "images": len(answers),
+        "calibration_error": tables.calibration(answers)[1],
+        "classes": tables.per_class(answers.confusion, classes),
+        "confusions": tables.commonest_confusions(answers.confusion, classes),
+        "thresholds": tables.thresholds(answers),
     }
 
 
-def _against(other: Student, name: str, entries: Sequence[Entry], hits: Tensor) -> dict[str, Any]:
+def _against(other: Student, name: str, entries: Sequence[Entry], answers: Answers) -> dict[str, Any]:
     entries = respelt(entries, other.classes)
     shared = [at for at, entry in enumerate(entries) if entry.label in other.classes]
     require(shared, f"{name} knows none of these images' classes, so the two cannot be compared.")
-    answers = other.predict(entries[at].source for at in shared)
-    theirs = torch.tensor([own.label == entries[at].label for own, at in zip(answers, shared, strict=True)])
-    gain, low, high = paired_gain(hits[shared], theirs)
+    predictions, ours = other.predict(entries[at].source for at in shared), answers[torch.tensor(shared)]
+    theirs = torch.tensor([own.label == entries[at].label for own, at in zip(predictions, shared, strict=True)])
+    gain, low, high = ours.gain_over(theirs)
     return {
         "model": name,
         "images": len(shared),
-        "accuracy": int(theirs.sum()) / len(shared),
-        "own_accuracy": int(hits[shared].sum()) / len(shared),
+        "accuracy": (ours.votes[theirs].sum() / ours.votes.sum()).item(),
+        "own_accuracy": ours.accuracy.value,
         "gain": gain,
         "gain_interval": [low, high],
     }

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from datamodules import Entry
+from datamodules.entries import SPLITS
 from datamodules.unlabelled import list_unlabelled
-from fewdistill.curating.images import Acquaintance, decoded, distinct, path_of
+from fewdistill.curating.images import decoded, distinct, path_of, seen_by
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
 from fewdistill.reporting.pictures import thumbnail
 from fewdistill_core.artifacts import student_artifact
@@ -53,7 +54,7 @@ def suggest(
         notes.append(
             f"These images cannot be read, and are left out:{bullets((own for _, own in store.unreadable), 5)}"
         )
-    is_labelled = Acquaintance(artifact, ("train", "val", "test")).has_met(store)
+    is_labelled = seen_by(artifact).has_met(store.pictures(), SPLITS)
     entries = [own.entry for own in distinct(store, [own for own in store.images if not is_labelled[own.row]])]
     require(entries, f"{folder} holds no readable image that is not labelled already, or a copy of one.")
     student = Student(artifact)

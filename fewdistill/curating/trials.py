@@ -8,7 +8,7 @@ from datamodules import Entry
 from datamodules.corrections import respelt, with_labels
 from datamodules.entries import UNLABELLED
 from datamodules.unlabelled import list_unlabelled
-from fewdistill.curating.images import LEARNT_FROM, Acquaintance, decoded, labelled_entries
+from fewdistill.curating.images import LEARNT_FROM, decoded, labelled_entries, seen_by
 from fewdistill.runs.folder import Run
 from fewdistill.settings.overrides import CONFIG
 from fewdistill.settings.schema import instantiate
@@ -56,8 +56,8 @@ def trial_of(student: Student, entries: list[Entry]) -> Trial:
         f"--int8 needs {_LEAST} or more real images to calibrate on, and {len(store.images)} are at hand. "
         "Give a folder of images, best with a folder per class, or a manifest as --data.",
     )
-    acquaintance = Acquaintance(student.artifact, LEARNT_FROM)
-    is_spent = acquaintance.has_met(store) if acquaintance.is_known else np.ones(len(store.images), bool)
+    seen = seen_by(student.artifact)
+    is_spent = seen.has_met(store.pictures(), LEARNT_FROM) | (not seen.digests)
     is_spent |= [
         own.entry.split == UNLABELLED or own.entry.label not in student.classes for own in store.images
     ]

@@ -1,11 +1,9 @@
 """What a run's folder holds for its report."""
 
 import json
-import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import torch
@@ -17,10 +15,9 @@ from callbacks.history import HISTORY
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT, Job
 from fewdistill.runs.results import METRICS
+from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import PREDICTIONS, Artifact, headline_split
 from fewdistill_core.files import read_json
-
-_TIMINGS = 7
 
 
 @dataclass
@@ -41,11 +38,10 @@ class Evidence:
         return headline_split(self.student.manifest)
 
     @cached_property
-    def predictions(self) -> tuple[Tensor, Tensor]:
-        """The student's calibrated probabilities, and the labels."""
-        saved = self.student.tensors(PREDICTIONS)
-        logits = saved[f"{self.split}_logits"] / self.student.manifest["temperature"]
-        return logits.softmax(1), saved[f"{self.split}_labels"]
+    def answers(self) -> Answers:
+        """The student's, with calibrated logits."""
+        stored = Answers.stored(self.student.tensors(PREDICTIONS), str(self.split))
+        return replace(stored, logits=stored.logits / self.student.manifest["temperature"])
 
     @cached_property
     def analysis(self) -> dict[str, Any]:
@@ -74,7 +70,7 @@ class Evidence:
 
 
 class Latencies:
-    """Milliseconds for one image on this CPU, timed once per architecture."""
+    """Milliseconds for one image on one thread of this CPU, timed once per architecture."""
 
     def __init__(self) -> None:
         self._found: dict[str, float] = {}
@@ -83,13 +79,15 @@ class Latencies:
     def of(self, artifact: Artifact) -> float:
         key = json.dumps(artifact.manifest["architecture"])
         if key not in self._found:
-            network = artifact.network()
-            image, times = torch.zeros(1, 3, network.image_size, network.image_size), []
-            for _ in range(_TIMINGS):
-                started = time.perf_counter()
-                network.classify(image)
-                times.append(1000 * (time.perf_counter() - started))
-            self._found[key] = median(times)
+            from fewdistill_core.deploy.latency import milliseconds_of  # onnx is slow to import
+
+            network, threads = artifact.network(), torch.get_num_threads()
+            image = torch.zeros(1, 3, network.image_size, network.image_size)
+            torch.set_num_threads(1)
+            try:
+                self._found[key] = milliseconds_of(lambda: network.classify(image))
+            finally:
+                torch.set_num_threads(threads)
         return self._found[key]
 
 

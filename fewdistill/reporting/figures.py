@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from fewdistill.runs.results import SOURCE_TITLES
 from fewdistill.runs.scoreboard import Standing
+from fewdistill_core.answers import Answers
 
 Curve = Sequence[tuple[int, float]]
 _DASHES = ("-", "--", "-.", ":")
@@ -71,14 +71,13 @@ def calibration(bins: Tensor) -> bytes:
     return png(figure)
 
 
-def answered(probabilities: Tensor, labels: Tensor) -> bytes:
+def answered(answers: Answers) -> bytes:
     """Accuracy on the most confident images, as more and more are answered."""
     figure, (axes,) = panels(1, 4.4, 3.0)
-    confidence, predicted = probabilities.max(1)
-    hits = (predicted == labels)[confidence.argsort(descending=True, stable=True)]
-    counts = torch.arange(1, len(hits) + 1)
+    order = answers.confidence.argsort(descending=True, stable=True)
+    votes, hits = (own[order].cumsum(0) for own in (answers.votes, answers.votes * answers.hits))
     shown = slice(len(hits) // 20, None)  # the first few swing wildly
-    axes.plot(100 * counts[shown] / len(hits), 100 * (hits.cumsum(0) / counts)[shown], clip_on=False)
+    axes.plot(100 * votes[shown] / votes[-1], 100 * (hits / votes)[shown], clip_on=False)
     axes.set(xlabel="images answered %", ylabel="of those, right %", xlim=(0, 100), ylim=(None, 100))
     return png(figure)
 

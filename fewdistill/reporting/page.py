@@ -17,7 +17,8 @@ from fewdistill.runs.results import (
     SOURCE_TITLES,
     baseline_metrics,
     corrections_in_words,
-    verdict,
+    gain_in_words,
+    verdict_of,
     what_was_cross_validated,
 )
 from fewdistill.runs.scoreboard import COMPARISON, Score, read_scores, standings
@@ -59,15 +60,21 @@ def build_report(folder: Path) -> Report:
         require((folder / CONFIG).is_file(), f"{folder} is neither a run's nor a comparison's folder.")
     if lead:
         evidence = Evidence(Run.stored(lead))
-        report.values |= {"manifest": evidence.student.manifest, "split": evidence.split}
+        report.values |= {
+            "manifest": evidence.student.manifest,
+            "split": evidence.split,
+            "verdict": verdict_of(evidence.student),
+        }
         if options := evidence.metrics.get("options"):
+            if verdict_of(evidence.student).word != evidence.metrics.get("verdict", "usable"):
+                options["advice"] = ""  # from before there were verdicts
             report.values["options"], report.figures["options"] = options, figures.options(options["rows"])
         if corrections := evidence.student.manifest.get("corrections"):
             report.values["corrections"] = corrections_in_words(corrections)
         report.values["models"] = tables.models(evidence, latencies)
         if evidence.split:
             baseline = baseline_metrics(evidence.run)
-            report.values["verdict"] = verdict(baseline) if baseline and "gain" in baseline else None
+            report.values["gain"] = gain_in_words(baseline) if baseline and "gain" in baseline else None
             report.values["cross_validation"] = what_was_cross_validated(evidence.run)
             if earlier := evidence.metrics.get("earlier"):
                 report.values["earlier"] = succession.in_words(earlier)
@@ -104,18 +111,18 @@ def _add_comparison(report: Report, folder: Path, latencies: Latencies) -> tuple
 
 
 def _add_errors(report: Report, evidence: Evidence) -> None:
-    (probabilities, labels), classes = evidence.predictions, evidence.student.manifest["classes"]
-    matrix, analysis = tables.confusion_matrix(probabilities, labels), evidence.analysis
-    bins, calibration_error = tables.calibration(probabilities, labels)
+    answers, classes = evidence.answers, evidence.student.manifest["classes"]
+    matrix, analysis = answers.confusion, evidence.analysis
+    bins, calibration_error = tables.calibration(answers)
     report.values |= {
         "per_class": tables.per_class(matrix, classes),
         "confusions": tables.commonest_confusions(matrix, classes),
-        "matrix": matrix.tolist() if len(classes) <= _MOST_CLASSES_IN_A_TABLE else None,
+        "matrix": tables.counts(matrix) if len(classes) <= _MOST_CLASSES_IN_A_TABLE else None,
         "calibration_error": calibration_error,
-        "thresholds": tables.thresholds(probabilities, labels),
+        "thresholds": tables.thresholds(answers),
     }
     report.figures |= {"calibration": figures.calibration(bins), "confusion": figures.confusion(matrix)}
-    report.figures["answered"] = figures.answered(probabilities, labels)
+    report.figures["answered"] = figures.answered(answers)
     crop = evidence.student.manifest["preprocessing"]["centre_crop"]
     for number, name in enumerate(analysis.get("mistaken", ())):
         index, pixels = analysis["mistakes"][number], analysis["mistake_pixels"][number]
@@ -126,9 +133,9 @@ def _add_errors(report: Report, evidence: Evidence) -> None:
                 "heat_map": pictures.heat_map(pixels, analysis["mistake_heat"][number], crop)
                 if "mistake_heat" in analysis
                 else None,
-                "label": classes[labels[index]],
-                "guess": classes[probabilities[index].argmax()],
-                "confidence": probabilities[index].max().item(),
+                "label": classes[answers.labels[index]],
+                "guess": classes[answers.logits[index].argmax()],
+                "confidence": answers.confidence[index].item(),
             }
         )
 

@@ -7,13 +7,13 @@ from statistics import mean
 
 import torch
 from torch import Tensor
-from torchmetrics.functional.classification import multiclass_calibration_error, multiclass_confusion_matrix
 
 from fewdistill.reporting.evidence import Evidence, Latencies
 from fewdistill.runs.baseline import baseline_name
 from fewdistill.runs.jobs import STUDENT
 from fewdistill.runs.results import finished_baseline, teacher_metrics
 from fewdistill.runs.scoreboard import Standing
+from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, WEIGHTS, Artifact, is_finished
 from fewdistill_core.scores import wilson_interval
 
@@ -49,7 +49,7 @@ def models(evidence: Evidence, latencies: Latencies) -> list[Model]:
     key, manifest = f"{evidence.split}_accuracy", evidence.student.manifest
 
     def row(name: str, accuracy: float | None, artifacts: Sequence[Artifact]) -> Model:
-        interval = None if accuracy is None else wilson_interval(accuracy, manifest["images"][evidence.split])
+        interval = None if accuracy is None else wilson_interval(accuracy, evidence.answers.independent_images)
         return Model(name, accuracy, interval, Cost.of(artifacts, latencies))
 
     rows = [
@@ -73,11 +73,6 @@ def cost_of_method(standing: Standing, comparison: Path, latencies: Latencies) -
     return Cost.of([Artifact.open(folder, STUDENT.kind)], latencies) if is_finished(folder) else None
 
 
-def confusion_matrix(probabilities: Tensor, labels: Tensor) -> Tensor:
-    """(true class, predicted class) counts."""
-    return multiclass_confusion_matrix(probabilities, labels, probabilities.shape[1])
-
-
 def per_class(matrix: Tensor, classes: Sequence[str]) -> list[dict[str, object]]:
     """The classes that have images, the worst first."""
     hits, images, guesses = matrix.diag().tolist(), matrix.sum(1).tolist(), matrix.sum(0).tolist()
@@ -85,7 +80,7 @@ def per_class(matrix: Tensor, classes: Sequence[str]) -> list[dict[str, object]]
         {
             "number": number + 1,
             "name": classes[number],
-            "images": images[number],
+            "images": _tidy(images[number]),
             "recall": hits[number] / images[number],
             "precision": hits[number] / guesses[number] if guesses[number] else None,
         }
@@ -93,36 +88,42 @@ def per_class(matrix: Tensor, classes: Sequence[str]) -> list[dict[str, object]]
     ]
 
 
-def commonest_confusions(matrix: Tensor, classes: Sequence[str]) -> list[tuple[str, str, int]]:
+def commonest_confusions(matrix: Tensor, classes: Sequence[str]) -> list[tuple[str, str, float]]:
     counts, places = (matrix - matrix.diag().diag()).flatten().sort(descending=True, stable=True)
     top = zip(places[:_CONFUSIONS].tolist(), counts[:_CONFUSIONS].tolist(), strict=True)
     return [
-        (classes[place // len(classes)], classes[place % len(classes)], count) for place, count in top if count
+        (classes[place // len(classes)], classes[place % len(classes)], _tidy(count))
+        for place, count in top
+        if count
     ]
 
 
-def calibration(probabilities: Tensor, labels: Tensor, bins: int = 10) -> tuple[Tensor, float]:
-    """(confidence, accuracy, share of images) of each bin that has any, and the expected calibration error."""
-    confidence, predicted = probabilities.max(1)
-    which = (confidence * bins).long().clamp(max=bins - 1)
-    rows = torch.tensor(
-        [
-            [confidence[inside].mean(), (predicted == labels)[inside].float().mean(), inside.float().mean()]
-            for inside in (which == number for number in which.unique())
-        ]
-    )
-    return rows, multiclass_calibration_error(probabilities, labels, probabilities.shape[1], bins).item()
+def counts(matrix: Tensor) -> list[list[float]]:
+    return [list(map(_tidy, row)) for row in matrix.tolist()]
 
 
-def thresholds(probabilities: Tensor, labels: Tensor) -> list[dict[str, float]]:
+def calibration(answers: Answers, bins: int = 10) -> tuple[Tensor, float]:
+    """(confidence, accuracy, share of votes) of each bin that has any, and the expected calibration error."""
+    confidence, shares = answers.confidence, answers.votes / answers.votes.sum()
+    which = (confidence * bins).long().clamp(max=bins - 1).unique(return_inverse=True)[1]
+    sure, right, share = (which.bincount(shares * own) for own in (confidence, answers.hits, 1))
+    return torch.stack([sure / share, right / share, share], 1), (sure - right).abs().sum().item()
+
+
+def thresholds(answers: Answers) -> list[dict[str, float]]:
     """For each least confidence that some image reaches: the share answered, and the accuracy on those."""
-    confidence, predicted = probabilities.max(1)
+    votes = answers.votes
     return [
         {
             "threshold": least,
-            "answered": kept.float().mean().item(),
-            "accuracy": (predicted == labels)[kept].float().mean().item(),
+            "answered": (votes[kept].sum() / votes.sum()).item(),
+            "accuracy": (votes[kept & answers.hits].sum() / votes[kept].sum()).item(),
         }
         for least in _THRESHOLDS
-        if (kept := confidence >= least).any()
+        if (kept := answers.confidence >= least).any()
     ]
+
+
+def _tidy(votes: float) -> float:
+    """A whole number, unless copies have split their vote."""
+    return round(votes) if round(votes, 1) == round(votes) else round(votes, 1)

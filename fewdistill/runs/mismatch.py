@@ -7,7 +7,7 @@ from typing import Any
 
 from fewdistill.runs.jobs import CHECKPOINT, LOCK, STARTED
 from fewdistill.settings.overrides import Settings
-from fewdistill_core.errors import bullets, require
+from fewdistill_core.errors import bullets, require, some
 from fewdistill_core.files import is_claimed, read_json
 from fewdistill_core.migration import migrated_provenance
 
@@ -58,8 +58,7 @@ def _changes(made: Provenance, wanted: Provenance, is_own: bool) -> list[str]:
     changes = list(changed_settings(made["settings"], wanted["settings"]).values()) if counted else []
     if made["classes"] != wanted["classes"]:
         odd = sorted(set(made["classes"]) ^ set(wanted["classes"]))
-        named = ", ".join(odd[:_CLASSES_NAMED]) + " and more" * (len(odd) > _CLASSES_NAMED)
-        changes.append(f"it has other classes: {named} differ")
+        changes.append(f"it has other classes: {some(odd, _CLASSES_NAMED)} differ")
     elif not same_images and not changes:
         changes.append("it was trained or tested on other images or labels")
     elif is_own and same_images and made["unlabelled_fingerprint"] != wanted["unlabelled_fingerprint"]:

@@ -10,8 +10,9 @@ from fewdistill.settings.students import TRIED_CLASSES, Candidate, shipped
 from fewdistill_core.artifacts import CROSS_VALIDATED
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
+from fewdistill_core.scores import wilson_interval
 
-_WORTH_A_STEP = 3  # points in the shipped table; distilling makes up for a few
+_WORTH_A_STEP = 0.02  # of held-out accuracy; training the student makes up for less
 _ROOM = 1.3  # that a suggested budget leaves for the timing's noise
 _IN_THE_TABLE = {"facebook/dinov2-small": "vit_small_patch14_dinov2.lvd142m"}  # the same weights
 _HELD_OUT = "held_out_balanced_accuracy"
@@ -28,7 +29,9 @@ class Option:
     mb: float | None
 
 
-def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> dict[str, Any] | None:
+def options_of(
+    run: Run, split: str | None, baseline: dict[str, Any] | None, verdict: str
+) -> dict[str, Any] | None:
     """For a run that chose its student. That is timed here, and the table's latencies are scaled by it."""
     from fewdistill_core.deploy.latency import cost_of  # onnx is slow to import
     from fewdistill_core.deploy.onnx_file import model_of
@@ -60,7 +63,15 @@ def options_of(run: Run, split: str | None, baseline: dict[str, Any] | None) -> 
             known, held_out = _listed(own) or own, own.held_out if is_same_task else None
             rows.append(Option(f"{own.title}, frozen", "candidate", None, held_out, known.ms * pace, own.mb))
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
-    advice = _advice(listed, pace, baseline, needs_int8, _passed(ours, scores[1] or 0, frozen))
+    advice = _advice(verdict, baseline, needs_int8)
+    advice += _step_up(
+        ours,
+        scores[1],
+        frozen,
+        pace,
+        student.manifest["images"].get(CROSS_VALIDATED, 0),
+        len(student.manifest["classes"]),
+    )
     return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed}
 
 
@@ -76,19 +87,11 @@ def _frozen_networks(run: Run) -> list[tuple[Candidate, Metrics]]:
 
 
 def _frozen_option(own: Candidate, metrics: Metrics, key: str, ours: Candidate, pace: float) -> Option:
-    scores = metrics.get(key), metrics[_HELD_OUT]
+    scores = metrics.get(key), metrics.get(_HELD_OUT)
     if own.title == ours.title:
         return Option("the same, frozen", "frozen", *scores, ours.ms, ours.mb)
     cost = (known.ms * pace, known.mb) if (known := _listed(own)) else (None, None)
     return Option(f"{own.name}, {own.size} px, frozen", "frozen", *scores, *cost)
-
-
-def _passed(ours: Candidate, held_out: float, frozen: list[tuple[Candidate, Metrics]]) -> float:
-    """Where the student stands in the table, if it beat another frozen network on held-out images."""
-    leads = (
-        (_listed(own), held_out - metrics[_HELD_OUT]) for own, metrics in frozen if own.title != ours.title
-    )
-    return max((known.accuracy + 100 * lead for known, lead in leads if known and lead > 0), default=0)
 
 
 def as_lines(options: dict[str, Any], heading: str) -> list[str]:
@@ -120,25 +123,38 @@ def _listed(wanted: Candidate) -> Candidate | None:
     return min(known, key=lambda own: abs(own.size - wanted.size)).at(wanted.size) if known else None
 
 
-def _advice(
-    ours: Candidate | None, pace: float, baseline: dict[str, Any] | None, needs_int8: bool, passed: float
+def _advice(verdict: str, baseline: dict[str, Any] | None, needs_int8: bool) -> str:
+    if baseline and baseline.get("gain_interval", [0, 0])[1] < 0 and baseline["verdict"] != "guessing":
+        return "The model in baseline/ is clearly better than the student."
+    if verdict == "guessing":
+        return "Do not use the student, which is guessing."
+    advice = (
+        "Use the student." if verdict == "usable" else "Settle the verdict's doubts before you use the student."
+    )
+    return advice + " To fit your budget, export it with --int8, which checks its accuracy." * needs_int8
+
+
+def _step_up(
+    ours: Candidate,
+    held_out: float | None,
+    frozen: list[tuple[Candidate, Metrics]],
+    pace: float,
+    images: int,
+    classes: int,
 ) -> str:
-    is_worse = baseline and baseline.get("gain_interval", [0, 0])[1] < 0
-    advice = "Use the model in baseline/, which is clearly better." if is_worse else "Use the student."
-    advice += " To fit your budget, export it with --int8, which checks its accuracy." * needs_int8
-    better = [
-        own
-        for own in shipped()[1]
-        if ours
-        and ours.accuracy
-        and not own.int8
-        and own.accuracy >= max(ours.accuracy + _WORTH_A_STEP, passed)
+    """A larger network is offered only where it leads on this run's held-out images, and is not guessing."""
+    rivals = [
+        (metrics[_HELD_OUT], known)
+        for own, metrics in frozen
+        if (known := _listed(own)) and known.title != ours.title and _HELD_OUT in metrics
     ]
-    if not ours or not better:
-        return advice
-    step = min(better, key=lambda own: own.ms)
+    if held_out is None or not rivals:
+        return ""
+    accuracy, step = max(rivals, key=lambda rival: rival[0])
+    if accuracy < held_out + _WORTH_A_STEP or wilson_interval(accuracy, images)[0] <= 1 / classes:
+        return ""
     return (
-        f"{advice} With room for more, --max_ms {math.ceil(_ROOM * step.ms * pace)} "
-        f"--max_mb {math.ceil(step.mb)} buys {step.title}, which is {step.accuracy - ours.accuracy:.0f} points "
-        "ahead on public data when both are frozen."
+        f" Frozen, {step.title} is {100 * (accuracy - held_out):.0f} points ahead of it on your {images:,} "
+        f"held-out images; --max_ms {math.ceil(_ROOM * step.ms * pace)} --max_mb {math.ceil(step.mb)} "
+        "makes room for that."
     )

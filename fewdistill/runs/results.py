@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -18,11 +18,14 @@ from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import BASELINE, STUDENT, Job
 from fewdistill.runs.options import as_lines, options_of
+from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, headline_split, judged_split
 from fewdistill_core.bags import samme
 from fewdistill_core.errors import bullets
 from fewdistill_core.files import read_json, write_json
-from fewdistill_core.scores import accuracies, paired_gain, vote, wilson_interval
+from fewdistill_core.judging import verdict_on
+from fewdistill_core.scores import vote
+from fewdistill_core.verdict import Verdict
 
 METRICS = "metrics.json"
 REPORT = "report.html"
@@ -42,14 +45,19 @@ class Result:
         student = self.metrics["student"]
         return student.get("test_accuracy", student.get(f"{CROSS_VALIDATED}_accuracy"))
 
+    @property
+    def verdict(self) -> str:
+        """usable, doubtful or guessing."""
+        return self.metrics["verdict"]
+
     def __str__(self) -> str:
         split = judged_split(self.metrics)
         lines = self._accuracy_lines(split) if split else []
         if headline_split(self.metrics) == CROSS_VALIDATED:
             lines += self._cross_validated_lines()
-        lines = lines or ["No images were left to test on."]
         if options := self.metrics.get("options"):
             lines[:0] = as_lines(options, "validation" if split == "val" else "test")
+        lines[:0] = [str(Verdict.stored(self.metrics)), ""]
         out_of_bag = [
             teacher["oob_accuracy"] for teacher in self.metrics["teachers"] if "oob_accuracy" in teacher
         ]
@@ -68,6 +76,10 @@ class Result:
             lines.append(succession.in_words(earlier))
         if (self.folder / REPORT).is_file():
             lines.append(f"The report is {self.folder / REPORT}.")
+        if self.verdict == "guessing":
+            return "\n".join(
+                [*lines, f"The model is in {self.folder / STUDENT.name}, but it is guessing. Do not use it."]
+            )
         return "\n".join(
             [
                 *lines,
@@ -79,7 +91,7 @@ class Result:
     def _cross_validated_lines(self) -> list[str]:
         images, student = self.metrics["images"][CROSS_VALIDATED], self.metrics["student"]
         accuracy, balanced = (student[f"{CROSS_VALIDATED}_{kind}accuracy"] for kind in ("", "balanced_"))
-        low, high = wilson_interval(accuracy, images)
+        low, high = self.metrics["intervals"][CROSS_VALIDATED]
         return [
             f"Accuracy on {images:,} labelled images, cross-validated",
             f"  student     {accuracy:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}",
@@ -95,22 +107,22 @@ class Result:
                 f"  teachers    {mean(teachers):6.1%}  {spread}",
                 f"  their vote  {self.metrics['vote'][key]:6.1%}",
             ]
-        low, high = wilson_interval(student[key], images)
+        low, high = self.metrics["intervals"][split]
         balanced = student[f"{split}_balanced_accuracy"]
         if baseline := self.metrics.get("baseline"):
             lines.append(f"  baseline    {baseline[key]:6.1%}  {baseline['name']}")
         lines.append(
             f"  student     {student[key]:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}"
         )
-        return [*lines, verdict(baseline)] if baseline else lines
+        return [*lines, gain_in_words(baseline)] if baseline else lines
 
 
-def verdict(baseline: dict[str, Any]) -> str:
-    """What distillation gained, in words."""
+def gain_in_words(baseline: dict[str, Any]) -> str:
     gain, (low, high), name = 100 * baseline["gain"], baseline["gain_interval"], baseline["name"]
     interval = f"(95% interval {100 * low:+.1f} to {100 * high:+.1f})"
     if gain <= 0:
-        return f"No gain over {name}: {gain:+.1f} points {interval}. Consider the model in {BASELINE.name}/."
+        other = f" Consider the model in {BASELINE.name}/." * (baseline["verdict"] != "guessing")
+        return f"No gain over {name}: {gain:+.1f} points {interval}.{other}"
     return f"Distillation gained {gain:.1f} points over {name} {interval}" + (
         "." if low > 0 else ", which may be chance."
     )
@@ -137,9 +149,20 @@ def what_was_cross_validated(run: Run) -> str:
     )
 
 
+def verdict_of(student: Artifact) -> Verdict:
+    """One from before format version 3 is judged by its stored answers alone."""
+    return Verdict.stored(student.manifest) or verdict_on(
+        student.tensors(PREDICTIONS), student.manifest["classes"]
+    )
+
+
 def conclude(run: Run) -> Result:
-    student = run.artifact(STUDENT).manifest
+    artifact = run.artifact(STUDENT)
+    student, saved = artifact.manifest, artifact.tensors(PREDICTIONS)
+    scored = [split for split, count in student["images"].items() if count and split != "train"]
     metrics: dict[str, Any] = {
+        **verdict_of(artifact).entries(),
+        "intervals": {split: list(Answers.stored(saved, split).accuracy[1:]) for split in scored},
         "images": student["images"],
         "student": student["metrics"],
         **teacher_metrics(run),
@@ -155,7 +178,7 @@ def conclude(run: Run) -> Result:
         metrics["earlier"] = succession.old_against_new(run, run.load_data())
     refuse_foreign_files(run.folder, METRICS)
     split = judged_split(student)
-    metrics["options"] = options_of(run, split, metrics["baseline"])
+    metrics["options"] = options_of(run, split, metrics["baseline"], metrics["verdict"])
     write_json(run.folder / METRICS, metrics)
     return Result(run.folder, metrics)
 
@@ -171,10 +194,12 @@ def finished_baseline(run: Run) -> Artifact | None:
 def baseline_metrics(run: Run) -> dict[str, Any] | None:
     if not (baseline := finished_baseline(run)):
         return None
-    metrics = {"name": baseline_name(run), **baseline.manifest["metrics"]}
+    metrics = {"name": baseline_name(run), "verdict": verdict_of(baseline).word, **baseline.manifest["metrics"]}
     if split := judged_split(baseline.manifest):
-        saved = [artifact.tensors(PREDICTIONS) for artifact in (run.artifact(STUDENT), baseline)]
-        gain, low, high = paired_gain(*(t[f"{split}_logits"].argmax(1) == t[f"{split}_labels"] for t in saved))
+        ours, theirs = (
+            Answers.stored(own.tensors(PREDICTIONS), split) for own in (run.artifact(STUDENT), baseline)
+        )
+        gain, low, high = ours.gain_over(theirs.hits)
         metrics |= {"gain": gain, "gain_interval": [low, high]}
     return metrics
 
@@ -188,9 +213,8 @@ def teacher_metrics(run: Run) -> dict[str, Any]:
     teachers = [run.artifact(job) for job in run.jobs if job.section == "teacher"]
     voted: dict[str, float] = {}
     for split in ("val", "test") if teachers else ():
-        voted |= accuracies(
-            voted_logits(run, split), teachers[0].tensors(PREDICTIONS)[f"{split}_labels"], split
-        )
+        first = Answers.stored(teachers[0].tensors(PREDICTIONS), split)
+        voted |= replace(first, logits=voted_logits(run, split)).metrics(split)
     return {"teachers": [teacher.manifest["metrics"] for teacher in teachers], "vote": voted}
 
 

@@ -1,17 +1,24 @@
 """A run against the one that it was made from, on images whose labels neither model had learnt."""
 
+import logging
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from datamodules import ImageDataModule
+from datamodules.store import Stored
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT
+from fewdistill_core.answers import votes_of
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, headline_split, student_artifact
-from fewdistill_core.deploy.student import load_student
+from fewdistill_core.deploy.student import Student
 from fewdistill_core.scores import paired_gain
-from fewdistill_core.seen_images import seen_images
+from fewdistill_core.seen_images import SeenImages
+
+log = logging.getLogger("fewdistill")
+_LEARNT = ("train", "val")
 
 
 def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
@@ -20,27 +27,29 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
     if not folder or not (split := headline_split(new.manifest)):
         return None
     old, ours = student_artifact(Path(folder)), _held_out_answers(new, split)
-    images = [
-        own for own in data.splits["train" if split == CROSS_VALIDATED else split].images if own.digest in ours
-    ]
-    theirs, seen = _held_out_answers(old, CROSS_VALIDATED), seen_images(old) or {}
-    trained = {*seen.get("train", ()), *seen.get("val", ())} - theirs.keys()
-    shared = [own for own in images if own.entry.label in old.manifest["classes"] and own.digest not in trained]
-    unseen = [own for own in shared if own.digest not in theirs]
-    answers = load_student(folder).predict([own.entry.source for own in unseen])
-    theirs |= {own.digest: answer.label for own, answer in zip(unseen, answers, strict=True)}
+    scored = data.splits["train" if split == CROSS_VALIDATED else split]
+    positions = [at for at, image in enumerate(scored.images) if image.digest in ours]
+    images = [scored.images[at] for at in positions]
     of_new_classes = [own for own in images if own.entry.label not in old.manifest["classes"]]
+    theirs = _unspoilt_answers(old, data, [own for own in images if own.entry.label in old.manifest["classes"]])
+    shared = [own for own in images if own.digest in theirs]
     if not shared:
+        log.info(
+            "The old model may have learnt from all of these held-out images, so the two are not compared."
+        )
         return None
     new_hits, old_hits = (
         torch.tensor([own[i.digest] == i.entry.label for i in shared]) for own in (ours, theirs)
     )
-    gain, low, high = paired_gain(new_hits, old_hits)
+    votes = votes_of(
+        torch.tensor(scored.copies[[at for at in positions if scored.images[at].digest in theirs]])
+    )
+    gain, low, high = paired_gain(new_hits, old_hits, votes)
     return {
         "split": split,
         "images": len(shared),
-        "old_accuracy": old_hits.float().mean().item(),
-        "new_accuracy": new_hits.float().mean().item(),
+        "old_accuracy": (votes[old_hits].sum() / votes.sum()).item(),
+        "new_accuracy": (votes[new_hits].sum() / votes.sum()).item(),
         "gain": gain,
         "gain_interval": [low, high],
         "new_classes": sorted(set(new.manifest["classes"]) - set(old.manifest["classes"])),
@@ -65,9 +74,25 @@ def in_words(found: dict[str, Any]) -> str:
     return words
 
 
+def _unspoilt_answers(old: Artifact, data: ImageDataModule, images: list[Stored]) -> dict[str, str]:
+    """By hash, for those that it has not learnt from, or that it answered while they were held out."""
+    seen, answers = SeenImages.of(old), _held_out_answers(old, CROSS_VALIDATED)
+    if not seen.sketched and seen.within(_LEARNT) - {image.digest for image in data.store.images}:
+        # Its training files have changed, and it cannot tell which of today's they have become.
+        known = seen.within(["test"]) | answers.keys()
+        images = [image for image in images if image.digest in known]
+    pictures = data.store.pictures(images)
+    new = list(compress(images, ~seen.has_met(pictures, _LEARNT)))
+    predictions = Student(old).predict([image.entry.source for image in new])
+    originals = zip(pictures.digests, seen.originals(pictures, _LEARNT), strict=True)
+    return {digest: answers[original] for digest, original in originals if original in answers} | {
+        image.digest: prediction.label for image, prediction in zip(new, predictions, strict=True)
+    }
+
+
 def _held_out_answers(student: Artifact, split: str) -> dict[str, str]:
     """By each image's hash."""
-    seen, saved = seen_images(student), student.tensors(PREDICTIONS)
+    seen, saved = SeenImages.of(student).digests, student.tensors(PREDICTIONS)
     if not seen or f"{split}_logits" not in saved:
         return {}
     digests = (

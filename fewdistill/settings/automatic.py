@@ -72,7 +72,7 @@ def with_automatic(settings: Settings, chosen: Settings) -> tuple[Settings, Imag
     if tried:
         choices.apply({"meta_distiller": {"backbone": tried[0].name, "blocks": tried[0].blocks}})
     # Published networks are trained to ignore which way a thing faces.
-    if (tried and _are_blind(tried, data)) or (
+    if (tried and tried[0].images and _are_blind(tried, data)) or (
         not choices.settings["data"]["flip"] and judge.tells_classes_apart()
     ):
         log.info("Frozen networks miss what tells these classes apart, so whole networks are trained.")

@@ -7,7 +7,16 @@ from fewdistill.settings.schema import STAGES, complete
 from fewdistill_core.errors import require
 
 _ALWAYS = ("recipe", "seed", "data.source", "data.test_share")
-_NEVER = ("reuse", "choice", "automatic", "baseline", "wandb.group", "data.from_run", "data.labels")
+_NEVER = (
+    "reuse",
+    "choice",
+    "automatic",
+    "baseline",
+    "wandb.group",
+    "data.from_run",
+    "data.labels",
+    "data.rules_version",
+)
 _OF_VERSION_ONE = ("data.unlabelled", "data.per_class", "data.classes", "data.class_path", "data.val_share")
 _STUDENT = ("meta_distiller.backbone", "meta_distiller.blocks", "data.image_size")
 

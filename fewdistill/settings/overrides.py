@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from fewdistill_core.errors import FewdistillError, require
-from fewdistill_core.migration import DATA_OF_VERSION_ONE, FRAMING_OF_VERSION_ONE, migrated_config
+from fewdistill_core.migration import migrated_config
 
 Settings = dict[str, Any]
 
@@ -86,13 +86,13 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
 
 def read_stored(path: Path) -> Settings:
     """The settings that a run or a comparison saved in its folder."""
-    return normalise(read_config(str(path), DATA_OF_VERSION_ONE))
+    return normalise(read_config(str(path), keeps_splits=True))
 
 
-def read_config(name: str, of_version_one: Mapping[str, Any] = FRAMING_OF_VERSION_ONE) -> Settings:
+def read_config(name: str, keeps_splits: bool = False) -> Settings:
     """A YAML or JSON file; a name such as `configs/teacher.yaml` also finds the installed copy.
 
-    One that a run of format version 1 saved gains the `data` settings `of_version_one`.
+    One that an earlier release saved is migrated.
     """
     places = [Path(name).expanduser(), CONFIGS / name.removeprefix("configs/")]
     path = next((place for place in places if place.exists() and not place.is_dir()), None)
@@ -106,7 +106,7 @@ def read_config(name: str, of_version_one: Mapping[str, Any] = FRAMING_OF_VERSIO
     )
     settings = parse_yaml(content, str(path)) or {}
     require(isinstance(settings, dict), f"{path} must hold `key: value` lines, with a space after each colon.")
-    settings = migrated_config(settings, of_version_one)
+    settings = migrated_config(settings, keeps_splits)
     # A run's own config names the run that it reuses relative to its folder.
     if path.name == CONFIG and isinstance(base := settings.get("reuse"), str):
         beside = path.resolve().parent / base

@@ -14,7 +14,6 @@ from fewdistill.settings.devices import placement
 from fewdistill.settings.overrides import CONFIGS, Settings, read_config
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
-from fewdistill_core.scores import accuracies
 from fewdistill_core.sources.probe import fit_probe
 from fewdistill_core.sources.source import place
 
@@ -135,7 +134,7 @@ def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings
     positions = train.first_of_each(classes, per_class)
     tried = [_tried(candidate, data, positions, trainer) for candidate in candidates]
     surprises = [100 * (own.held_out or 0) - own.accuracy for own in tried]
-    say = len(positions) / (len(positions) + _EVIDENCE_OF_THE_TABLE)
+    say = tried[0].images / (tried[0].images + _EVIDENCE_OF_THE_TABLE)
     scores = {
         own: own.accuracy + say * (gap - mean(surprises)) for own, gap in zip(tried, surprises, strict=True)
     }
@@ -150,11 +149,14 @@ def _tried(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, t
     parts = (images.at(positions[at : at + _BATCH]) for at in range(0, len(positions), _BATCH))
     vectors = torch.cat([network(part.to(network.mean.device)).pooled().float().cpu() for part in parts])
     names, labels = torch.tensor(train.labels[positions]).unique(return_inverse=True)
-    fitted = fit_probe(vectors, labels, len(names), network.widths, torch.tensor(train.groups[positions]))
-    held_out = accuracies(fitted.held_out, labels, "held_out")["held_out_balanced_accuracy"]
-    among = f"{len(labels)} images" + f" of {len(names)} of the classes" * (len(names) < len(data.class_names))
+    groups = torch.tensor(train.groups[positions])
+    answers = fit_probe(vectors, labels, len(names), network.widths, groups).answers(labels, groups)
+    if len(answers.labels.unique()) < 2:
+        return candidate
+    held_out = answers.balanced.value
+    among = f"{len(answers)} images" + f" of {len(names)} of the classes" * (len(names) < len(data.class_names))
     log.info("Frozen, %s is %.1f%% right on %s, held out.", candidate.title, 100 * held_out, among)
-    return replace(candidate, held_out=round(held_out, 4), images=len(labels))
+    return replace(candidate, held_out=round(held_out, 4), images=len(answers))
 
 
 def as_settings(tried: list[Candidate]) -> list[dict[str, Any]]:

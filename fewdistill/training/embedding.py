@@ -27,7 +27,6 @@ from fewdistill_core.errors import FewdistillError, Terminated, require
 from fewdistill_core.files import claim, digest_of, remove_partial_files, write_bytes, write_json
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
 from fewdistill_core.progress import progress_bar
-from fewdistill_core.scores import accuracies
 from fewdistill_core.seeding import seeded
 from fewdistill_core.sources.embeddings import BELIEFS, KIND, Embeddings, vectors_file
 from fewdistill_core.sources.panel import Panel
@@ -180,10 +179,12 @@ def _panel(run: Run, found: Sequence[Embeddings], data: ImageDataModule) -> Pane
 def _metrics(
     fitted: FittedProbe, embeddings: Embeddings, data: ImageDataModule, has_held_out: bool
 ) -> dict[str, float]:
-    metrics = accuracies(fitted.held_out, data.training_set().labels, "held_out")
+    train = data.splits["train"]
+    labels, groups = (torch.tensor(own[train.counted]) for own in (train.labels, train.groups))
+    metrics = fitted.answers(labels, groups).metrics("held_out")
     for name in ("val", "test") if has_held_out else ():
         own = embeddings.of(image.digest for image in data.splits[name].images).vectors.float()
-        metrics |= accuracies(fitted.probe(own), torch.tensor(data.splits[name].labels), name)
+        metrics |= data.splits[name].answers(fitted.probe(own)).metrics(name)
     return metrics
 
 

@@ -1,34 +1,52 @@
 """Which labels are likely wrong, and which images are unlike the rest."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill_core.deploy.familiarity import likeness_to_others
+from fewdistill_core.fitting.folds import can_be_answered
+from fewdistill_core.scores import separation
 from fewdistill_core.sources.probe import fit_probe
 
+_TOLD_APART, _LEAST_ERRORS = 0.72, 2.0  # an AUROC between two classes, and its standard errors over a half
 _FAR = 3.0  # robust deviations beyond the usual distance
 _LEAST_DEVIATION = 0.08  # of that distance, or images that are all much alike would have outliers too
 
 
-def doubts(held_out: Tensor, labels: Tensor, lead: float = 1.0) -> tuple[Tensor, Tensor]:
-    """How improbable each label is, or 0 unless another class is `lead` times as likely; and the likeliest.
+class Doubts(NamedTuple):
+    scores: Tensor  # how improbable each label is; 0 where it is not in doubt
+    guesses: Tensor
+    muddled: list[tuple[int, int]]  # pairs of classes that cannot be told apart, and so are not judged
 
-    `held_out` are calibrated logits. A label with none, or alone in its class, cannot be doubted.
+
+def doubts(held_out: Tensor, labels: Tensor, groups: Tensor, lead: float = 1.0) -> Doubts:
+    """A label is in doubt where another class is `lead` times as likely, by these calibrated logits.
+
+    A classifier that cannot tell two classes apart disputes half of their labels, and means nothing by it.
     """
     probabilities = held_out.float().softmax(1)
-    own, (best, guesses) = probabilities.gather(1, labels[:, None])[:, 0], probabilities.max(1)
-    return (1 - own).where((best > lead * own) & (labels.bincount()[labels] > 1), 0), guesses
+    given, (best, guesses) = probabilities.gather(1, labels[:, None])[:, 0], probabilities.max(1)
+    is_disputed, muddled = (best > lead * given) & can_be_answered(labels, groups), []
+    for first, second in torch.stack([labels, guesses], 1)[is_disputed].sort(1).values.unique(dim=0).tolist():
+        pair = torch.tensor([first, second])
+        rows = torch.isin(labels, pair) & given.isfinite()
+        auroc, errors = separation(
+            held_out[rows, first] - held_out[rows, second], labels[rows] == first, groups[rows]
+        )
+        if auroc < _TOLD_APART or errors < _LEAST_ERRORS:
+            muddled.append((first, second))
+            is_disputed &= ~(rows & torch.isin(guesses, pair))
+    return Doubts((1 - given).where(is_disputed, 0), guesses, muddled)
 
 
-def judged_labels(
-    networks: Sequence[tuple[Tensor, Sequence[int]]], labels: Tensor, groups: Tensor
-) -> tuple[Tensor, Tensor]:
-    """`doubts` from a probe on each network's vectors, which come with the widths of their depths."""
+def judged_labels(networks: Sequence[tuple[Tensor, Sequence[int]]], labels: Tensor, groups: Tensor) -> Doubts:
+    """By a probe on each network's vectors, which come with the widths of their depths."""
     fits = [fit_probe(vectors, labels, int(labels.max()) + 1, widths, groups) for vectors, widths in networks]
-    return doubts(torch.stack([own.held_out for own in fits]).mean(0), labels)
+    return doubts(torch.stack([own.held_out for own in fits]).mean(0), labels, groups)
 
 
 def strangeness(vectors: Tensor, widths: Sequence[int], groups: Tensor) -> Tensor:

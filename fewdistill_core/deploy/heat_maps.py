@@ -18,8 +18,8 @@ _TINT = 0.4
 def heat_maps(network: Network, images: Tensor, classes: Tensor) -> Tensor:
     """(B, h, w) from 0 to 1: how much each place lifts that class above the others.
 
-    It is the deepest map times its gradient, as in HiResCAM (Draelos and Carin, 2020). A transformer
-    that answers from its class token alone ignores the rest of its last map, so an earlier one is used.
+    It is each of the two deepest maps times its gradient, as in HiResCAM (Draelos and Carin, 2020). Alone, the
+    deepest is coarse, and a transformer that answers from its class token ignores it.
     """
     tapped: list[Tensor] = []
 
@@ -35,8 +35,15 @@ def heat_maps(network: Network, images: Tensor, classes: Tensor) -> Tensor:
     finally:
         for hook in hooks:
             hook.remove()
-    found = [network.as_map(own.detach() * slope).sum(1) for own, slope in zip(tapped, slopes, strict=True)]
-    heat = (found[-1] if found[-1].any() else found[0]).float().relu()
+    shares = [
+        network.as_map(own.detach() * slope).sum(1, True).float()
+        for own, slope in zip(tapped, slopes, strict=True)
+    ]
+    earlier, deepest = shares[0], shares[-1].clone()
+    if min(deepest.shape[2:]) > 2:  # EfficientNet gathers evidence from the whole picture in its top left cell
+        deepest[..., 0, 0] = deepest[..., :2, :2].flatten(2)[..., 1:].mean(2)
+    spread = F.interpolate(deepest, earlier.shape[2:], mode="bicubic") * deepest.numel() / earlier.numel()
+    heat = (spread + F.avg_pool2d(earlier, 3, 1, 1))[:, 0].relu()
     return heat / heat.amax((1, 2), keepdim=True).clamp(min=1e-12)
 
 

@@ -1,6 +1,7 @@
 """What a network costs where it is deployed: one image, on one thread of onnxruntime."""
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from fewdistill_core.deploy.onnx_file import to_onnx
 from fewdistill_core.deploy.quantising import with_activations
 from fewdistill_core.networks import Network
 
-_LEAST_RUNS, _SECONDS = 5, 0.5
+_ROUNDS, _SECONDS = 5, 0.1  # of a round, which outlasts several of the clock's ticks on Windows
 
 
 class Cost(NamedTuple):
@@ -37,10 +38,18 @@ def measured_cost(network: Network, int8: bool = False) -> Cost:
 
 def cost_of(model: ModelProto, image_size: int) -> Cost:
     session = session_of(content := model.SerializeToString(), threads=1)
-    image, times = np.zeros((1, 3, image_size, image_size), np.float32), list[float]()
-    while len(times) < _LEAST_RUNS or sum(times) < _SECONDS:
-        started = time.perf_counter()
-        session.run(None, {"images": image})
-        times.append(time.perf_counter() - started)
-    # Other work on the machine only ever adds time.
-    return Cost(1000 * float(np.quantile(times, 0.25)), len(content) / 1e6)
+    inputs = {"images": np.zeros((1, 3, image_size, image_size), np.float32)}
+    return Cost(milliseconds_of(lambda: session.run(None, inputs)), len(content) / 1e6)
+
+
+def milliseconds_of(work: Callable[[], object]) -> float:
+    """By this thread's own clock, which stands still while other programs have the processor."""
+
+    def one_round() -> float:
+        started, runs = time.thread_time(), 0
+        while (seconds := time.thread_time() - started) < _SECONDS:
+            work()
+            runs += 1
+        return seconds / runs
+
+    return 1000 * min(one_round() for _ in range(_ROUNDS))  # sharing the caches only ever adds time

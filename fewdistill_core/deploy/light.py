@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from fewdistill_core.artifacts import Artifact
+from fewdistill_core.artifacts import MANIFEST, Artifact
 from fewdistill_core.deploy.predictor import Answer, OnUnreadable, Predictor, in_threads
-from fewdistill_core.files import digest_of, write_bytes
+from fewdistill_core.files import digest_of, read_json, write_bytes
 from fewdistill_core.images.reading import Source
 
 _MOST_THREADS = 8  # each holds a decoded image
@@ -33,7 +33,9 @@ def store_onnx(student: Artifact, content: bytes) -> None:
 
 
 def _stamp_of(student: Artifact, content: bytes) -> bytes:
-    return json.dumps([hashlib.sha256(content).hexdigest(), digest_of(student.manifest)]).encode()
+    return json.dumps(
+        [hashlib.sha256(content).hexdigest(), digest_of(read_json(student.folder / MANIFEST))]
+    ).encode()
 
 
 def session_of(content: bytes | Path, threads: int = 0) -> onnxruntime.InferenceSession:

@@ -21,6 +21,7 @@ from fewdistill_core.deploy.opencv import broadcast_tokens, plainer
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.reading import Source
+from fewdistill_core.verdict import Verdict
 
 _OPSET, _IR_VERSION = 18, 8  # the oldest that PyTorch's exporter writes
 _OUTPUTS = ("probabilities", "familiar")
@@ -106,6 +107,7 @@ def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str] = _OUTPUT
 
 def _described(model: onnx.ModelProto, student: Student) -> onnx.ModelProto:
     described = {"classes": student.classes, "preprocessing": student.manifest["preprocessing"]}
+    described |= verdict.entries() if (verdict := Verdict.stored(student.manifest)) else {}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     return model
 

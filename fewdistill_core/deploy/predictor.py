@@ -55,6 +55,7 @@ class Predictor:
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.manifest, steps = manifest, manifest["preprocessing"]
         self.classes: list[str] = manifest["classes"]
+        self.verdict: str | None = manifest.get("verdict")  # None before format version 3
         self.image_size: int = steps["image_size"]
         self.centre_crop: float = steps["centre_crop"]
         self.reader = Reader(**{key.name: steps[key.name] for key in fields(Reader)})

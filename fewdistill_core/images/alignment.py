@@ -29,16 +29,16 @@ class Difference(NamedTuple):
 def difference(first: Tensor, second: Tensor, warps: Tensor) -> Difference:
     """`warps` are first guesses at what carries the second images onto the first."""
     shapes, strict, left = torch.ones(len(first)), torch.ones(len(first)), torch.arange(len(first))
-    greys = [_luma(images) for images in (first, second)]
+    greys = [luma(images) for images in (first, second)]
     for side, steps in _LEVELS:
-        fixed, moving = (_details(grey[left], side) for grey in greys)
-        warps = _refined(fixed, moving, warps, steps)
+        fixed, moving = (details_of(grey[left], side) for grey in greys)
+        warps = refined(fixed, moving, warps, steps)
         shapes[left] = _mismatch(fixed, moving, warps)
         promising = shapes[left] < _HOPELESS
         left, warps = left[promising], warps[promising]
         if not len(left):
             return Difference(shapes, strict)
-    strict[left] = torch.where(_is_slight(warps), _closely(first[left], second[left], warps), 1)
+    strict[left] = torch.where(is_slight(warps), _closely(first[left], second[left], warps), 1)
     return Difference(shapes, strict)
 
 
@@ -54,12 +54,12 @@ def blurred(images: Tensor, side: int, sigma: float) -> Tensor:
     return ((images @ kernel.T).mT @ kernel.T).mT.contiguous()
 
 
-def _luma(images: Tensor) -> Tensor:
+def luma(images: Tensor) -> Tensor:
     """JPEG keeps this, and blurs the colours."""
     return 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
 
 
-def _details(images: Tensor, side: int) -> Tensor:
+def details_of(images: Tensor, side: int) -> Tensor:
     """Without the broad shading that unrelated pictures share, and the grain that resampling changes."""
     return blurred(images, side, 0.85) - blurred(images, side, 3 * (side / 32) ** 0.5)
 
@@ -78,7 +78,7 @@ def _closely(fixed: Tensor, moving: Tensor, warps: Tensor) -> Tensor:
     details, tints = [], []
     for images in (fixed, F.grid_sample(moving, _grid(warps, side), "bicubic", "border", align_corners=False)):
         broad = local_mean(images, 3)
-        detail = local_mean(_luma(images), 0.85) - _luma(broad)
+        detail = local_mean(luma(images), 0.85) - luma(broad)
         # Faint texture tells two pictures with one outline apart, so strong edges must not drown it.
         energy = local_mean(detail.square(), 2)
         details.append(detail / (energy + 0.3 * mean(energy).view(-1, 1, 1, 1) + _GRAIN**2).sqrt())
@@ -91,7 +91,7 @@ def _closely(fixed: Tensor, moving: Tensor, warps: Tensor) -> Tensor:
     return mismatch / (spread / _BUSY).clamp(0.1, 1) + (tint / _OTHER_TINT) ** 2
 
 
-def _refined(fixed: Tensor, moving: Tensor, warps: Tensor, steps: int) -> Tensor:
+def refined(fixed: Tensor, moving: Tensor, warps: Tensor, steps: int) -> Tensor:
     """Lucas and Kanade's affine alignment, in the inverse compositional form."""
     side = fixed.shape[-1]
     places = _places(side)
@@ -115,10 +115,13 @@ def _mismatch(fixed: Tensor, moving: Tensor, warps: Tensor) -> Tensor:
     return torch.where(overlaps, 1 - F.cosine_similarity(ours, theirs, eps=1e-4), 1)
 
 
-def _is_slight(warps: Tensor) -> Tensor:
+def is_slight(warps: Tensor) -> Tensor:
     most, least = torch.linalg.svdvals(warps[:, :2, :2]).unbind(1)
     turn = (warps[:, 0, 1] * warps[:, 1, 0] / (warps[:, 0, 0] * warps[:, 1, 1])).abs().sqrt()
-    return (least > _SCALES[0]) & (most < _SCALES[1]) & (most < _MOST_STRETCH * least) & (turn < _MOST_TURN)
+    off_square = turn.minimum(1 / turn)  # right angles do not count
+    return (
+        (least > _SCALES[0]) & (most < _SCALES[1]) & (most < _MOST_STRETCH * least) & (off_square < _MOST_TURN)
+    )
 
 
 def _steps(side: int) -> Tensor:

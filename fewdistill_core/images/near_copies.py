@@ -1,4 +1,4 @@
-"""Which images are one picture, re-compressed, resized, mirrored, slightly turned or cropped, or shot again.
+"""Which images are one picture, re-compressed, resized, flipped, turned or slightly cropped, or shot again.
 
 A small difference alone proves nothing: two handwritten ones, or two parts under a fixed camera, differ less
 than a photo and its JPEG. A copy is also far closer than the other images of its class usually are.
@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fewdistill_core.batches import NO_LABEL, to_images
 from fewdistill_core.images.alignment import Difference, difference
-from fewdistill_core.images.neighbours import NEIGHBOURS, VIEWS, nearest, outlines
+from fewdistill_core.images.neighbours import NEIGHBOURS, UPRIGHT_VIEWS, VIEWS, nearest, outline_in, outlines
 
 _LEAST_LIKENESS = 0.7  # of outlines, to be worth aligning
 _MOST_DIFFERENCE = 0.07
@@ -28,11 +28,14 @@ _CROWD = 6
 _BATCH = 256
 
 
-def near_copies(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """A number for each image, which its copies share. `labels` has NO_LABEL where there is none."""
+def near_copies(thumbnails: np.ndarray, labels: np.ndarray, turned: bool = True) -> np.ndarray:
+    """A number for each image, which its copies share. `labels` has NO_LABEL where there is none.
+
+    Without `turned`, a copy must be upright.
+    """
     if len(thumbnails) < 2:
         return np.arange(len(thumbnails))
-    pictures = _Pictures(thumbnails, outlines(thumbnails))
+    pictures = _Pictures(thumbnails, outlines(thumbnails), len(VIEWS) if turned else UPRIGHT_VIEWS)
     sizes = np.bincount(labels - NO_LABEL)[labels - NO_LABEL]
     kinds = np.where(sizes >= _SMALLEST_CLASS, labels, NO_LABEL)
     everything = np.arange(len(labels))
@@ -44,7 +47,7 @@ def near_copies(thumbnails: np.ndarray, labels: np.ndarray) -> np.ndarray:
         sets = connected(len(labels), pairs)
     for crowd in _crowds(sets, labels):
         pairs = pairs[sets[pairs[:, 0]] != sets[crowd[0]]]
-        alone = _Pictures(thumbnails[crowd], pictures.outlines[crowd])
+        alone = _Pictures(thumbnails[crowd], pictures.outlines[crowd], pictures.views)
         closer = alone.copies_among(np.arange(len(crowd)), np.full(len(crowd), NO_LABEL))
         pairs = np.concatenate([pairs, crowd[closer]])
     first, second = labels[pairs.T]
@@ -71,10 +74,13 @@ def _crowds(sets: np.ndarray, labels: np.ndarray) -> Iterable[np.ndarray]:
 class _Pictures:
     thumbnails: np.ndarray
     outlines: Tensor
+    views: int  # how many of them a copy may be
 
     def copies_among(self, members: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         """(pairs, 2). `kinds` says whose usual difference each image is judged by; NO_LABEL is everyone's."""
-        first, second, views, likeness = (column.numpy() for column in nearest(self.outlines[members]))
+        first, second, views, likeness = (
+            column.numpy() for column in nearest(self.outlines[members], self.views)
+        )
         order = np.argsort(-likeness, kind="stable")[: (likeness > _LEAST_LIKENESS).sum()]
         pairs = members[np.column_stack([first, second])[order]]
         once = np.unique(np.sort(pairs), axis=0, return_index=True)[1]
@@ -90,14 +96,18 @@ class _Pictures:
         return pairs[found + _ROUNDING < np.maximum(_MOST_DIFFERENCE * (usual / _STRANGERS) ** 5, usual / 100)]
 
     def are_all_but_equal(self, pairs: np.ndarray) -> np.ndarray:
-        return self._differences(pairs, self._likeliest_views(pairs)).strict.numpy() < _ACROSS_LABELS
+        return (
+            self._differences(pairs, self._likeliest_views(pairs, self.views)).strict.numpy() < _ACROSS_LABELS
+        )
 
-    def _likeliest_views(self, pairs: np.ndarray) -> np.ndarray:
-        views = [
-            (self.outlines[part[:, 0]].float() * self.outlines[part[:, 1], :1]).sum(2).argmax(1)
-            for part in torch.from_numpy(pairs).split(_BATCH)
-        ]
-        return torch.cat(views).numpy()
+    def _likeliest_views(self, pairs: np.ndarray, views: int) -> np.ndarray:
+        likeliest = []
+        for part in torch.from_numpy(pairs).split(_BATCH):
+            first, second = self.outlines[part[:, 0]], self.outlines[part[:, 1], 0]
+            likeliest.append(
+                torch.stack([(outline_in(first, view) * second).sum(1) for view in range(views)]).argmax(0)
+            )
+        return torch.cat(likeliest).numpy()
 
     def _usual_differences(self, images: np.ndarray, kinds: np.ndarray) -> np.ndarray:
         random, fellows = np.random.default_rng(0), np.empty((len(images), _FELLOWS), np.int64)
@@ -109,7 +119,9 @@ class _Pictures:
             offsets = np.linspace(1, len(pool) - 1, _FELLOWS).round().astype(int)
             fellows[asking] = pool[(place[:, None] + offsets) % len(pool)]
         pairs = np.column_stack([images.repeat(_FELLOWS), fellows.ravel()])
-        usual = np.median(self._differences(pairs, self._likeliest_views(pairs)).shapes.view(-1, _FELLOWS), 1)
+        usual = np.median(
+            self._differences(pairs, self._likeliest_views(pairs, UPRIGHT_VIEWS)).shapes.view(-1, _FELLOWS), 1
+        )
         for kind in np.unique(kinds[images]):  # by chance, most of an image's fellows can be of its own burst
             own = kinds[images] == kind
             usual[own] = np.maximum(usual[own], np.median(usual[own]))

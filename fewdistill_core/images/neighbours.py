@@ -17,10 +17,13 @@ _SEARCHED_WHOLE = 4096  # more images are divided into cells
 _PER_CELL = 256
 _CELLS_TRIED = 3
 _CROPS = [(1, 0, 0), (0.85, 0, 0), *((0.85, x, y) for x in (-0.11, 0.11) for y in (-0.11, 0.11))]
-# Each image asks as it is and as it would look cropped, both ways round.
-VIEWS = torch.tensor(
+_UPRIGHT = torch.tensor(
     [[[way * side, 0, x], [0, side, y], [0, 0, 1]] for side, x, y in _CROPS for way in (1, -1)]
 )
+_TURN = torch.tensor([[0.0, -1, 0], [1, 0, 0], [0, 0, 1]])  # as `rot90` does
+# Each image asks as it is and as it would look cropped, both ways round, and then turned by right angles.
+VIEWS = torch.cat([_UPRIGHT @ _TURN.matrix_power(turns) for turns in range(4)])
+UPRIGHT_VIEWS = len(_UPRIGHT)
 
 
 class Matches(NamedTuple):
@@ -33,29 +36,35 @@ class Matches(NamedTuple):
 
 
 def outlines(thumbnails: np.ndarray) -> Tensor:
-    """(images, views, features): unit vectors of broad shapes and colours, in which the border counts least."""
+    """(images, upright views, features): unit vectors of broad shapes and colours; the border counts least."""
     taper = torch.hann_window(_SIDE + 2, periodic=False)[1:-1].sqrt()
-    found = torch.empty(len(thumbnails), len(VIEWS), 3 * _SIDE**2, dtype=torch.float16)
+    found = torch.empty(len(thumbnails), UPRIGHT_VIEWS, 3 * _SIDE**2, dtype=torch.float16)
     for start in range(0, len(thumbnails), _CHUNK):
         images = to_images(torch.tensor(thumbnails[start : start + _CHUNK])).contiguous()
         images = images - images.mean((1, 2, 3), keepdim=True)
         images = blurred(images, 2 * _SIDE, 0.95) - 0.9 * blurred(images, 2 * _SIDE, 2.7)
-        for number, view in enumerate(VIEWS):
+        for number, view in enumerate(_UPRIGHT):
             seen = warped(images, view.expand(len(images), 3, 3), _SIDE) * taper * taper[:, None]
             found[start : start + _CHUNK, number] = F.normalize(seen.flatten(1))
     return found
 
 
-def nearest(described: Tensor) -> Matches:
-    """Each image's likeliest matches, given `outlines`."""
+def outline_in(described: Tensor, view: int) -> Tensor:
+    """(images, features) in one of `VIEWS`, given `outlines`."""
+    turns, upright = divmod(view, UPRIGHT_VIEWS)
+    return described[:, upright].float().view(-1, 3, _SIDE, _SIDE).rot90(turns, (2, 3)).flatten(1)
+
+
+def nearest(described: Tensor, asked_views: int) -> Matches:
+    """Each image's likeliest matches in the first so many views, given `outlines`."""
     count, plain = len(described), described[:, 0].float()
     centres = _cell_centres(plain)
     members = _by_cell(_closest_cells(plain, centres, 1), len(centres))
     likeness, others, views = (
         torch.full((count, NEIGHBOURS), -1, dtype=kind) for kind in (torch.float32, torch.int64, torch.int64)
     )
-    for view in range(described.shape[1]):
-        queries = described[:, view].float()
+    for view in range(asked_views):
+        queries = outline_in(described, view)
         askers = _by_cell(_closest_cells(queries, centres, _CELLS_TRIED), len(centres))
         for inside, asking in zip(members, askers, strict=True):
             for rows in asking.split(_CHUNK) if len(inside) and len(asking) else ():

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from fewdistill_core.bags import folds_of
 from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.fitting.folds import folds_of
 from fewdistill_core.losses.closed_form import fit_to_answers, usual_weights
 from fewdistill_core.losses.loss import Lesson
 from fewdistill_core.networks.head import DepthHead
@@ -61,16 +61,15 @@ class Folds:
         self.in_pile = (self.labels == NO_LABEL) & (self.rows < self.real_images)
         self.self_trains = self_trains and is_worth_self_training(int(self.in_pile.sum()), len(self.places))
         labels, groups = self.labels[self.places], self.lineage[self.places, 0]
-        numbers = folds_of(labels, groups, _FOLDS if len(labels) < _MANY_IMAGES else _FEWER_FOLDS)
-        insides = (numbers == number for number in numbers.unique())
-        self.each = [self.without(inside) for inside in insides if len(labels[~inside].unique()) > 1]
+        dealt = folds_of(labels, groups, _FOLDS if len(labels) < _MANY_IMAGES else _FEWER_FOLDS)
+        self.each = [self.without(*fold) for fold in dealt if len(labels[~fold.withheld].unique()) > 1]
 
-    def without(self, inside: Tensor) -> Fold:
-        """`inside` says which of the labelled images are held out."""
-        known, held_out = self.places[~inside], self.places[inside]
+    def without(self, answered: Tensor, withheld: Tensor) -> Fold:
+        """Both are masks of the labelled images."""
+        known, asked, held_out = self.places[~withheld], self.places[answered], self.places[withheld]
         labels, classes = self.labels[known], self.head.linear.out_features
         return Fold(
-            held_out[torch.isin(self.labels[held_out], labels)],
+            asked[torch.isin(self.labels[asked], labels)],
             known,
             (~torch.isin(self.lineage, self.lineage[held_out, 0]).any(1)).nonzero()[:, 0],
             Panel.fit(self.networks, known, labels, self.lineage[known, 0], classes, self.corrects),
@@ -79,7 +78,7 @@ class Folds:
     @cached_property
     def whole(self) -> Fold:
         """With nothing held out."""
-        return self.without(torch.zeros(len(self.places), dtype=torch.bool))
+        return self.without(*torch.zeros(2, len(self.places), dtype=torch.bool))
 
     def answers(self, fold: Fold) -> Tensor:
         """Its panel's, for its kept images."""

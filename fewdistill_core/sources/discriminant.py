@@ -3,23 +3,22 @@
 import torch
 from torch import Tensor
 
-from fewdistill_core.bags import folds_of
+from fewdistill_core.fitting.folds import folds_of
 
 _SHRINKAGE = 0.5  # of the covariance within classes, towards a sphere
 _FOLDS = 5
 
 
 def discriminant(
-    features: Tensor, labels: Tensor, classes: int, groups: Tensor | None
+    features: Tensor, labels: Tensor, classes: int, groups: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Slopes, intercept, and each row's scores from a fit without its fold, which holds all of its group."""
-    folds = folds_of(labels, torch.arange(len(labels)) if groups is None else groups, _FOLDS)
     features = features.float()
     second_moment, held_out = features.T @ features, features.new_empty(len(labels), classes)
-    for inside in (folds == fold for fold in range(_FOLDS)):
-        rest = second_moment - features[inside].T @ features[inside]
-        slopes, intercept = _fitted(features[~inside], labels[~inside], classes, rest)
-        held_out[inside] = features[inside] @ slopes + intercept
+    for answered, withheld in folds_of(labels, groups, _FOLDS):
+        rest = second_moment - features[withheld].T @ features[withheld]
+        slopes, intercept = _fitted(features[~withheld], labels[~withheld], classes, rest)
+        held_out[answered] = features[answered] @ slopes + intercept
     return *_fitted(features, labels, classes, second_moment), held_out
 
 

@@ -10,6 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fewdistill_core.fitting.folds import groups_per_class
+
 _SHARES = torch.linspace(0, 0.5, 101)
 _SCALES = torch.logspace(-0.3, 0.7, 41).tolist()
 _SIGNIFICANT = 1.35  # nats over labels that are all right; chance gives more one time in twenty
@@ -68,7 +70,7 @@ def as_probabilities(labels: Tensor, beliefs: Tensor | None, classes: int) -> Te
 def can_be_judged(held_out: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
     """A class that is tiny, or mostly missed, shows the classifier's limits and not the labels' faults."""
     classes = held_out.shape[1]
-    sizes = torch.stack([labels, groups]).unique(dim=1)[0].bincount(minlength=classes)
+    sizes = groups_per_class(labels, groups, classes)
     counts, hits = (own.bincount(minlength=classes) for own in (labels, labels[held_out.argmax(1) == labels]))
     return ((sizes >= _LEAST_PER_CLASS) & (4 * hits > counts))[labels]
 

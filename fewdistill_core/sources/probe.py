@@ -9,12 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fewdistill_core.answers import Answers
+from fewdistill_core.fitting.folds import can_be_answered, folds_of
+from fewdistill_core.fitting.ridge import Ridge
 from fewdistill_core.sources.calibration import calibrating_factors, class_balance, likeliest
 from fewdistill_core.sources.discriminant import discriminant
 
 _RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
 _MANY_CLASSES = 30
-_MIXTURES = 32  # of the targets, by whose error the penalty is chosen where there are more
+_FOLDS = 50
 _EVEN = 0.1  # the deviation of classes' log sizes below which they count as equally large
 
 
@@ -49,6 +52,12 @@ class Probe:
 class FittedProbe(NamedTuple):
     probe: Probe
     held_out: Tensor  # each image's logits from a fit that leaves it and its group out
+
+    def answers(self, labels: Tensor, groups: Tensor) -> Answers:
+        """The held-out ones, but for images whose class left with them."""
+        return Answers(self.held_out, labels, torch.arange(len(labels)), groups)[
+            can_be_answered(labels, groups)
+        ]
 
     def tensors(self) -> dict[str, Tensor]:
         return {**vars(self.probe), "depths": torch.tensor(self.probe.depths), "held_out": self.held_out}
@@ -92,6 +101,8 @@ def fit_probe(
     rarity -= rarity.mean()
 
     weights = class_balance(labels) * (1 if counts is None else counts / counts.double().mean())
+    groups = torch.arange(len(labels)) if groups is None else groups
+    folds = folds_of(likeliest(labels), groups, _FOLDS)
 
     def calibrated(depths: int, slopes: Tensor, bias: Tensor, left_out: Tensor) -> tuple[float, Probe, Tensor]:
         terms = [left_out, rarity.expand_as(left_out)][: 1 + bool(rarity.std() > _EVEN)]
@@ -101,13 +112,13 @@ def fit_probe(
         probe = Probe(mean[-width:].float(), std[-width:].float(), slopes, bias, depths)
         return loss, probe, (scale * left_out + offset).float()
 
-    candidates = (
-        calibrated(
-            depths, *ridge(features[:, -width:], targets, [own * width for own in _RIDGES], weights, groups)
-        )
-        for depths, width in enumerate(accumulate(reversed(widths)), 1)
-        if only_depths in (None, depths)
-    )
+    def regressed(depths: int, width: int) -> tuple[float, Probe, Tensor]:
+        ridge = Ridge(features[:, -width:], targets, weights)
+        penalty = ridge.best_penalty([share * width for share in _RIDGES], folds)
+        return calibrated(depths, *ridge.fitted(penalty), ridge.held_out(penalty, folds))
+
+    spans = enumerate(accumulate(reversed(widths)), 1)
+    candidates = (regressed(depths, width) for depths, width in spans if only_depths in (None, depths))
     best = min(candidates, key=lambda candidate: candidate[0])
     if classes >= _MANY_CLASSES:
         other = calibrated(
@@ -115,59 +126,3 @@ def fit_probe(
         )
         best = min(best, other, key=lambda candidate: candidate[0])
     return FittedProbe(*best[1:])
-
-
-def ridge(
-    features: Tensor, targets: Tensor, penalties: list[float], weights: Tensor, groups: Tensor | None = None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Weighted regression at the best penalty: its slopes, its intercept, and held-out predictions.
-
-    Each of those is from a fit without the row's group; without `groups`, without the row.
-    """
-    roots, shares = weights.sqrt()[:, None], weights / weights.sum()
-    centre, level = shares @ features, shares @ targets
-    scaled, centred = roots * (features - centre), roots * (targets - level)
-    left, squares = _left_singular(scaled)
-    projected = left.T @ centred
-    basis = torch.cat([left, shares.sqrt()[:, None]], 1)  # the intercept's direction is never shrunk
-    blocks = [
-        (rows, basis[rows])
-        for rows in _equally_large(torch.arange(len(features)) if groups is None else groups)
-    ]
-    alone = blocks[0][1][:, 0] ** 2  # groups of one, if there are any, come first
-
-    def errors(penalty: float, centred: Tensor, projected: Tensor) -> Tensor:
-        kept = squares / (squares + penalty)
-        found, kept = centred - left @ (kept[:, None] * projected), F.pad(kept, (0, 1), value=1)
-        for rows, own in blocks:
-            if rows.shape[1] == 1:
-                found[rows[:, 0]] /= 1 - (alone @ kept)[:, None]
-            else:
-                found[rows] = torch.linalg.solve(torch.eye(rows.shape[1]) - (own * kept) @ own.mT, found[rows])
-        return found
-
-    mixed = centred, projected
-    if targets.shape[1] > _MIXTURES:
-        mixing = torch.randn(targets.shape[1], _MIXTURES, generator=torch.Generator().manual_seed(0)).double()
-        mixed = centred @ mixing, projected @ mixing
-    best = min(penalties, key=lambda penalty: errors(penalty, *mixed).square().sum().item())
-    slopes = (scaled.T @ left) @ (projected / (squares + best)[:, None])
-    return slopes, level - centre @ slopes, targets - errors(best, centred, projected) / roots
-
-
-def _left_singular(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    """Its left singular vectors and squared singular values, by the quicker way of a Gram matrix."""
-    is_wide = len(matrix) <= matrix.shape[1]
-    squares, vectors = torch.linalg.eigh(matrix @ matrix.T if is_wide else matrix.T @ matrix)
-    real = squares > 1e-10 * squares[-1]
-    squares, vectors = squares[real], vectors[:, real]
-    return vectors if is_wide else matrix @ (vectors / squares.sqrt()), squares
-
-
-def _equally_large(groups: Tensor) -> list[Tensor]:
-    """For each size of group, the (groups, size) rows of those groups. One group of all cannot be left out."""
-    _, numbers, sizes = groups.unique(return_inverse=True, return_counts=True)
-    if len(sizes) == 1:
-        return [torch.arange(len(groups))[:, None]]
-    order = numbers.argsort(stable=True)
-    return [order[sizes[numbers[order]] == size].view(-1, size) for size in sizes.unique().tolist()]

@@ -1,15 +1,18 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
-from fewdistill_core.bags import folds_of
 from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.fitting.folds import folds_of
 from fewdistill_core.losses import Lesson
 from fewdistill_core.losses.cross_validation import Folds
 from fewdistill_core.networks import Outputs
 from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.sources import TrainingSet
+from fewdistill_core.sources.calibration import class_balance
 from fewdistill_core.sources.probe import fit_probe
 from fewdistill_core.sources.source import StoredVectors
 from fewdistill_core.sources.weighing import Weighing, weigh
@@ -47,7 +50,7 @@ def images(labels, signal, remixes=300):
 
 def test_a_fold_is_answered_by_a_ridge_regression_on_a_teacher_that_lacked_its_labels():
     student, teacher, labels, parents = images(torch.arange(60) % 3, 4)
-    inside = folds_of(labels, torch.arange(60), 10) == 4
+    inside = folds_of(labels, torch.arange(60), 10)[4].withheld
     fitted = fit_probe(teacher[:60][~inside], labels[~inside], 3)
     targets = weigh({"": fitted.held_out}, labels[~inside]).weights[""] * fitted.probe(teacher)
     kept, weights = torch.cat([~inside, ~inside[parents].any(1)]), torch.tensor([3.0] * 60 + [1.0] * 300)
@@ -76,8 +79,28 @@ def test_the_only_image_of_a_class_gets_no_answer():
     assert found.rows.tolist() == list(range(20))
 
 
+def test_a_weak_signal_in_lopsided_classes_scores_above_chance_and_none_scores_about_chance():
+    labels = torch.arange(6).repeat_interleave(torch.tensor([25, 4, 4, 4, 4, 4]))
+
+    def balanced(signal):
+        found = answers(*images(labels, signal, remixes=100))
+        return (class_balance(labels) * (found.logits.argmax(1) == labels)).mean()
+
+    assert 0.07 < balanced(0) < 0.3 < balanced(3)
+
+
 def test_folds_share_out_large_groups_and_every_class():
     groups = torch.arange(200) // 10
-    folds = folds_of(groups % 2, groups, 5)
-    assert all(len(folds[groups == own].unique()) == 1 for own in range(20))
-    assert (2 * folds + groups % 2).bincount().tolist() == [20] * 10
+    for fold in folds_of(groups % 2, groups, 5):
+        assert fold.answered.equal(fold.withheld) and len(groups[fold.answered].unique()) == 4
+        assert (groups % 2)[fold.answered].bincount().tolist() == [20, 20]
+
+
+@given(st.lists(st.integers(2, 30), min_size=2, max_size=6), st.integers(2, 12))
+def test_every_image_is_answered_once_and_every_fold_lacks_the_same_of_each_class(sizes, most):
+    labels = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+    folds = folds_of(labels, torch.arange(len(labels)), most)
+    assert (sum(fold.answered.int() for fold in folds) == 1).all()
+    assert all((fold.withheld | ~fold.answered).all() for fold in folds)
+    (left,) = {tuple(labels[~fold.withheld].bincount(minlength=len(sizes)).tolist()) for fold in folds}
+    assert min(left) >= 1

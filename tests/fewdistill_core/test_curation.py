@@ -18,15 +18,26 @@ def test_flipped_labels_are_the_ones_disputed_and_get_their_true_class():
     torch.manual_seed(0)
     truth = torch.arange(120) % 4
     labels = torch.where(torch.arange(120) < 12, (truth + 1) % 4, truth)
-    doubt, guesses = judged_labels(
+    doubt, guesses, _ = judged_labels(
         [(clusters(truth), [30]), (clusters(truth), [20, 10])], labels, torch.arange(120)
     )
     assert sorted(doubt.topk(12).indices.tolist()) == list(range(12)) and guesses[:12].equal(truth[:12])
 
 
 def test_a_label_alone_in_its_class_or_without_an_answer_is_not_doubted():
-    logits = torch.tensor([[9.0, 0], [torch.nan, torch.nan], [0, 9], [9, 0]])
-    assert doubts(logits, torch.tensor([0, 0, 0, 1]))[0].tolist() == pytest.approx([0, 0, 1, 0], abs=1e-3)
+    labels = torch.tensor([0] * 12 + [1] * 10 + [2])
+    logits = 9 * F.one_hot(labels).float()
+    logits[0], logits[1], logits[-1] = logits[12], torch.nan, logits[2]
+    assert doubts(logits, labels, torch.arange(23)).scores.tolist() == pytest.approx([1] + [0] * 22, abs=1e-3)
+
+
+def test_classes_that_cannot_be_told_apart_are_named_and_not_judged():
+    torch.manual_seed(0)
+    labels = torch.arange(120) % 3
+    vectors = clusters(labels.clamp(max=1))
+    labels[0] = 1
+    doubt, _, muddled = judged_labels([(vectors, [30])], labels, torch.arange(120))
+    assert muddled == [(1, 2)] and doubt.nonzero()[:, 0].tolist() == [0]
 
 
 def test_a_stranger_stands_out_even_beside_its_own_copy():

@@ -52,7 +52,7 @@ def test_the_plain_head_recovers_a_head_that_reads_the_last_depth_alone(head, fe
 
 def test_the_discriminant_is_scikit_learns_and_holds_groups_out(features):
     labels = torch.arange(60) % 3
-    slopes, intercept, _ = discriminant(features - 3, labels, 3, None)
+    slopes, intercept, _ = discriminant(features - 3, labels, 3, torch.arange(len(labels)))
     theirs = (
         LinearDiscriminantAnalysis("lsqr", shrinkage=0.5).fit(features - 3, labels).predict_proba(features - 3)
     )

@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import balanced_accuracy_score
 
-from fewdistill_core.sources.probe import fit_probe, ridge
+from fewdistill_core.fitting import ridge
+from fewdistill_core.fitting.folds import folds_of
+from fewdistill_core.sources.probe import fit_probe
 
 
 def clusters(per_class, spread, seed=0, width=20):
@@ -13,25 +16,52 @@ def clusters(per_class, spread, seed=0, width=20):
     return spread * F.one_hot(labels, width) + noise, labels
 
 
-@pytest.mark.parametrize("groups", [range(12), [0, 0, 1, 2, 2, 2, 3, 4, 4, 5, 0, 6]])
-def test_ridge_and_its_left_out_predictions_match_refitting_with_scikit_learn(groups):
-    features, labels = clusters(4, 3)
-    x, y, groups = features.double().numpy() + 5, F.one_hot(labels).double().numpy(), np.array(groups)
-    weights = np.linspace(0.2, 3, len(x))
+@pytest.mark.parametrize("width", [3, 20])  # fewer directions than a fold has rows, and more
+@pytest.mark.parametrize("groups", [range(24), [0, 0, 1, 2, 2, 2, 3, 4, 4, 5, 0, 6] * 2])
+def test_ridge_and_its_held_out_predictions_match_refitting_with_scikit_learn(groups, width):
+    features, labels = clusters(8, 3, width=width)
+    x, y = features.double().numpy() + 5, F.one_hot(labels).double().numpy()
+    weights, folds = np.linspace(0.2, 3, len(x)), folds_of(labels, torch.tensor(groups), 3)
+    level = np.average(y, 0, weights)
 
     def refitted(penalty):
-        fits = (Ridge(penalty).fit(x[groups != g], y[groups != g], weights[groups != g]) for g in groups)
-        return np.concatenate([fit.predict(x[[row]]) for row, fit in enumerate(fits)])
+        predictions = np.empty_like(y)
+        for answered, kept in ((fold.answered.numpy(), ~fold.withheld.numpy()) for fold in folds):
+            fit = Ridge(penalty).fit(x[kept], y[kept], weights[kept])
+            predictions[answered] = fit.predict(x[answered]) - np.average(y[kept], 0, weights[kept]) + level
+        return predictions
 
-    penalties = [0.01, 5.0, 1e4]
-    best = min(penalties, key=lambda penalty: (weights @ (refitted(penalty) - y) ** 2).sum())
-    slopes, intercept, left_out = ridge(
-        *map(torch.tensor, (x, y)), penalties, *map(torch.tensor, (weights, groups))
-    )
-    whole = Ridge(best).fit(x, y, weights)
+    def correlation(penalty):
+        deviations = refitted(penalty) - np.average(refitted(penalty), 0, weights)
+        return (weights @ (deviations * (y - level))).sum() / (weights @ deviations**2).sum() ** 0.5
+
+    penalties, ours = [0.01, 5.0, 1e4], ridge.Ridge(*map(torch.tensor, (x, y, weights)))
+    best = ours.best_penalty(penalties, folds)
+    assert best == max(penalties, key=correlation)
+    (slopes, intercept), whole = ours.fitted(best), Ridge(best).fit(x, y, weights)
     np.testing.assert_allclose(slopes.T, whole.coef_, atol=1e-9)
     np.testing.assert_allclose(intercept, whole.intercept_, atol=1e-9)
-    np.testing.assert_allclose(left_out, refitted(best), atol=1e-9)
+    np.testing.assert_allclose(ours.held_out(best, folds), refitted(best), atol=1e-8)
+
+
+@pytest.mark.parametrize("width", [20, 300])
+@pytest.mark.parametrize("sizes", [[25, 4, 4, 4, 4, 4], [40, 10], [10, 10]])
+def test_no_signal_scores_as_chance_and_a_weak_one_as_a_balanced_logistic_regression(sizes, width):
+    classes = len(sizes)
+    labels, truth = torch.arange(classes).repeat_interleave(torch.tensor(sizes)), torch.arange(600) % classes
+
+    def scores(signal, seed):
+        torch.manual_seed(seed)
+        centres = signal * F.normalize(torch.randn(classes, width))
+        known, new = (torch.randn(len(own), width) + centres[own] for own in (labels, truth))
+        probe, held_out = fit_probe(known, labels, classes)
+        rival = LogisticRegression(class_weight="balanced").fit(known, labels)
+        answers = (labels, held_out.argmax(1)), (truth, probe(new).argmax(1)), (truth, rival.predict(new))
+        return [balanced_accuracy_score(*pair) for pair in answers]
+
+    assert np.mean([scores(0, seed)[0] for seed in range(16)]) == pytest.approx(1 / classes, abs=0.08)
+    held_out, ours, theirs = np.mean([scores(2, seed) for seed in range(8)], 0)
+    assert ours > theirs - 0.015 and held_out == pytest.approx(ours, abs=0.1)
 
 
 @pytest.mark.parametrize("width", [20, 700])
@@ -49,7 +79,7 @@ def test_at_thirty_to_one_both_classes_are_recognised(width):
 
 def test_copies_do_not_vouch_for_each_other():
     random = torch.Generator().manual_seed(0)
-    groups = torch.arange(100).repeat(3)
+    groups = torch.arange(100).repeat_interleave(3)
     embeddings = torch.randn(100, 200, generator=random)[groups] + 0.05 * torch.randn(
         300, 200, generator=random
     )

@@ -3,8 +3,8 @@ import torch
 from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 
+from fewdistill_core.answers import Answers
 from fewdistill_core.scores import (
-    accuracies,
     fit_temperature,
     out_of_bag_vote,
     paired_gain,
@@ -17,7 +17,7 @@ from fewdistill_core.scores import (
 def test_accuracies_match_scikit_learn_on_a_lopsided_split_that_lacks_a_class():
     torch.manual_seed(0)
     logits, labels = torch.randn(93, 3), torch.tensor([0] * 90 + [2] * 3)
-    assert accuracies(logits, labels, "test") == pytest.approx(
+    assert Answers.of(logits, labels).metrics("test") == pytest.approx(
         {
             "test_accuracy": accuracy_score(labels, logits.argmax(1)),
             "test_balanced_accuracy": balanced_accuracy_score(labels, logits.argmax(1)),

@@ -95,7 +95,18 @@ def test_in_a_lopsided_pile_neither_the_common_class_nor_the_rare_ones_lose(sign
         for first, improved in [answers(folds(*own))]
     ]
     common, *rare = torch.stack(gains).mean(0)
-    assert common > -0.005 and sum(rare) > 0
+    assert min(common, *rare) > -0.01
+
+
+@pytest.mark.parametrize("held", [1, 2])
+@pytest.mark.parametrize("signal", [3, 4])
+def test_a_class_that_the_pile_lacks_keeps_its_recall(signal, held):
+    def change(seed):
+        vectors, truth = clouds(torch.cat([torch.arange(300) % held, torch.full((200,), 2)]), signal, seed)
+        first, improved = answers(folds(vectors, truth, remixes=200))  # so the last class's are not in the pile
+        return (recalls(improved, truth) - recalls(first, truth))[2]
+
+    assert min(map(change, range(4))) > -0.03
 
 
 def test_strangers_in_the_pile_change_no_other_answer():

@@ -1,0 +1,1 @@
+"""Fits that take no gradient step, and the held-out answers that judge them."""
