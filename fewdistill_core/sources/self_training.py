@@ -14,6 +14,7 @@ _SHARPNESS = 1.5  # of the answers that a round learns from
 _KEPT = 0.2  # of the first answers, in every round's
 _PENALTY = 0.5
 _DIRECTIONS = 256
+_LOPSIDED = 2.0  # the commonest class, over the mean of the others
 _SCARCE, _PLENTY = 0.4, 0.8  # of an even share of the pile
 _LONELIEST = 0.02  # the share of labelled images that are as far from the others as a stranger is
 
@@ -51,20 +52,36 @@ def self_trained(logits: Tensor, features: Tensor, labelled: Tensor, targets: Te
         gram = weighted.T @ centred[rows] + _PENALTY * torch.eye(features.shape[1])
         scores = centred @ torch.linalg.solve(gram, weighted.T @ wanted)
         found = (scores * first[rows].std() / (scores[rows].std() + 1e-12)).lerp(first, _KEPT)
-    return found + _scarcity(found[pile]) * (_log_odds(first) - _log_odds(found))
+        found += _lift_of_common(first[pile], found[pile])
+    return _sparing_scarce(first, found, pile) if len(pile) else first
 
 
-def _scarcity(pile: Tensor) -> Tensor:
-    """By class, from 0 to 1. A class of which the pile has few keeps its first odds.
+def _sparing_scarce(first: Tensor, found: Tensor, pile: Tensor) -> Tensor:
+    """A class of which the pile has few keeps its first probability, and the others share out the rest.
 
-    The pile's classes would spread over its ground, or their stray images would draw it towards more of them.
+    Without images to hold its ground, it would lose that to the pile's classes.
     """
-    counts = pile.argmax(1).bincount(minlength=pile.shape[1])
-    return ((_PLENTY - counts / counts.float().mean().clamp(min=1e-6)) / (_PLENTY - _SCARCE)).clamp(0, 1)
+    classes = first.shape[1]
+    counts = torch.minimum(*(own[pile].argmax(1).bincount(minlength=classes) for own in (first, found)))
+    scarcity = ((_PLENTY - counts * classes / len(pile)) / (_PLENTY - _SCARCE)).clamp(0, 1 - 1e-6)
+    first, plenty = first.log_softmax(1), (1 - scarcity).log()
+    shared_out = (first + plenty).logsumexp(1, keepdim=True) + (found + plenty).log_softmax(1)
+    spared = torch.logaddexp(first + scarcity.log(), shared_out)
+    return spared - spared.mean(1, keepdim=True)
 
 
-def _log_odds(logits: Tensor) -> Tensor:
-    return logits.double().softmax(1).logit(1e-15).float()
+def _lift_of_common(first: Tensor, found: Tensor) -> Tensor:
+    """By class: what a class that dominates the pile needs, to keep as many images as it was first given.
+
+    Its stray images outnumber a rare class's own, and would draw that class towards more of them.
+    """
+    classes = first.shape[1]
+    count, common = first.argmax(1).bincount(minlength=classes).max(0)
+    is_common = F.one_hot(common, classes).bool()
+    if count * (classes - 1) <= _LOPSIDED * (len(first) - count):
+        return torch.zeros(classes)
+    shortfalls = found[:, ~is_common].amax(1) - found[:, common]
+    return is_common * shortfalls.kthvalue(int(count)).values.clamp(min=0)
 
 
 def _are_akin(pile: Tensor, labelled: Tensor) -> Tensor:

@@ -31,7 +31,10 @@ def test_an_epoch_covers_every_image_and_has_no_batch_of_one(count, batch_size, 
 
 @given(st.integers(1, 40), st.integers(2, 16), st.integers(1, 3))
 def test_evaluation_counts_each_image_once_in_equally_many_batches(count, batch_size, ranks):
-    shares = [list(EvaluationBatches(examples(count, batch_size, rank, ranks))) for rank in range(ranks)]
+    shares = [
+        list(EvaluationBatches(examples(count, batch_size, rank, ranks), 1, np.arange(count)))
+        for rank in range(ranks)
+    ]
     assert sorted(int(label) for share in shares for batch in share for label in batch.labels) == [
         *range(count)
     ]

@@ -28,6 +28,9 @@ ALTERATIONS = [
     compressed,
     lambda image: image.resize((50, 38)),
     ImageOps.mirror,
+    ImageOps.flip,
+    lambda image: compressed(image.rotate(90, expand=True)),
+    lambda image: image.crop((10, 0, 96, 64)).rotate(-90, expand=True),
     lambda image: image.rotate(7),
     lambda image: image.crop((10, 0, 96, 64)),
     lambda image: ImageEnhance.Brightness(ImageOps.mirror(image).rotate(-4)).enhance(0.85),
@@ -52,7 +55,7 @@ def altered(tmp_path_factory):
     """Each photo has its original and two copies."""
     root = tmp_path_factory.mktemp("altered")
     for number in range(60):
-        for copy, alter in enumerate([Image.Image.copy, ALTERATIONS[number % 6], ALTERATIONS[number // 10]]):
+        for copy, alter in enumerate([Image.Image.copy, ALTERATIONS[number % 9], ALTERATIONS[number // 7]]):
             save(alter(photo(number)), root / "ab"[number % 2] / f"{number}_{copy}.png")
     return root
 
@@ -63,8 +66,8 @@ def test_copies_stay_on_one_side_and_count_once(altered, monkeypatch, searched_w
     monkeypatch.setattr(neighbours, "_PER_CELL", 30)
     data = load(altered, val_share=0.25)
     train, val, test = map(photos_in, data.splits.values())
-    assert (len(train), len(val), len(test)) == (108, 12, 12)
-    assert sorted([*set(train), *val, *test]) == list(range(60))
+    assert (len(train), len(val), len(test), len(data.splits["test"].counted)) == (108, 36, 36, 12)
+    assert sorted([*set(train), *set(val), *set(test)]) == list(range(60))
     data.use_bag(0)
     judged = [train[position] for position in data.out_of_bag()]
     assert len(judged) == len(set(judged)) > 6 and not set(judged) & {train[at] for at in data.feed.bag}
@@ -87,7 +90,7 @@ def test_copies_in_the_users_test_split_and_among_the_unlabelled_are_left_out(tm
     data = load(tmp_path, unlabelled=str(tmp_path / "unlabelled"))
     assert sorted(photos_in(data.splits["test"])) == list(range(30, 40)) and photos_in(data.unlabelled) == [99]
     assert "in two splits" in data.notes[0]
-    assert len(load(tmp_path, near_copies=False).splits["test"]) == 16
+    assert len(load(tmp_path, near_copies=False).splits["test"]) == 10 + len(ALTERATIONS)
 
 
 def test_long_bursts_stay_whole(tmp_path):
@@ -95,7 +98,7 @@ def test_long_bursts_stay_whole(tmp_path):
         burst = number % 8
         save(shaken(photo(burst), number), tmp_path / "ab"[burst % 2] / f"{burst}_{number}.png")
     train, _, test = map(photos_in, load(tmp_path).splits.values())
-    assert len(test) == 2 and sorted([*set(train), *test]) == list(range(8))
+    assert len(set(test)) == 2 and sorted([*set(train), *set(test)]) == list(range(8))
 
 
 @pytest.mark.parametrize("cameras", [1, 5])

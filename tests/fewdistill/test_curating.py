@@ -7,12 +7,13 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import fewdistill
 from fewdistill.cli import main
 from support.commands import TINY, VERSION_ONE
 from support.pictures import class_folders, picture, save, scene
+from support.stored import stored_copy
 
 pytestmark = pytest.mark.slow
 ODD = "=<b>1+1"
@@ -46,7 +47,7 @@ def test_evaluate_agrees_with_predict_and_names_what_it_leaves_out(cli, finished
     save(picture("red", 100), new / "red/zagain.bmp")
     (new / "red/broken.png").write_text("no image")
     found = json.loads(cli("evaluate", "--model", finished, "--data", new, "--json").out)
-    assert 0 < expected < 1 and (found["accuracy"], found["images"]) == (pytest.approx(expected), 15)
+    assert 0 < expected < 1 and (found["accuracy"], found["images"]) == (pytest.approx(expected), 16)
     assert (found["missing_classes"], found["copies"]) == ({"purple": 1}, ["red/zagain.bmp"])
     printed = cli("evaluate", "--model", finished, "--data", new).out
     assert all(own in printed for own in ("purple: 1", "broken.png", "recall", "taken for", "confidence from"))
@@ -59,14 +60,48 @@ def test_on_a_runs_own_data_a_lone_student_scores_just_its_test_images(finished,
     assert (found.metrics["images"], len(found.metrics["trained_on"])) == (6, 24)
 
 
-def test_an_altered_copy_of_a_training_image_is_not_scored(cli, scenes, tmp_path):
-    save(scene(4).resize((40, 40)), tmp_path / "b/copy.jpg", quality=85)
+def test_a_lone_student_leaves_out_altered_copies_of_its_training_images(cli, scenes, tmp_path):
+    student, new = shutil.copytree(scenes / "run/student", tmp_path / "alone"), tmp_path / "new"
+    save(scene(4).resize((40, 40)), new / "b/copy.jpg", quality=85)
+    save(scene(5).rotate(90), new / "b/turned.jpg", quality=85)
+    save(scene(6).crop((4, 2, 46, 46)), new / "b/cropped.png")
+    assert "3 images were trained on" in cli("evaluate", "--model", student, "--data", new, status=1).err
+    save(scene(100), new / "a/new.png")
+    assert fewdistill.evaluate(student, new).metrics["images"] == 1
+
+
+def test_an_older_student_needs_its_images_for_that_and_says_so_when_they_are_gone(tmp_path):
+    stored, new = stored_copy(2, tmp_path), tmp_path / "new"
+    save(Image.open(stored / "photos/red/0.png").resize((40, 32)), new / "red/copy.png")
+    save(scene(100), new / "red/new.png")
+    (stored / "photos/red/empty.png").touch()
+    found = fewdistill.evaluate(stored / "finished", new).metrics
+    assert (found["trained_on"], found["caveats"]) == (["red/copy.png"], [])
+    (stored / "photos/red/0.png").unlink()
     assert (
-        "1 images were trained on"
-        in cli("evaluate", "--model", scenes / "run", "--data", tmp_path, status=1).err
+        "cannot recognise altered copies" in str(fewdistill.evaluate(stored / "finished", new)).split("\n")[1]
     )
-    save(scene(100), tmp_path / "a/new.png")
-    assert fewdistill.evaluate(scenes / "run", tmp_path).metrics["trained_on"] == ["b/copy.jpg"]
+
+
+def test_a_student_that_is_guessing_says_so_wherever_it_goes(cli, tmp_path):
+    for number in range(90):  # the labels mean nothing, and each picture comes three times
+        image = scene(number // 3)
+        image = [image, image.rotate(90), ImageOps.flip(image)][number % 3]
+        save(image, tmp_path / "data" / "ab"[number // 3 % 2] / f"{number}.png")
+    run, flags = (
+        tmp_path / "run",
+        (*TINY, "--report", "true", "--data.test_share", 0.4, "--meta_distiller.steps", 40),
+    )
+    printed = cli("run", "--data", tmp_path / "data", "--out", run, *flags).out
+    assert (
+        printed.startswith("Verdict: guessing.") and "on 36 test images" in printed and "predict" not in printed
+    )
+    metrics, page = json.loads((run / "metrics.json").read_text()), (run / "report.html").read_text()
+    low, high = metrics["intervals"]["test"]
+    assert metrics["verdict"] == "guessing" and high - low > 0.4  # twelve votes, and not 36
+    assert page.index("Verdict: guessing") < page.index("test images right")
+    assert "Verdict: guessing" in cli("predict", "--model", run / "student", "--images", tmp_path / "data").err
+    assert "Verdict: guessing" in cli("export", "--model", run, "--out", tmp_path / "a", "--format", "timm").err
 
 
 def test_two_models_are_compared_on_the_images_and_classes_that_are_fair_to_both(cli, finished, tmp_path):
@@ -96,7 +131,7 @@ def test_two_models_are_compared_on_the_images_and_classes_that_are_fair_to_both
 def test_a_student_of_version_one_is_scored_and_says_what_it_cannot_know(cli, tmp_path):
     colours = VERSION_ONE / "photos"
     student = shutil.copytree(VERSION_ONE / "finished/student", tmp_path / "student")
-    assert "nothing tells whether" in cli("evaluate", "--model", student, "--data", colours).err
+    assert "cannot recognise them" in cli("evaluate", "--model", student, "--data", colours).out
     printed = cli("predict", "--model", student, "--images", colours, "--heat_maps", tmp_path / "heat")
     assert {row["familiar"] for row in rows_of(printed.out)} == {""} and "column is empty" in printed.err
     assert len(fewdistill.suggest(student, colours, 4)) == 4

@@ -1,6 +1,7 @@
 """The default recipe from end to end, on small images."""
 
 import json
+import os
 import re
 import shutil
 
@@ -16,6 +17,7 @@ from fewdistill.runs.options import options_of
 from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.overrides import CONFIGS
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.files import write_json
 from fewdistill_core.losses.probe_start import share_of_training
 from fewdistill_core.sources.embeddings import Embeddings
 from fewdistill_core.sources.probe import fit_probe
@@ -45,9 +47,7 @@ def test_it_learns_and_opens_with_the_models_by_accuracy_latency_and_size(run):
     student = rows["student: mobilenetv3_large_100, 64 px"]
     assert student["accuracy"] == metrics["student"]["test_accuracy"] > 0.85 and 15 < student["mb"] < 19
     assert rows["facebook/dinov2-small, 42 px, frozen"]["ms"] > student["ms"] == rows["the same, frozen"]["ms"]
-    assert "the same by fine-tuning" in rows and re.search(
-        r"--max_ms \d+ --max_mb \d+", metrics["options"]["advice"]
-    )
+    assert "the same by fine-tuning" in rows and metrics["options"]["advice"].count(".") == 1
     page = (run / "report.html").read_text()
     assert "all from a shipped table" in page  # as the run keeps no ONNX file
     assert page.index("Accuracy against latency") < page.index("Classes, the worst") < page.index("<h2>Losses")
@@ -61,15 +61,31 @@ def test_a_candidates_accuracy_is_shown_only_if_it_was_tried_on_every_class(
     monkeypatch.setattr("fewdistill.runs.options.TRIED_CLASSES", tried_classes)
     choice = (stored := Run.stored(run)).settings["choice"]
     choice.append(choice[0] | {"name": "mobilenetv4_conv_small", "held_out": 0.99})
-    assert options_of(stored, "test", None)["rows"][-1]["held_out"] == shown
+    assert options_of(stored, "test", None, "usable")["rows"][-1]["held_out"] == shown
 
 
-def test_no_step_up_is_offered_to_a_student_far_ahead_of_dinov2(run, tmp_path):
-    copy = shutil.copytree(run, tmp_path / "copy")
-    stored = manifest(copy / "embeddings")
-    stored["networks"][0]["metrics"]["held_out_balanced_accuracy"] = 0.5
-    (copy / "embeddings/manifest.json").write_text(json.dumps(stored))
-    assert options_of(Run.stored(copy), "test", None)["advice"] == "Use the student."
+@pytest.mark.parametrize(
+    ("ours", "dinov2", "verdict", "advice"),
+    [
+        (0.989, 1, "usable", r"Use the student\."),
+        (0.8, 0.5, "usable", r"Use the student\."),
+        (
+            0.8,
+            0.9,
+            "usable",
+            r"Use the student\. Frozen, .* is 10 points ahead of it on your .* --max_ms \d+ .*",
+        ),
+        (0.3, 0.4, "guessing", r"Do not use the student, which is guessing\."),
+    ],
+)
+def test_the_advice_follows_the_runs_own_figures(run, tmp_path, ours, dinov2, verdict, advice):
+    copy = shutil.copytree(run, tmp_path / "copy", copy_function=os.link)
+    embeddings, student = manifest(copy / "embeddings"), manifest(copy / "student")
+    embeddings["networks"][0]["metrics"]["held_out_balanced_accuracy"] = dinov2
+    student["metrics"]["cross_validated_balanced_accuracy"] = ours
+    write_json(copy / "embeddings/manifest.json", embeddings)
+    write_json(copy / "student/manifest.json", student)
+    assert re.fullmatch(advice, options_of(Run.stored(copy), "test", None, verdict)["advice"])
 
 
 def test_teachers_are_heads_on_two_kinds_of_network_and_fit_their_own_bags(run):

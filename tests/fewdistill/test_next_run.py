@@ -7,14 +7,18 @@ import shutil
 import pytest
 import torch
 import yaml
+from PIL import Image
 
 import fewdistill
 from fewdistill.cli import main
+from fewdistill.runs.folder import Run
+from fewdistill.settings.flags import parse_flags
 from fewdistill_core.artifacts import PREDICTIONS, student_artifact
 from fewdistill_core.scores import fit_temperature
-from fewdistill_core.seen_images import seen_images
+from fewdistill_core.seen_images import SeenImages
 from support.commands import TINY, VERSION_ONE, snapshot, weights
-from support.pictures import class_folders, picture, save
+from support.pictures import class_folders, picture, save, scene
+from support.stored import stored_copy
 
 pytestmark = pytest.mark.slow
 SHORT = (
@@ -99,11 +103,38 @@ def test_held_out_images_stay_so_down_a_chain_and_new_classes_get_their_own(cli,
         printed = cli(
             "run", "--from", tmp_path / str(number - 1), "--out", tmp_path / str(number), "--seed", number
         )
-        old, new = (seen_images(student_artifact(tmp_path / str(own))) for own in (number - 1, number))
+        old, new = (
+            SeenImages.of(student_artifact(tmp_path / str(own))).digests for own in (number - 1, number)
+        )
         assert set(old["test"]) <= set(new["test"]) and set(old["train"]) <= set(new["train"])
         assert len(new["test"]) == 10 and "Old against new" in printed.out
     earlier = json.loads((tmp_path / "2/metrics.json").read_text())["earlier"]
     assert earlier["old_accuracy"] == pytest.approx(fewdistill.evaluate(tmp_path / "1", data).accuracy, abs=0.1)
+
+
+def resize_in_place(folder):
+    for file in folder.rglob("*.png"):
+        Image.open(file).resize((40, 40)).save(file)
+
+
+def test_files_that_were_resized_in_place_keep_their_splits(cli, tmp_path):
+    for number in range(30):
+        save(scene(number), tmp_path / "data" / "ab"[number % 2] / f"{number}.png")
+    old = fewdistill.run(tmp_path / "data", out=tmp_path / "old", settings=parse_flags(TINY))
+    resize_in_place(tmp_path / "data")
+    earlier = fewdistill.run(from_run=tmp_path / "old", out=tmp_path / "new").metrics["earlier"]
+    assert (earlier["images"], earlier["old_accuracy"]) == (6, pytest.approx(old.accuracy))
+    tested = {own.entry.name for own in Run.stored(tmp_path / "new").load_data().splits["test"].images}
+    learnt = fewdistill.evaluate(tmp_path / "old", tmp_path / "data").metrics["trained_on"]
+    assert len(learnt) == 24 and not tested & set(learnt)
+
+
+def test_a_student_without_sketches_is_not_compared_on_files_that_may_be_its_own(cli, tmp_path):
+    resize_in_place((stored := stored_copy(2, tmp_path)) / "photos")
+    quick = ("--meta_distiller.steps", 2, "--onnx", "false", "--report", "false")
+    printed = cli("run", "--from", stored / "finished", "--out", tmp_path / "new", *quick)
+    assert "are not compared" in printed.err and "Old against new" not in printed.out
+    assert yaml.safe_load((tmp_path / "new/config.yaml").read_text())["data"]["rules_version"] == 3
 
 
 def test_label_files_carry_over_and_repeat(cli, finished, colours, tmp_path):

@@ -7,6 +7,7 @@ from sklearn.metrics import confusion_matrix, precision_score, recall_score
 from torchmetrics.functional.classification import multiclass_calibration_error
 
 from fewdistill.reporting import tables
+from fewdistill_core.answers import Answers
 from support.commands import TINY, manifest
 from support.pictures import class_folders, picture, save
 
@@ -98,10 +99,11 @@ def test_another_folder_is_refused(cli, tmp_path):
 def test_the_tables_match_scikit_learn_and_torchmetrics():
     torch.manual_seed(0)
     probabilities, labels = (3 * torch.randn(300, 4)).softmax(1), torch.randint(4, (300,))
-    matrix, guesses = tables.confusion_matrix(probabilities, labels), probabilities.argmax(1)
+    answers = Answers.of(probabilities.log(), labels)
+    matrix, guesses = answers.confusion, probabilities.argmax(1)
     assert matrix.tolist() == confusion_matrix(labels, guesses).tolist()
     rows = sorted(tables.per_class(matrix, "abcd"), key=lambda row: row["name"])
     assert [row["recall"] for row in rows] == pytest.approx(recall_score(labels, guesses, average=None))
     assert [row["precision"] for row in rows] == pytest.approx(precision_score(labels, guesses, average=None))
     expected = multiclass_calibration_error(probabilities, labels, 4, n_bins=10).item()
-    assert tables.calibration(probabilities, labels)[1] == pytest.approx(expected, abs=1e-5)
+    assert tables.calibration(answers)[1] == pytest.approx(expected, abs=1e-5)

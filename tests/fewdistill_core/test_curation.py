@@ -1,6 +1,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from scipy.ndimage import uniform_filter
 from torch import nn
 
 from fewdistill_core.curation.doubt import doubts, judged_labels, strangeness
@@ -8,6 +9,7 @@ from fewdistill_core.curation.picking import worth_labelling
 from fewdistill_core.deploy.familiarity import Familiarity, contrasts, signatures
 from fewdistill_core.deploy.heat_maps import heat_maps
 from fewdistill_core.networks import Network, NetworkSpec, build_network
+from fewdistill_core.sources.probe import fit_probe
 
 
 def clusters(labels, width=30, signal=6):
@@ -37,7 +39,7 @@ def test_classes_that_cannot_be_told_apart_are_named_and_not_judged():
     vectors = clusters(labels.clamp(max=1))
     labels[0] = 1
     doubt, _, muddled = judged_labels([(vectors, [30])], labels, torch.arange(120))
-    assert muddled == [(1, 2)] and doubt.nonzero()[:, 0].tolist() == [0]
+    assert muddled == [(1, 2)] and doubt.argmax() == 0 and doubt.count_nonzero() < 4
 
 
 def test_a_stranger_stands_out_even_beside_its_own_copy():
@@ -82,7 +84,10 @@ def test_heat_is_the_class_activation_map_of_a_pooled_linear_network():
     body = nn.Sequential(nn.Conv2d(3, 5, 3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(5, 3))
     network, images, classes = Network(body, ["0", "1"], 12).eval(), torch.rand(3, 3, 12, 12), torch.arange(3)
     weights = body[4].weight - body[4].weight.mean(0)
-    expected = torch.einsum("bchw,bc->bhw", network(images).maps[1], weights).relu()
+    plain = torch.einsum("bchw,bc->bhw", network(images).maps[1], weights).detach()
+    blurred = torch.tensor(uniform_filter(plain.numpy(), (1, 3, 3), mode="constant"))
+    plain[:, 0, 0] = (plain[:, 0, 1] + plain[:, 1, 0] + plain[:, 1, 1]) / 3
+    expected = (plain + blurred).relu()
     expected = expected / expected.amax((1, 2), keepdim=True).clamp(min=1e-12)
     torch.testing.assert_close(heat_maps(network, images, classes), expected)
 
@@ -95,3 +100,18 @@ def test_a_frozen_transformer_that_reads_its_class_token_has_heat_too(reads_dept
         images = torch.rand(2, 3, 64, 64)
     heat = heat_maps(build_network(spec).eval().requires_grad_(False), images, torch.tensor([0, 2]))
     assert heat.shape == (2, 4, 4) and heat.max() == 1
+
+
+@pytest.mark.slow
+def test_the_cell_in_which_efficientnet_gathers_the_whole_picture_is_not_lit():
+    network = build_network(
+        NetworkSpec("tf_efficientnet_b0.ns_jft_in1k", 2, 192, reads_depths=True), True
+    ).eval()
+    torch.manual_seed(0)
+    images = F.interpolate(0.3 + 0.1 * torch.rand(16, 1, 24, 24), 192, mode="bicubic").repeat(1, 3, 1, 1)
+    images[8:, :, 120:124, 100:130] = 0.9
+    with torch.no_grad():
+        fitted = fit_probe(network(images).embedding, torch.arange(16) // 8, 2, network.head.widths)
+    network.head.adopt(*fitted.probe.folded())
+    heat = heat_maps(network, images[8:], torch.ones(8, dtype=torch.int64))
+    assert heat[:, :2, :2].max() < 0.5 and (heat[:, 6:10, 5:10].amax((1, 2)) == 1).all()

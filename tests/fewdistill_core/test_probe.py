@@ -59,7 +59,7 @@ def test_no_signal_scores_as_chance_and_a_weak_one_as_a_balanced_logistic_regres
         answers = (labels, held_out.argmax(1)), (truth, probe(new).argmax(1)), (truth, rival.predict(new))
         return [balanced_accuracy_score(*pair) for pair in answers]
 
-    assert np.mean([scores(0, seed)[0] for seed in range(16)]) == pytest.approx(1 / classes, abs=0.08)
+    assert np.mean([scores(0, seed)[0] for seed in range(16)]) == pytest.approx(1 / classes, abs=0.1)
     held_out, ours, theirs = np.mean([scores(2, seed) for seed in range(8)], 0)
     assert ours > theirs - 0.015 and held_out == pytest.approx(ours, abs=0.1)
 

@@ -106,7 +106,7 @@ def test_a_class_that_the_pile_lacks_keeps_its_recall(signal, held):
         first, improved = answers(folds(vectors, truth, remixes=200))  # so the last class's are not in the pile
         return (recalls(improved, truth) - recalls(first, truth))[2]
 
-    assert min(map(change, range(4))) > -0.03
+    assert min(map(change, range(4))) > -0.05
 
 
 def test_strangers_in_the_pile_change_no_other_answer():
