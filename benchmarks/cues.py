@@ -53,7 +53,7 @@ def peaks(data: ImageDataModule, masks: Path) -> Cells:
     for at in np.flatnonzero(test.labels == defective):
         heat = heat_maps(network, data.held_out_images(SIZE).at(np.array([at])), torch.tensor([defective]))
         peak = int(F.interpolate(heat[None], SIZE, mode="bicubic").argmax())
-        mask = Image.open(masks / f"test_{Path(test.images[at].entry.name).stem}.png").convert("L")
+        mask = Image.open(masks / f"{Path(test.images[at].entry.name).stem}.png").convert("L")
         small = F.adaptive_max_pool2d(torch.tensor(np.array(mask) > 0).float()[None], SIZE)
         near = F.max_pool2d(small, CELL + 1, 1, CELL // 2).flatten()
         hits.append(near[peak].item())

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
@@ -12,13 +12,14 @@ from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
 from datamodules.arrangement import Arrangement
+from datamodules.corrections import Corrections
 from datamodules.decoded import Decoded
 from datamodules.entries import SPLITS, UNLABELLED, Entry
 from datamodules.feed import Feed
 from datamodules.listing import wanted_entries
 from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches, Vectors
 from datamodules.manifests.groups import grouped, note_shared_prefixes
-from datamodules.selection import Selection, earlier_splits, with_earlier_copies
+from datamodules.selection import Selection, following, with_earlier_copies
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
@@ -64,7 +65,8 @@ class ImageDataModule(LightningDataModule):
         rules_version: Literal[1, 2, 3] = 3,
         labels: list[str] | None = None,
         from_run: str | None = None,
-        group_column: str | None = "auto",
+        group_column: str | int | None = "auto",
+        label_column: str | int | None = None,
     ) -> None:
         """
         Args:
@@ -93,6 +95,7 @@ class ImageDataModule(LightningDataModule):
             labels: CSV files of `path,label` that add and correct labels. Later ones win.
             from_run: An earlier run, whose held-out images stay held out and whose embeddings are reused.
             group_column: The manifest's column of what must not be split; auto finds one such as patient_id.
+            label_column: The label file's column of classes; subfolder takes the folders within the top ones.
         """
         super().__init__()
         require_at_least(1, "data", per_class=per_class)
@@ -115,9 +118,17 @@ class ImageDataModule(LightningDataModule):
             f"data.bit_depth is {bit_depth}; it must be from 8 to 16.",
         )
         require(unlabelled != "", "--unlabelled is empty. Give a folder of images.")
-        self.source, self.label_files, self.from_run = source, labels or [], from_run
+        self.source, self.from_run, self.label_column = (
+            source,
+            from_run,
+            None if label_column is None else str(label_column),
+        )
+        self.corrections = Corrections(labels or [], from_run, rules_version > 2)
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
-        self.group_column, is_version_one = group_column, rules_version == 1
+        self.group_column, is_version_one = (
+            None if group_column is None else str(group_column),
+            rules_version == 1,
+        )
         shares = (0.0, 0.0) if train_on_all else (val_share, test_share)
         self.selection = Selection(
             seed, classes, per_class, *shares, near_copies and not is_version_one, rules_version
@@ -160,16 +171,17 @@ class ImageDataModule(LightningDataModule):
         """List, decode and split the images, unless `like` has them or `keep` left them in `caches`."""
         if self.splits:
             return
+        listed = self.listed()
+        if self.from_run:
+            self.selection = following(self.selection, self.from_run, listed, not self.train_on_all)
         self.class_names, entries = wanted_entries(
-            self.listed(),
+            listed,
             self.unlabelled_folder,
-            self.label_files,
+            self.corrections,
             self.selection,
             self.train_on_all,
             self.notes,
         )
-        if self.from_run and not self.train_on_all:
-            self.selection = replace(self.selection, earlier=earlier_splits(self.from_run, entries))
         sizes, earlier = [self.image_size, *further_sizes], like._decoded if like else None
         self._decoded = decoded = Decoded.of(entries, self.selection, self.reader, sizes, caches, earlier)
         self.store = decoded.store

@@ -1,102 +1,165 @@
-"""`--labels`: CSV files that add and correct labels, so that no image has to be moved."""
+"""`--labels`: files that add and correct labels, so that no image has to be moved."""
 
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 
 from datamodules.entries import UNLABELLED, Entry
-from datamodules.manifests.labels import as_meant
+from datamodules.label_files import RECORD, REMOVE, Row, content_of, record_of, rows_of
+from datamodules.manifests.labels import spelt_as
 from datamodules.manifests.locator import Locator
-from datamodules.manifests.table import read_rows
+from datamodules.manifests.table import read_table
 from fewdistill_core.errors import bullets, require, suggestion
-from fewdistill_core.spreadsheet import as_typed
-
-REMOVE = "(remove)"
+from fewdistill_core.files import write_json
 
 
-def with_labels(entries: Sequence[Entry], files: Sequence[str], notes: list[str]) -> list[Entry]:
-    """Later files win. An empty label changes nothing."""
-    found = list(entries)
-    for file in (Path(name).expanduser() for name in files):
-        places = [_place(entry) for entry in found]
-        classes = {entry.label for entry in found} - {""}
-        wanted = _read(file, found, places, classes, notes)
-        known = set(places)
-        added = [Entry(place, "", UNLABELLED, Path(place)) for place in wanted if place not in known]
-        pairs = list(zip(found + added, places + [entry.name for entry in added], strict=True))
-        changes = [
-            (entry, wanted[place]) for entry, place in pairs if wanted.get(place, entry.label) != entry.label
-        ]
-        notes.append(_note(file, changes, classes))
-        found = [_labelled(entry, wanted.get(place)) for entry, place in pairs if wanted.get(place) != REMOVE]
-    return found
+@dataclass
+class Corrections:
+    """Later files win. Those that `from_run` had go on counting, wherever they and their images have gone."""
+
+    files: Sequence[str]
+    from_run: str | None = None
+    follows_images: bool = True  # before format version 3, a row meant its path alone
+    record: dict[str, list[Row]] = field(default_factory=dict)
+
+    def applied(self, entries: Sequence[Entry], notes: list[str]) -> list[Entry]:
+        entries, inherited = list(entries), record_of(self.from_run) if self.from_run and self.files else {}
+        for name in self.files:
+            file, classes = Path(name).expanduser(), {entry.label for entry in entries} - {""}
+            if name in inherited and not file.is_file():
+                rows, fate = (
+                    inherited[name],
+                    "stand as the earlier run read them" if inherited[name] else "are lost",
+                )
+                notes.append(f"{file} is gone, so its labels {fate}.")
+            else:
+                rows = rows_of(file, classes, inherited.get(name, ()))
+            listing = _Listing(entries, file, rows, self.follows_images)
+            self.record[name] = rows = [listing.found(row) for row in rows]
+            wanted = listing.wanted(rows, name in inherited, notes)
+            added = [
+                Entry(place, "", UNLABELLED, Path(place)) for place in wanted if place not in listing.by_place
+            ]
+            pairs = list(zip(entries + added, listing.places + [entry.name for entry in added], strict=True))
+            changes = [
+                (entry, wanted[place])
+                for entry, place in pairs
+                if wanted.get(place, entry.label) != entry.label
+            ]
+            notes.append(_note(file, changes, classes, bool(rows)))
+            entries = [
+                _labelled(entry, wanted.get(place)) for entry, place in pairs if wanted.get(place) != REMOVE
+            ]
+        return entries
+
+    def keep(self, run: Path) -> None:
+        if self.record:
+            write_json(run / RECORD, {file: list(map(asdict, rows)) for file, rows in self.record.items()})
 
 
 def respelt(entries: Sequence[Entry], classes: Collection[str]) -> list[Entry]:
     """With each label as `classes` spell it, where that is clear."""
-    known, spellings = set(classes), _spellings(classes)
-    return [e if e.label in known else replace(e, label=spellings.get(_key(e.label), e.label)) for e in entries]
+    labels = spelt_as([entry.label for entry in entries], classes)
+    return [replace(entry, label=label) for entry, label in zip(entries, labels, strict=True)]
 
 
-def _place(entry: Entry) -> str:
-    return os.path.realpath(entry.image) if isinstance(entry.image, Path) else entry.name
+class _Listing:
+    """Finds the images that one file's rows mean."""
+
+    def __init__(self, entries: Sequence[Entry], file: Path, rows: Sequence[Row], follows_images: bool) -> None:
+        self.file, self.follows_images, self.locate = (
+            file,
+            follows_images,
+            Locator(file, [row.path for row in rows]),
+        )
+        self.places = [os.path.realpath(e.image) if isinstance(e.image, Path) else e.name for e in entries]
+        self._content = cache(content_of)
+        self.by_place = dict(zip(self.places, entries, strict=True))
+        self.by_name = {entry.name: place for place, entry in self.by_place.items()}
+
+    def found(self, row: Row) -> Row:
+        """With its image's place, or none; and with that image's label, the first time that it is seen."""
+        place = self._written_place(row)
+        if self.follows_images:
+            if row.content and content_of(place) not in ("", row.content):  # it has been edited, or replaced
+                place = self._twin(row.content, place) or place
+            elif place not in self.by_place:
+                content = row.content or content_of(place)
+                is_listed = row.was or not content_of(place)  # so it is no image to add
+                place = self._twin(content, place) or (is_listed and self._namesake(place)) or place
+        content, entry = content_of(place), self.by_place.get(place)
+        if not entry and (row.was or not content):
+            return replace(row, place="")
+        was = row.was if row.content else row.was or (entry.label if entry else "")
+        return replace(row, was=was, place=place, content=content)
+
+    def wanted(self, rows: Sequence[Row], is_inherited: bool, notes: list[str]) -> dict[str, str]:
+        """The label for each image's place. A row that was left alone asks for nothing."""
+        labels: dict[str, Row] = {}
+        missing, clashes = [], []
+        for row in rows:
+            if not row.place:
+                missing += [f"line {row.line}: {row.path or 'no path'}"] * (row.label != REMOVE)
+            elif (first := labels.setdefault(row.place, row)).label != row.label:
+                clashes.append(f"line {row.line}: {row.path} is {row.label}, and {first.label} above")
+        require(not clashes, f"{self.file} gives an image two labels:{bullets(clashes, 10)}")
+        if missing:
+            problem = f"{self.file} labels files that are not there:{bullets(missing, 10)}"
+            # Deleting a file is one way to act on an audit.
+            is_excused = is_inherited or (labels and "problem" in read_table(self.file).headings)
+            require(is_excused, f"{problem}\nMend their paths, or delete those rows.")
+            notes.append(problem)
+        return {place: row.label for place, row in labels.items() if row.label != row.was}
+
+    def _written_place(self, row: Row) -> str:
+        near = next(
+            filter(os.path.isfile, (self.file.parent / row.path, Path(row.path), Path(row.place))), None
+        )
+        if row.place in self.by_place or not near:
+            return row.place or self.by_name.get(row.path) or os.path.realpath(self.locate(row.path))
+        return os.path.realpath(near)
+
+    def _twin(self, content: str, place: str) -> str | None:
+        """The listed file with those bytes or, of several, the one whose path ends most like that place."""
+        twins = [
+            own for own in self._by_size.get(content.partition(":")[0], ()) if self._content(own) == content
+        ]
+        return max(twins, key=lambda own: _shared_end(own, place), default=None)
+
+    def _namesake(self, place: str) -> str | None:
+        """The listed image that has the same path within its data's folder."""
+        parts = Path(place).parts
+        return next(
+            filter(None, (self.by_name.get("/".join(parts[start:])) for start in range(len(parts) - 1))), None
+        )
+
+    @cached_property
+    def _by_size(self) -> Mapping[str, list[str]]:
+        places = defaultdict(list)
+        for place in filter(os.path.isfile, self.by_place):
+            places[str(Path(place).stat().st_size)].append(place)
+        return places
+
+
+def _shared_end(first: str, second: str) -> int:
+    return len(list(takewhile(bool, map(eq, reversed(first), reversed(second)))))
 
 
 def _labelled(entry: Entry, label: str | None) -> Entry:
-    if not label:
-        return entry
-    return replace(entry, label=label, split="train" if entry.split == UNLABELLED else entry.split)
+    if label and entry.split == UNLABELLED:
+        return replace(entry, label=label, split="train", is_added=True)
+    return replace(entry, label=label) if label else entry
 
 
-def _read(
-    file: Path, entries: Sequence[Entry], places: Sequence[str], classes: Collection[str], notes: list[str]
-) -> dict[str, str]:
-    """The label for each image's place."""
-    rows, headings = read_rows(file)
-    require("label" in headings, f"{file} has no `label` column.")
-    names = {line: as_typed(row["path"]).replace("\\", "/") for line, row in rows.items()}
-    labels = as_meant([as_typed(row["label"]) for row in rows.values()])
-    locate, by_name = (
-        Locator(file, list(names.values())),
-        {e.name: own for e, own in zip(entries, places, strict=True)},
-    )
-    spellings = _spellings([*classes, REMOVE])
-    wanted: dict[str, str] = {}
-    missing, clashes = [], []
-    for (line, name), written in zip(names.items(), labels, strict=True):
-        if not written:
-            continue
-        label = written if written in classes else spellings.setdefault(_key(written), written)
-        near = next(filter(os.path.isfile, (file.parent / name, Path(name))), None)
-        place = os.path.realpath(near) if near else by_name.get(name) or os.path.realpath(locate(name))
-        if name not in by_name and not os.path.isfile(place):  # noqa: PTH113 (Path's raises on an overlong name)
-            missing += [f"line {line}: {name or 'no path'}"] * (label != REMOVE)
-        elif wanted.setdefault(place, label) != label:
-            clashes.append(f"line {line}: {name} is {label}, and {wanted[place]} above")
-    require(not clashes, f"{file} gives an image two labels:{bullets(clashes, 10)}")
-    if missing:
-        problem = f"{file} labels files that are not there:{bullets(missing, 10)}"
-        # Deleting a file is one way to act on an audit.
-        require("problem" in headings and wanted, f"{problem}\nMend their paths, or delete those rows.")
-        notes.append(problem)
-    return wanted
-
-
-def _spellings(classes: Collection[str]) -> dict[str, str]:
-    keys = [_key(name) for name in classes]
-    return {key: name for key, name in zip(keys, classes, strict=True) if keys.count(key) == 1}
-
-
-def _key(label: str) -> str:
-    """What is left of a label once a spreadsheet has changed its case, or taken it for a number."""
-    try:
-        return repr(float(label.replace(",", ".")))
-    except ValueError:
-        return label.casefold()
-
-
-def _note(file: Path, changes: Sequence[tuple[Entry, str]], classes: Collection[str]) -> str:
+def _note(file: Path, changes: Sequence[tuple[Entry, str]], classes: Collection[str], has_labels: bool) -> str:
+    if not changes:
+        cause = "its rows say what the data does, or were left alone" if has_labels else "it holds no label"
+        return f"Warning: {file.name} changes nothing, as {cause}. Labels count only in the `label` column."
     removed = sum(label == REMOVE for _, label in changes)
     added = sum(not entry.label and label != REMOVE for entry, label in changes)
     note = f"{file.name} adds {added} labels, corrects {len(changes) - added - removed} and removes {removed}."

@@ -36,7 +36,10 @@ class Decoded:
         like: "Decoded | None",
     ) -> Self:
         """At the first of `sizes`. The others come with it only where the files have to be read."""
-        files = [(entry.name, entry.label, entry.split, entry.group, entry.stamp()) for entry in entries]
+        files = [
+            (entry.name, entry.label, entry.split, entry.group, entry.is_added, entry.stamp())
+            for entry in entries
+        ]
         # Without `per_class`, every listed image is decoded however they are split.
         drawn = asdict(selection) if selection.per_class else None
         decoding, size = digest_of(_STORE_VERSION, files, drawn, asdict(reader)), sizes[0]

@@ -8,6 +8,7 @@ from datamodules.cub200 import CUB200DataModule
 from datamodules.digits import DigitsDataModule
 from datamodules.folder import FolderDataModule
 from datamodules.manifest import ManifestDataModule
+from datamodules.manifests.table import SUFFIXES
 from fewdistill_core.errors import require, suggestion
 
 NAMED: dict[str, type[ImageDataModule]] = {
@@ -28,8 +29,8 @@ def datamodule_for(source: str) -> type[ImageDataModule]:
     )
     if not path.is_dir():
         require(
-            path.suffix.lower() in (".csv", ".tsv", ".txt"),
-            f"{path} is neither a folder nor a CSV manifest. Unpack an archive; save a spreadsheet as CSV.",
+            path.suffix.lower() in SUFFIXES,
+            f"{path} is neither a folder nor a label file. Unpack an archive; save a spreadsheet as CSV.",
         )
         return ManifestDataModule
     if CUB200DataModule.holds(path):

@@ -34,6 +34,7 @@ class Entry:
     image: Path | np.ndarray  # a file, or 8-bit pixels
     columns: Mapping[str, str] = field(default_factory=dict)  # further labels, for teachers with several tasks
     group: str = ""  # images of one group, such as a patient's, stay on one side of every split
+    is_added: bool = False  # a label file brought it in, so no subsampling leaves it out
 
     @property
     def source(self) -> Source:
@@ -43,14 +44,14 @@ class Entry:
         return short_side(self.image) if isinstance(self.image, Path) else min(self.image.shape[:2])
 
     def stamp(self) -> str:
-        """Changes when the image does, and costs no decoding."""
+        """Changes when the image does, or another file takes its place, and costs no decoding."""
         if not isinstance(self.image, Path):
             return str(zlib.crc32(self.image.tobytes()))
         try:
             status = self.image.stat()
         except OSError:
             return "missing"
-        return f"{status.st_size}:{status.st_mtime_ns}"
+        return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
 
 
 def split_named(folder: str) -> str | None:

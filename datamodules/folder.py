@@ -1,68 +1,100 @@
-"""A folder of class folders or of label files, with or without split folders above them."""
+"""A folder whose images get their classes from the folders that they lie in, or from its label files."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from datamodules.base import ImageDataModule
-from datamodules.entries import UNLABELLED_NAMES, Entry, clean_label, split_named
-from datamodules.manifest import read_manifest, tidied
-from datamodules.manifests.table import NoLabels
-from fewdistill_core.errors import bullets, require, some
+from datamodules.class_folders import SUBFOLDER, File, in_class_folders
+from datamodules.entries import UNLABELLED_NAMES, Entry, split_named
+from datamodules.manifest import entries_in, tidied
+from datamodules.manifests.columns import LABEL_NAMES, NoLabels, column_name
+from datamodules.manifests.table import SUFFIXES, read_table
+from fewdistill_core.errors import FewdistillError, bullets, require, some
 from fewdistill_core.images.finding import is_image_name, walk_files
 
-_LABEL_FILES = ("_classes.csv", "metadata.csv", "labels.csv")
-
-File = tuple[Path, tuple[str, ...]]  # with the folders that say what it is, and its name
+_METADATA = "metadata.csv"
+_LABEL_FILES = ("_classes.csv", "labels.csv", _METADATA)  # which win over class folders
+_MOST_TRIED = 20  # of the other files, where there are no class folders
 
 
 class FolderDataModule(ImageDataModule):
     """Images in `CLASS/...` or in `train/CLASS/...`, `val/CLASS/...` and `test/CLASS/...`."""
 
     def list_images(self) -> list[Entry]:
-        root = Path(str(self.source)).expanduser()
+        root, rules = Path(str(self.source)).expanduser(), self.selection.rules_version
         require(root.is_dir(), f"There is no folder {root}.")
-        depth = len(root.parts)
-        files = [(path, path.parts[depth:]) for path in walk_files(root)]
+        files = [(path, path.parts[len(root.parts) :]) for path in walk_files(root)]
         images = [(path, parts) for path, parts in files if is_image_name(path)]
         images = [(path, parts) for path, parts in images if parts[0].casefold() not in UNLABELLED_NAMES]
         require(images, f"{root} holds no images. Give a folder that holds one folder of images per class.")
-        if self.selection.rules_version > 1:
-            if entries := self._from_label_files(root, files, images):
+        tables = [path for path, _ in files if path.suffix.lower() in SUFFIXES and rules > 1]
+        usual = [path for path in tables if path.name.casefold() in _LABEL_FILES]
+        has_classes = rules > 2 and _has_class_folders(root, images)
+        if self.label_column != SUBFOLDER:
+            if entries := self._from_label_files(root, usual, images, has_classes):
                 return entries
-            images = _splits_first(_unwrapped(images), root)
-        has_splits = _has_splits([parts for _, parts in images], root)
-        self._check_top_level([parts for _, parts in images], has_splits, root)
-        entries, unplaced = [], []
-        for path, parts in images:
-            name, split = "/".join(path.parts[depth:]), split_named(parts[0]) if has_splits else "train"
-            if split and len(parts) > 1 + has_splits:
-                entries.append(Entry(name, clean_label(parts[has_splits]), split, path))
-            else:
-                unplaced.append(name)
-        if unplaced:
-            self.notes.append(f"These images are in no class folder and are left out:{bullets(unplaced, 3)}")
-        if others := ["/".join(parts) for path, parts in files if len(parts) > 1 and not is_image_name(path)]:
+            if rules > 2 and (self.label_column or not has_classes):
+                others = self._other_label_files(root, [path for path in tables if path not in usual])
+                if entries := self._from_label_files(root, others, images, False):
+                    self.notes.append(f"The labels come from {some((path.name for path in others), 5)}.")
+                    return entries
+                hint = f"\nFor class folders, the only --data.label_column is {SUBFOLDER}." * bool(
+                    self.label_column
+                )
+                require(
+                    not self.label_column and not usual,
+                    f"No label file in {root} gives its images their classes.{bullets(self.notes, 5)}{hint}",
+                )
+        entries = self._by_subfolder(in_class_folders(root, images, rules, self.notes))
+        if strays := ["/".join(parts) for path, parts in files if len(parts) > 1 and not is_image_name(path)]:
             self.notes.append(
-                f"These files are not in a known image format and are left out:{bullets(others, 3)}"
+                f"These files are not in a known image format and are left out:{bullets(strays, 3)}"
             )
-        return entries
+        return (
+            _with_columns(entries, [path for path in usual if path.name.casefold() == _METADATA])
+            if has_classes
+            else entries
+        )
 
-    def _from_label_files(self, root: Path, files: list[File], images: list[File]) -> list[Entry]:
+    def _other_label_files(self, root: Path, tables: list[Path]) -> list[Path]:
+        """Those that are named for splits, or the only one. Others may hold predictions."""
+        readable = []
+        for file in tables if len(tables) <= _MOST_TRIED else ():
+            with suppress(FewdistillError):
+                readable += [file] * bool(entries_in(read_table(file, self.label_column), file, []))
+        splits = {file: split for file in readable if (split := _split_of(file.relative_to(root)))}
+        chosen = list(splits) if "train" in splits.values() else readable
+        require(
+            len(chosen) < 2 or len(set(splits.values())) == len(chosen),
+            f"{root} has several label files: {some((file.name for file in chosen), 10)}. Give one as --data.",
+        )
+        self.notes += [f"{file.name} is not read as a label file." for file in tables[:5] if file not in chosen]
+        return chosen
+
+    def _from_label_files(
+        self, root: Path, tables: list[Path], images: list[File], has_classes: bool
+    ) -> list[Entry]:
         """Nothing where they list few of the images, or give no labels."""
         entries, notes = [], list[str]()
-        for file in (path for path, _ in files if path.name.casefold() in _LABEL_FILES):
+        for file in tables:
             folder = file.parent.relative_to(root)
-            split = next(filter(None, map(split_named, reversed(folder.parts))), "train")
+            split = _split_of(file.relative_to(root)) or "train"
             try:
+                table = read_table(file, self.label_column)
+                is_plain = self.label_column or column_name(table.headings.get("label", "")) in LABEL_NAMES
+                if has_classes and file.name.casefold() == _METADATA and not is_plain:
+                    raise NoLabels(
+                        f"{file} has no column that is plainly a label; --data.label_column names one."
+                    )
                 entries += [
-                    replace(e, name=(folder / e.name).as_posix()) for e in read_manifest(file, notes, split)
+                    replace(e, name=(folder / e.name).as_posix()) for e in entries_in(table, file, notes, split)
                 ]
             except NoLabels as error:
                 self.notes.append(f"{error} It is passed over.")
-        listed = {entry.image for entry in entries}
-        unlisted = [path.relative_to(root) for path, _ in images if path not in listed]
+        listed = {entry.image.absolute() for entry in entries if isinstance(entry.image, Path)}
+        unlisted = [path.relative_to(root) for path, _ in images if path.absolute() not in listed]
         missed = [
             path for path in unlisted if not any(own.casefold().startswith("test") for own in path.parent.parts)
         ]
@@ -78,74 +110,49 @@ class FolderDataModule(ImageDataModule):
         self.notes += notes
         return tidied(entries, self.notes)
 
-    def _check_top_level(self, images: list[tuple[str, ...]], has_splits: bool, root: Path) -> None:
-        """Top folders with the same sub-folders may be splits, or classes; the names do not always tell."""
-        inside = defaultdict(set)
-        for parts in images:
-            if len(parts) > 2:
-                inside[parts[0]].add(parts[1])
-        if len(inside) < 2 or len(shared := set.intersection(*inside.values())) < 2:
-            return
-        likeness = f"The folders {some(sorted(inside), 3)} all hold the sub-folders {some(sorted(shared), 3)}"
-        if not has_splits:
-            self.notes.append(
-                f"{likeness}, and are taken for the classes. If they are splits, call them train, val and test."
+    def _by_subfolder(self, entries: list[Entry]) -> list[Entry]:
+        nested = [entry for entry in entries if entry.columns.get(SUBFOLDER)]
+        names = sorted({f"{entry.label}/{entry.columns[SUBFOLDER]}" for entry in nested})
+        if self.label_column == SUBFOLDER:
+            loose = [entry.name for entry in entries if entry.label and not entry.columns[SUBFOLDER]]
+            require(
+                not loose, f"data.label_column is {SUBFOLDER}, but these images are in none:{bullets(loose, 3)}"
             )
-        require(
-            not has_splits or len({split_named(name) for name in inside} - {None}) > 1,
-            f"{likeness}, so they could be splits or classes. In {root}, call splits train, val and test, "
-            "or give the class called train another name.",
-        )
+            return [replace(entry, label=entry.columns.get(SUBFOLDER, "")) for entry in entries]
+        if (
+            2 * len(nested) > len(entries)
+            and len(names) > len({entry.label for entry in nested})
+            and self.group_column != SUBFOLDER
+        ):
+            self.notes.append(
+                f"The classes are the top folders, and not their sub-folders {some(names, 6)}. If those are "
+                f"the classes, pass --data.label_column {SUBFOLDER}. If each is one patient or part, pass "
+                f"--data.group_column {SUBFOLDER}."
+            )
+        return entries
 
 
-def _unwrapped(images: list[File]) -> list[File]:
-    """Without a folder that holds everything, or everything of a split, as unpacking an archive leaves them."""
-    while len({parts[0] for _, parts in images}) == 1 and all(len(parts) > 2 for _, parts in images):
-        if split_named(images[0][1][0]) and not _holds_splits(parts[1:] for _, parts in images):
-            break
-        images = [(path, parts[1:]) for path, parts in images if parts[1].casefold() not in UNLABELLED_NAMES]
-    inside = defaultdict(set)
-    for _, parts in images:
-        inside[parts[0]].add(parts[1] if len(parts) > 3 else "")
-    wrapped = {
-        top
-        for top, (own, *others) in inside.items()
-        if split_named(top) and not others and (split_named(own) == split_named(top) or own == "images")
-    }
-    return [(path, (parts[0], *parts[2:]) if parts[0] in wrapped else parts) for path, parts in images]
+def _split_of(file: Path) -> str | None:
+    words = [*file.parent.parts, *re.split(r"[\W_\d]+", file.stem)]
+    return next(filter(None, map(split_named, reversed(words))), None)
 
 
-def _splits_first(images: list[File], root: Path) -> list[File]:
-    """`CLASS/test/...` is held out as `test/CLASS/...` is."""
-    inside = defaultdict(list)
-    for _, parts in images:
-        inside[parts[0]].append(parts[1:])
-    split_up = [top for top, own in inside.items() if not split_named(top) and _holds_splits(own)]
-    if not split_up or any(map(split_named, inside)):
-        return images
-    require(
-        len(split_up) == sum(any(own) for own in inside.values()),
-        f"{root / split_up[0]} holds train and held-out folders, and the folders beside it do not. "
-        "Give that folder as --data, or split every class alike.",
-    )
-    return [(path, (parts[1], parts[0], *parts[2:]) if len(parts) > 2 else parts) for path, parts in images]
+def _has_class_folders(root: Path, images: list[File]) -> bool:
+    try:
+        return len({entry.label for entry in in_class_folders(root, images, 3, [])} - {""}) > 1
+    except FewdistillError:  # it comes again if no label file helps
+        return False
 
 
-def _holds_splits(paths: Iterable[tuple[str, ...]]) -> bool:
-    found = {split_named(parts[0]) for parts in paths if len(parts) > 1}
-    return "train" in found and bool(found & {"val", "test"})
-
-
-def _has_splits(images: list[tuple[str, ...]], root: Path) -> bool:
-    """Tell split folders from a class that happens to be called "train" or "test"."""
-    with_classes = {split_named(parts[0]) for parts in images if len(parts) > 2}
-    with_images = {split_named(parts[0]) for parts in images if len(parts) == 2}
-    folders = {split_named(parts[0]) for parts in images if len(parts) > 1}
-    if "train" in with_classes:
-        return "train" not in with_images or None not in with_images
-    require(
-        not folders or None in folders,
-        f"{root} has split folders, but no train folder with one folder per class inside. "
-        "Add those, or list the images and their labels in a CSV manifest.",
-    )
-    return False
+def _with_columns(entries: list[Entry], files: list[Path]) -> list[Entry]:
+    """What a file says beside class folders may still name the groups."""
+    rows: dict[Path, dict[str, str]] = {}
+    for file in files:
+        with suppress(NoLabels):
+            rows |= {
+                file.parent / row["path"].replace("\\", "/"): row for row in read_table(file).rows.values()
+            }
+    described = [(entry, rows.get(Path(str(entry.image)), {})) for entry in entries]
+    return [
+        replace(entry, columns={**entry.columns, **row}, group=row.get("group", "")) for entry, row in described
+    ]

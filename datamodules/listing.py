@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from datamodules.corrections import with_labels
+from datamodules.corrections import Corrections
 from datamodules.entries import UNLABELLED, Entry
 from datamodules.masks import without_masks
 from datamodules.selection import Selection, choose_classes
@@ -13,7 +13,7 @@ from datamodules.unlabelled import list_unlabelled, without_its_class
 def wanted_entries(
     entries: list[Entry],
     unlabelled: Path | None,
-    label_files: list[str],
+    corrections: Corrections,
     selection: Selection,
     train_on_all: bool,
     notes: list[str],
@@ -28,7 +28,9 @@ def wanted_entries(
         )
     else:
         entries = without_masks(entries, notes)
-    entries = with_labels(entries, label_files, notes)
+    entries = corrections.applied(entries, notes)
+    if selection.rules_version < 3:
+        entries = [replace(entry, is_added=False) for entry in entries]
     labelled = [entry for entry in entries if entry.split != UNLABELLED]
     if train_on_all:
         labelled = [replace(entry, split="train") for entry in labelled]
@@ -37,5 +39,5 @@ def wanted_entries(
             f"data.test_share is 0, but the data has {given} test images of its own, which stay held out. "
             "--data.train_on_all trains on every split."
         )
-    classes, labelled = choose_classes(labelled, selection.classes, notes)
+    classes, labelled = choose_classes(labelled, selection, notes)
     return classes, labelled + [entry for entry in entries if entry.split == UNLABELLED]

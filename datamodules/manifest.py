@@ -1,10 +1,11 @@
-"""A CSV file that lists images and their labels."""
+"""A file that lists images and their labels."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from datamodules.base import ImageDataModule
 from datamodules.entries import UNLABELLED, Entry, split_named
+from datamodules.manifests.columns import NoLabels
 from datamodules.manifests.labels import (
     as_meant,
     binary_columns,
@@ -14,8 +15,8 @@ from datamodules.manifests.labels import (
 )
 from datamodules.manifests.locator import Locator
 from datamodules.manifests.split_columns import column_of_splits, split_columns, splits_of
-from datamodules.manifests.table import NoLabels, Rows, read_rows
-from fewdistill_core.errors import bullets, require
+from datamodules.manifests.table import Rows, Table, read_table
+from fewdistill_core.errors import bullets, require, some
 
 
 class ManifestDataModule(ImageDataModule):
@@ -24,16 +25,16 @@ class ManifestDataModule(ImageDataModule):
     def list_images(self) -> list[Entry]:
         file = Path(str(self.source)).expanduser()
         if self.selection.rules_version == 1:
-            rows = read_rows(file)[0]
+            rows = read_table(file).rows
             names, splits = _names(rows), column_of_splits(rows, "split", file)
             locate = Locator(file, list(names.values()))
             return [Entry(names[n], row["label"], splits[n], locate(names[n]), row) for n, row in rows.items()]
-        return tidied(read_manifest(file, self.notes), self.notes)
+        return tidied(entries_in(read_table(file, self.label_column), file, self.notes), self.notes)
 
 
-def read_manifest(file: Path, notes: list[str], split: str = "train") -> list[Entry]:
+def entries_in(table: Table, file: Path, notes: list[str], split: str = "train") -> list[Entry]:
     """Its rows as they stand. `split` is for those that nothing holds out."""
-    rows, headings = read_rows(file)
+    rows, headings = table
     pathless = [f"line {line}: no path" for line, row in rows.items() if not row["path"]]
     require(not pathless, f"{file} has rows that cannot be used:{bullets(pathless, 50)}")
     if is_one_hot(rows, headings, file):
@@ -47,7 +48,8 @@ def read_manifest(file: Path, notes: list[str], split: str = "train") -> list[En
         )
         if "label" not in headings and len(classes) < 2:
             raise NoLabels(
-                f"{file} has no header with a `label` column, and no column of ones and zeros per class."
+                f"{file} has no `label` column, and no column of ones and zeros per class. Its columns are "
+                f"{some(headings.values(), 20)}. Name the one with the classes as --data.label_column."
             )
     labels = (
         one_hot_labels(rows, {c: headings[c] for c in classes})

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from datamodules.entries import SPLITS, UNLABELLED, Entry, clean_label
 from fewdistill_core.artifacts import student_artifact
-from fewdistill_core.errors import bullets, require
+from fewdistill_core.errors import bullets, require, some
 from fewdistill_core.seeding import derive_seed
 from fewdistill_core.seen_images import Pictures, SeenImages
 
@@ -23,21 +23,29 @@ class Selection:
     near_copies: bool
     rules_version: int
     earlier: dict[str, str] = field(default_factory=dict)  # the split that an earlier run gave each hash
+    earlier_classes: Sequence[str] = ()
 
     @property
     def finds_turned_copies(self) -> bool:
         return self.rules_version > 2
 
 
-def earlier_splits(run: str, entries: Sequence[Entry]) -> dict[str, str]:
+def following(selection: Selection, run: str, entries: Sequence[Entry], keeps_splits: bool) -> Selection:
+    """With that run's classes and splits. A share of 0 gives back what it held out."""
     student = student_artifact(run)
     seen = SeenImages.of(student).digests
+    if selection.rules_version > 2:
+        selection = replace(selection, earlier_classes=student.manifest["classes"])
+    if not keeps_splits:
+        return selection
     require(
         seen or not student.manifest["images"]["test"] or any(entry.split == "test" for entry in entries),
         f"{run} has format version 1, which kept no list of the images that it held out, so --from cannot keep "
         "them held out. Start a new run, and compare the two with `fewdistill evaluate --against`.",
     )
-    return {digest: split for split in (UNLABELLED, *SPLITS) for digest in seen.get(split, ())}
+    shares = {"val": selection.val_share, "test": selection.test_share} if selection.rules_version > 2 else {}
+    splits = {split: split if shares.get(split, 1) else "train" for split in (UNLABELLED, *SPLITS)}
+    return replace(selection, earlier={own: splits[split] for split in splits for own in seen.get(split, ())})
 
 
 def with_earlier_copies(selection: Selection, run: str, pictures: Pictures) -> Selection:
@@ -48,11 +56,11 @@ def with_earlier_copies(selection: Selection, run: str, pictures: Pictures) -> S
 
 
 def choose_classes(
-    entries: Sequence[Entry], first: int | None, notes: list[str]
+    entries: Sequence[Entry], selection: Selection, notes: list[str]
 ) -> tuple[list[str], list[Entry]]:
     """The training split's classes by name, and the entries that belong to them."""
     sizes = Counter(entry.label for entry in entries if entry.split == "train")
-    names = sorted(sizes)
+    names, first = sorted(sizes), selection.classes
     require(
         len(names) >= 2,
         f"The training images have {len(names)} class{f' ({names[0]})' if names else 'es'}; at least two are "
@@ -78,19 +86,31 @@ def choose_classes(
         notes.append(f"These classes have no training image and are left out:{bullets(untrained, 10)}")
     if first is not None and first > len(names):
         notes.append(f"classes is {first}, but the data has {len(names)}; all are used.")
-    kept = set(names[:first])
-    return names[:first], [entry for entry in entries if entry.label in kept]
+    listed = {entry.label for entry in entries if not entry.is_added}
+    # An earlier run's classes keep their places, and one that a label file made takes none.
+    ranked = sorted(
+        (name for name in names if name in listed), key=lambda name: name not in selection.earlier_classes
+    )
+    kept = {*ranked[:first], *(known - listed)}
+    if selection.earlier_classes and (others := ranked[first or len(ranked) :]):
+        notes.append(
+            f"classes is {first}, and the earlier run's come first, so these are left out: {some(others, 10)}."
+        )
+    if dropped := [entry.name for entry in entries if entry.is_added and entry.label not in kept]:
+        notes.append(f"classes is {first}, which leaves out these added labels:{bullets(dropped, 5)}")
+    return sorted(kept), [entry for entry in entries if entry.label in kept]
 
 
 def candidates(entries: Sequence[Entry], selection: Selection) -> list[tuple[list[Entry], int]]:
     """Queues of entries, each with how many readable ones to take from its front."""
-    held_out = [entry for entry in entries if entry.split != "train"]
+    is_drawn = [entry.split == "train" and not (entry.is_added and selection.per_class) for entry in entries]
+    all_taken = [entry for entry, drawn in zip(entries, is_drawn, strict=True) if not drawn]
     by_class = defaultdict(list)
-    for entry in entries:
-        if entry.split == "train":
+    for entry, drawn in zip(entries, is_drawn, strict=True):
+        if drawn:
             by_class[entry.label].append(entry)
-    queues = [(held_out, len(held_out))]
-    has_test = any(entry.split == "test" for entry in held_out)
+    queues = [(all_taken, len(all_taken))]
+    has_test = any(entry.split == "test" for entry in all_taken)
     for members in by_class.values():
         wanted = len(members)
         if selection.per_class is not None:

@@ -14,7 +14,7 @@ from datamodules.entries import SPLITS
 from datamodules.selection import Selection
 from datamodules.store import ImageStore, Stored
 from fewdistill_core.answers import Answers
-from fewdistill_core.errors import bullets, require
+from fewdistill_core.errors import FewdistillError, bullets
 from fewdistill_core.seeding import derive_seed
 from fewdistill_core.seen_images import SeenImages, Sketched
 
@@ -118,15 +118,18 @@ def _divide(
     for split in is_drawn:
         chosen[split] += [image for image in chosen["train"] if earlier.get(kin.groups[image.row]) == split]
     chosen["train"] = [i for i in chosen["train"] if earlier.get(kin.groups[i.row], "train") == "train"]
+    for name in sorted(set(classes) - {image.entry.label for image in chosen["train"]}):
+        raise FewdistillError(
+            f"Class {name!r} has no readable training image. Mend its files or remove the class."
+        )
     by_class: dict[str, list[Stored]] = {name: [] for name in classes}
+    added: list[Stored] = []  # they come on top of `per_class`
     for image in sorted(chosen["train"], key=lambda image: derive_seed(selection.seed, image.checksum)):
-        by_class[image.entry.label].append(image)
-    for name, members in by_class.items():
-        require(members, f"Class {name!r} has no readable training image. Mend its files or remove the class.")
+        (added if image.entry.is_added and selection.per_class else by_class[image.entry.label]).append(image)
     sizes = Counter(kin.groups[image.row] for image in chosen["train"])
     # Format version 1 holds out no image that has a copy.
     movable = {group for group, size in sizes.items() if size == 1 or selection.rules_version > 1}
-    movable -= earlier.keys()
+    movable -= earlier.keys() | {kin.groups[image.row] for image in added}
 
     def more_of(split: str, share: float) -> dict[str, int]:
         """What an earlier run held out counts towards a class's share."""
@@ -147,12 +150,12 @@ def _divide(
             )
     by_class = {name: own[: selection.per_class] for name, own in by_class.items()}
     if short := [
-        f"{name}: {len(own)}" for name, own in by_class.items() if len(own) < (selection.per_class or 0)
+        f"{name}: {len(own)}" for name, own in by_class.items() if 0 < len(own) < (selection.per_class or 0)
     ]:
         notes.append(f"per_class is {selection.per_class}, but these classes have fewer:{bullets(short, 10)}")
     if is_drawn["val"] and selection.val_share:
         chosen["val"] += _hold_out(by_class, more_of("val", selection.val_share), kin.groups, movable)
-    return chosen | {"train": [image for own in by_class.values() for image in own]}
+    return chosen | {"train": [image for own in by_class.values() for image in own] + added}
 
 
 def _hold_out(

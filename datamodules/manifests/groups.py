@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from datamodules.entries import Entry
+from datamodules.manifests.columns import column_name
 from datamodules.manifests.labels import as_meant
-from datamodules.manifests.table import column_name
 from fewdistill_core.errors import bullets, require, suggestion
 
 AUTO = "auto"

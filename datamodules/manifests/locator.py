@@ -1,21 +1,27 @@
 """The file that a manifest's cell means."""
 
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from datamodules.entries import split_named
 from fewdistill_core.errors import require
 from fewdistill_core.images.finding import is_image_name, walk_files
 
+_FOLDER_OF_LABELS = re.compile(r"labels?|annotations?|meta(?:data)?|lists?|splits?|csvs?")
+_UPLOAD = re.compile(r"(?:^|/)upload/\d+/([0-9a-f]{8}-([^/]+))$")
+_SERVED = re.compile(r"(?:.*/data/local-files/\?d=|[a-z][a-z0-9+-]+://)([^?]+)")
+
 
 class Locator:
     """Finds files as Windows and macOS would, whatever the letter case and the encoding of accents.
 
-    A name without a folder, or without a suffix, is looked for below the manifest's folder.
+    A name that is not beside the manifest is looked for below its folder, as the end of a file's path.
     """
 
     def __init__(self, manifest: Path, names: Sequence[str]) -> None:
@@ -25,12 +31,12 @@ class Locator:
     def __call__(self, name: str, label: str = "", split: str = "train") -> Path:
         path = self._respell(self.root / name)
         # Path.is_file raises on an overlong name.
-        if os.path.isfile(path) or ("/" in name and is_image_name(path)):  # noqa: PTH113
+        if os.path.isfile(path):  # noqa: PTH113
             return path
-        found = self._by_name.get(_folded(Path(name).name), [])
-        if "/" in name:
-            found = [file for file in found if file.parent == path.parent]
-        elif self._homes:  # a held-out row is then no file of test/ that happens to have its name
+        found = self._named(name)
+        if (
+            "/" not in name and self._homes
+        ):  # a held-out row is then no file of test/ that happens to have its name
             found, label, split = [file for file in found if file.parent in self._homes], "", "train"
         for is_likelier in (
             lambda folder: _folded(folder) == _folded(self.manifest.stem),
@@ -38,12 +44,43 @@ class Locator:
             lambda folder: split_named(folder) == split,
             lambda folder: _folded(folder) == "images",
         ):
-            found = [f for f in found if any(map(is_likelier, f.relative_to(self.root).parts[:-1]))] or found
+            found = [f for f in found if any(map(is_likelier, f.relative_to(self.top).parts[:-1]))] or found
         require(
             len(found) < 2,
             f"In {self.manifest}, {name!r} could be {' or '.join(map(str, found[:2]))}. Give its path.",
         )
         return found[0] if found else path
+
+    def _named(self, name: str) -> list[Path]:
+        if upload := _UPLOAD.search(name):  # in Label Studio's own folder, or as it was before the upload
+            return self._by_name.get(_folded(unquote(upload[1]))) or self._by_uploaded_name.get(
+                _as_uploaded(unquote(upload[2])), []
+            )
+        if served := _SERVED.match(name):  # only its end lies below the folder
+            parts = PurePosixPath(unquote(served[1])).parts
+            return next(filter(None, (self._ending_in(parts[start:]) for start in range(len(parts)))), [])
+        return self._ending_in(PurePosixPath(name).parts)
+
+    def _ending_in(self, parts: Sequence[str]) -> list[Path]:
+        folders = [_folded(part) for part in parts[:-1]]
+        files = self._by_name.get(_folded(parts[-1]), []) if parts else []
+        return [
+            f for f in files if [_folded(part) for part in f.parts[len(f.parts) - len(parts) : -1]] == folders
+        ]
+
+    @cached_property
+    def top(self) -> Path:
+        """The manifest's folder or, where the labels have a folder to themselves, the one above."""
+        root = self.root.absolute()
+        is_apart = _FOLDER_OF_LABELS.fullmatch(root.name.casefold()) or (root.parent / "images").is_dir()
+        return root.parent if is_apart and not any(map(is_image_name, walk_files(root))) else self.root
+
+    @cached_property
+    def _by_uploaded_name(self) -> dict[str, list[Path]]:
+        files: dict[str, list[Path]] = defaultdict(list)
+        for name, paths in self._by_name.items():
+            files[_as_uploaded(name)] += paths
+        return files
 
     @cached_property
     def _homes(self) -> set[Path]:
@@ -57,8 +94,8 @@ class Locator:
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         files = defaultdict(list)
-        for path in filter(is_image_name, walk_files(self.root)):
-            for name in (path.name, path.stem):
+        for path in filter(is_image_name, walk_files(self.top)):
+            for name in {path.name, path.stem}:
                 files[_folded(name)].append(path)
         return files
 
@@ -79,3 +116,8 @@ class Locator:
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
+
+
+def _as_uploaded(name: str) -> str:
+    """Label Studio drops or replaces what is no letter or digit."""
+    return re.sub(r"[^\w.-]", "", _folded(name).replace(" ", "_"))

@@ -2,8 +2,11 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
+from fewdistill.commands.resolving import columns_in
+from fewdistill.settings.flags import Flag
 
-def audit(data: str, out: Path, labels: Annotated[list[str], "PATH"] | None = None) -> None:
+
+def audit(data: str, out: Path, flags: list[Flag], labels: Annotated[list[str], "PATH"] | None = None) -> None:
     """List likely wrong labels, near-copies, outliers and unreadable files.
 
         fewdistill audit --data photos --out checks
@@ -11,11 +14,13 @@ def audit(data: str, out: Path, labels: Annotated[list[str], "PATH"] | None = No
     Args:
         data: A folder of class folders, or a CSV manifest.
         out: The folder for audit.csv and audit.html.
+        flags: --data.label_column and --data.group_column, as in `run`.
         labels: A CSV that adds and corrects labels first, as in `run`; may be repeated.
     """
+    columns = columns_in(flags)
     from fewdistill.curating import auditing
 
-    findings = auditing.audit(data, out=out, labels=labels or ())
+    findings = auditing.audit(data, out=out, labels=labels or (), **columns)
     print(f"{auditing.in_words(findings)} The pictures are in {out / 'audit.html'}.")
     if findings:
         table = shlex.quote(str(out / "audit.csv"))

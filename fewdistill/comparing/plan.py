@@ -33,6 +33,7 @@ _FIXED_FOR_ALL = (
     "train_on_all",
     "rules_version",
     "group_column",
+    "label_column",
 )
 
 

@@ -54,6 +54,8 @@ def audit(
     *,
     out: str | os.PathLike[str] | None = None,
     labels: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
+    label_column: str | None = None,
+    group_column: str | None = "auto",
 ) -> list[Finding]:
     """Likely wrong labels, near-copies, outliers and unreadable files, the worst first and each image once.
 
@@ -62,7 +64,13 @@ def audit(
     if sheet := out and Sheet(Path(out).expanduser(), "audit"):
         sheet.refuse_losing_work()
     notes, files = list[str](), [labels] if isinstance(labels, str | os.PathLike) else labels
-    entries = labelled_entries(os.fspath(data), notes, [os.fspath(file) for file in files])
+    entries = labelled_entries(
+        os.fspath(data),
+        notes,
+        [os.fspath(file) for file in files],
+        label_column=label_column,
+        group_column=group_column,
+    )
     for note in notes:
         log.warning(note)
     specs = _judges()
@@ -198,8 +206,8 @@ def _write(
             name = store.images[own.rows[0]].entry.name if own.rows else own.path
             shown[own.problem].append({"line": line, "name": name, "finding": own, "pictures": pictures})
     sheet.write(
-        ["path", "label", "problem", "guess", "score"],
-        [[own.path, own.label, own.problem, own.guess, f"{own.score:.4f}"] for own in findings],
+        ["path", "label", "problem", "guess", "score", "was"],
+        [[own.path, own.label, own.problem, own.guess, f"{own.score:.4f}", own.label] for own in findings],
         {
             "shown": dict(shown),
             "counts": Counter(own.problem for own in findings),

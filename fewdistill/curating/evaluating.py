@@ -90,6 +90,8 @@ def evaluate(
     data: str | os.PathLike[str],
     *,
     against: str | os.PathLike[str] | None = None,
+    label_column: str | None = None,
+    group_column: str | None = "auto",
 ) -> Evaluation:
     """Score a run's or a student's folder on the labelled images of a folder or a manifest.
 
@@ -97,7 +99,12 @@ def evaluate(
     """
     artifacts, notes = [student_artifact(own) for own in (model, against) if own is not None], list[str]()
     classes = artifacts[0].manifest["classes"]
-    store = decoded(respelt(labelled_entries(os.fspath(data), notes), classes))
+    store = decoded(
+        respelt(
+            labelled_entries(os.fspath(data), notes, label_column=label_column, group_column=group_column),
+            classes,
+        )
+    )
     is_learnt = np.zeros(len(store.images), bool)
     caveats = []
     for artifact in artifacts:

@@ -1,11 +1,15 @@
 """Images as these commands read them: all of them, with no splits, and set against a student's own."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from datamodules import Entry, ImageDataModule, kinship
-from datamodules.corrections import with_labels
+from datamodules.corrections import Corrections
 from datamodules.detect import NAMED, datamodule_for
 from datamodules.entries import UNLABELLED
 from datamodules.masks import without_masks
@@ -21,11 +25,13 @@ LEARNT_FROM = ("train", "val", UNLABELLED)
 _SMALLEST = 8  # pixels, where only hashes and thumbnails are wanted
 
 
-def labelled_entries(source: str, notes: list[str], label_files: Sequence[str] = ()) -> list[Entry]:
+def labelled_entries(
+    source: str, notes: list[str], label_files: Sequence[str] = (), **columns: Any
+) -> list[Entry]:
     """Of every split."""
     source = str(Path(source).expanduser())
-    data = datamodule_for(source)(source)
-    entries = with_labels(without_masks(data.listed(), data.notes), label_files, data.notes)
+    data = datamodule_for(source)(source, **columns)
+    entries = Corrections(label_files).applied(without_masks(data.listed(), data.notes), data.notes)
     notes += data.notes
     entries = [entry for entry in entries if entry.split != UNLABELLED]
     require(entries, f"{source} has no labelled images. Give a folder of class folders, or a CSV manifest.")
@@ -59,13 +65,16 @@ def seen_by(student: Artifact) -> SeenImages:
 
 
 def distinct(store: ImageStore, images: Sequence[Stored]) -> list[Stored]:
-    """One of each set of copies under each label."""
-    sets = kinship.copy_sets(store, images).tolist()
-    firsts = {
-        (own, image.entry.label): image.row for own, image in reversed(list(zip(sets, images, strict=True)))
-    }
-    rows = set(firsts.values())
-    return [image for image in images if image.row in rows]
+    """Of each set of copies, the one nearest to the set's median, so not its darkest or most cropped."""
+    sets = defaultdict(list)
+    for number, image in zip(kinship.copy_sets(store, images).tolist(), images, strict=True):
+        sets[number].append(image.row)
+
+    def typical(rows: list[int]) -> int:
+        thumbnails = store.thumbnails[rows].reshape(len(rows), -1)
+        return rows[np.abs(thumbnails - np.median(thumbnails, 0)).sum(1).argmin()] if rows[1:] else rows[0]
+
+    return [store.images[row] for row in sorted(map(typical, sets.values()))]
 
 
 def _data_of(student: Artifact) -> ImageDataModule | None:

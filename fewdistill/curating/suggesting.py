@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -54,13 +55,15 @@ def suggest(
         notes.append(
             f"These images cannot be read, and are left out:{bullets((own for _, own in store.unreadable), 5)}"
         )
-    is_labelled = seen_by(artifact).has_met(store.pictures(), SPLITS)
-    entries = [own.entry for own in distinct(store, [own for own in store.images if not is_labelled[own.row]])]
+    seen = seen_by(artifact)
+    labelled_digests = seen.within(SPLITS)
+    pile = distinct(store, [image for image in store.images if image.digest not in labelled_digests])
+    sample = [pile[at] for at in np.random.default_rng(0).permutation(len(pile))[:MOST_CANDIDATES]]
+    entries = [image.entry for image in compress(sample, ~seen.has_met(store.pictures(sample), SPLITS))]
     require(entries, f"{folder} holds no readable image that is not labelled already, or a copy of one.")
     student = Student(artifact)
     probabilities, vectors, is_blank = _looked_at(student, entries)
-    candidates = torch.randperm(len(entries), generator=torch.Generator().manual_seed(0))
-    candidates = candidates[~is_blank[candidates]][:MOST_CANDIDATES]
+    candidates = (~is_blank).nonzero()[:, 0]
     require(len(candidates), f"The unlabelled images of {folder} are all blank.")
     labelled = student.familiarity.references if student.familiarity else vectors[:0]
     weights = unsureness(probabilities[candidates])

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from datamodules import Entry
-from datamodules.corrections import respelt, with_labels
+from datamodules.corrections import respelt
 from datamodules.entries import UNLABELLED
+from datamodules.manifests.table import SUFFIXES
 from datamodules.unlabelled import list_unlabelled
 from fewdistill.curating.images import LEARNT_FROM, decoded, labelled_entries, seen_by
 from fewdistill.runs.folder import Run
@@ -27,7 +28,7 @@ def entries_for(student: Student, data: str | None) -> list[Entry]:
         is_flat = folder.is_dir() and all(not own.is_dir() for own in folder.iterdir())
         if (
             is_flat
-            and all(own.suffix != ".csv" for own in folder.iterdir())
+            and all(own.suffix not in SUFFIXES for own in folder.iterdir())
             and any(map(is_image_name, folder.iterdir()))
         ):
             return list_unlabelled(folder, [], [], "--data")
@@ -37,7 +38,8 @@ def entries_for(student: Student, data: str | None) -> list[Entry]:
         settings = Run.stored(folder).settings["data"] if (folder / CONFIG).is_file() else None
         if not settings or settings["source"] in ("cifar10", "cub200"):
             return []
-        return with_labels(instantiate("data", settings).list_images(), settings.get("labels") or [], [])
+        listing = instantiate("data", settings)
+        return listing.corrections.applied(listing.listed(), [])
     except FewdistillError:
         return []
 

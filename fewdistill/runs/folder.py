@@ -226,6 +226,7 @@ class Run:
             )
             self._write_config()
         data.keep(self.folder / "cache")
+        data.corrections.keep(self.folder)
 
     def _write_config(self) -> None:
         if stored_settings(self.folder) != self.settings:

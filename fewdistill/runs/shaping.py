@@ -14,6 +14,7 @@ WITHOUT_EFFECT = {
     "data.source",
     "data.unlabelled",
     "data.labels",
+    "data.label_column",
     "data.from_run",
     "data.class_path",
     "data.skip_unreadable",

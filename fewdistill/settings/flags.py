@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 from fewdistill.settings.overrides import Settings, merged, normalise, parse_yaml, read_config
 from fewdistill_core.errors import require
 
-_PATHS = ("data", "data.source", "data.unlabelled", "unlabelled", "unlabeled", "reuse", "out", "from")
+_PATHS = (
+    "data.label_column",
+    "data",
+    "data.source",
+    "data.unlabelled",
+    "unlabelled",
+    "unlabeled",
+    "reuse",
+    "out",
+    "from",
+)
 
 
 class Flag(NamedTuple):

@@ -27,6 +27,7 @@ class General:
         reuse: Another run, whose settings to start from and whose finished stages and cache to read.
         choice: The students that the default recipe tried, the chosen one first. It writes this itself.
         automatic: The settings that followed the data, which --from works out anew. A run writes this too.
+        given: And those that its user gave, which --from keeps.
     """
 
     recipe: str = "quick"
@@ -43,6 +44,7 @@ class General:
     max_mb: float | None = None
     choice: list[dict[str, Any]] | None = None
     automatic: list[str] | None = None
+    given: list[str] | None = None
 
     def __post_init__(self) -> None:
         require(

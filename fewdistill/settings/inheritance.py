@@ -11,6 +11,7 @@ _NEVER = (
     "reuse",
     "choice",
     "automatic",
+    "given",
     "baseline",
     "wandb.group",
     "data.from_run",
@@ -25,13 +26,18 @@ def inherited(earlier: Settings, overrides: Settings) -> Settings:
     """What its user set, and its student. Whatever else followed its data follows the new data."""
     recipe, before, asked = earlier["recipe"], flat(earlier), flat(overrides)
     usual = flat(complete(merged(recipe_defaults(recipe), {"recipe": recipe, "data": {"source": "digits"}})))
-    keys = {key for key, value in before.items() if value != usual.get(key)} | set(_ALWAYS)
+    keys = {key for key, value in before.items() if value != usual.get(key)} | {
+        *_ALWAYS,
+        *(earlier["given"] or ()),
+    }
     if earlier["data"]["rules_version"] == 1:  # nothing tells its user's settings from that release's rules
         keys &= {*_ALWAYS, *_OF_VERSION_ONE}
     keys -= {*(earlier["automatic"] or ()), *_NEVER}
     wants_another = any(asked.get(key, before[key]) != before[key] for key in ("max_ms", "max_mb", _STUDENT[0]))
     if earlier["choice"] and earlier["meta_distiller"]["start_from_probe"] and not wants_another:
         keys |= set(_STUDENT)
+    elif wants_another and earlier["data"]["from_run"]:  # it took its student over, and did not choose it
+        keys -= set(_STUDENT)
     # Leaving one off is always safe, and turning it on would change every remix.
     keys |= {key for key in ("data.flip", "data.rotate") if not before[key]}
     if asked.get("recipe", recipe) != recipe:

@@ -6,7 +6,7 @@ from pathlib import Path
 from datamodules import ImageDataModule
 from datamodules.detect import NAMED
 from fewdistill.settings.automatic import with_automatic, without_teachers
-from fewdistill.settings.inheritance import inherited, refuse_touching
+from fewdistill.settings.inheritance import flat, inherited, refuse_touching
 from fewdistill.settings.overrides import CONFIG, CONFIGS, Settings, merged, read_stored, recipe_defaults
 from fewdistill.settings.schema import STAGES, complete, import_class
 from fewdistill_core.errors import FewdistillError, require, suggestion
@@ -32,13 +32,9 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
     data = overrides.get("data") or {}
     _refuse_unclear_source(source := data.get("source"), stored)
     if source and source not in NAMED:
-        overrides = merged(overrides, {"data": {"source": str(Path(str(source)).expanduser().absolute())}})
-    if source and _is_abandoned(out, stored, overrides["data"]["source"]):
-        stored = {
-            "seed": stored["seed"],
-            "recipe": stored["recipe"],
-            "data": {"source": overrides["data"]["source"]},
-        }
+        source = str(Path(str(source)).expanduser().absolute())
+    if source and _is_abandoned(out, stored, source):
+        stored = {"seed": stored["seed"], "recipe": stored["recipe"], "data": {"source": source}}
     recipe = _recipe_name(overrides.get("recipe") or stored.get("recipe") or ("default" if source else "quick"))
     if stored and stored.get("recipe") != recipe:
         stored = {"seed": stored.get("seed", 0), "data": {"source": stored["data"]["source"]}}
@@ -59,7 +55,7 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
     if overrides.get("teachers") == 0:
         settings = merged(settings, without_teachers(settings, overrides))
     if is_new:
-        settings, surveyed = with_automatic(settings, chosen)
+        settings, surveyed = with_automatic(settings | {"given": sorted(flat(chosen))}, chosen)
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:
         settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
     return settings, surveyed
@@ -84,7 +80,7 @@ def _is_abandoned(out: Path, stored: Settings, source: str) -> bool:
         not stored
         or stored.get("reuse")
         or not (out / CONFIG).is_file()
-        or stored["data"].get("source") == source
+        or os.path.realpath(stored["data"].get("source") or "") == os.path.realpath(source)
     ):
         return False
     stages = [*out.glob("teachers/*"), out / "merger", out / "student"]

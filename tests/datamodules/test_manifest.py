@@ -29,6 +29,7 @@ SPELLINGS = {
     "repeated rows": CLEAN + "\n".join(ROWS[::2]),
     "ids": "\n".join(["id,label", *(row.partition("/")[2].replace(".png", "") for row in ROWS)]),
     "a column that marks no split": CLEAN.replace("\n", ",train\n", 5).replace("label,train", "label,vehicle"),
+    "no header": "\n".join(ROWS),
     "other order": "\n".join(["path,label", *reversed(ROWS)]),
 }
 
@@ -58,7 +59,7 @@ def test_a_manifest_as_saved_gives_the_folders_result(load, colours, spelling):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("\n".join(ROWS), "no header"),
+        ("red,blue\n1,2", "no header"),
         ("path,label\n", "lists no images"),
         ("path,label,label\n", "two columns called label"),
         (CLEAN + ",red\n", "line 32: no path"),

@@ -7,7 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image, ImageEnhance, ImageOps
 
 import fewdistill
 from fewdistill.cli import main
@@ -189,6 +189,15 @@ def test_suggestions_are_new_and_distinct_and_go_back_as_labels(cli, scenes, tmp
     assert len(fewdistill.suggest(tmp_path / "next", pile, 20)) == 2
 
 
+def test_of_several_exposures_a_typical_one_is_suggested(scenes, tmp_path):
+    for number in range(30):
+        exposure = ImageEnhance.Brightness(scene(100 + number // 5)).enhance(0.7 + 0.1 * (number % 5))
+        save(exposure, tmp_path / f"{number // 5}_{number % 5}.png")
+    assert sorted(own.path.name for own in fewdistill.suggest(scenes / "run", tmp_path, 20)) == [
+        f"{n}_2.png" for n in range(6)
+    ]
+
+
 def test_audit_finds_each_kind_of_problem_and_its_corrections_go_back(cli, tmp_path):
     data, out = class_folders(tmp_path / "data", {"red": 14, "blue": 14}), tmp_path / "out"
     save(picture("red", 50), data / "blue/wrong.png")
@@ -201,7 +210,7 @@ def test_audit_finds_each_kind_of_problem_and_its_corrections_go_back(cli, tmp_p
     rows = rows_of(text := (out / "audit.csv").read_text())
     found = {row["path"].rpartition("/")[2]: (row["label"], row["problem"], row["guess"]) for row in rows}
     assert (
-        text.startswith("path,label,problem,guess,score\n")
+        text.startswith("path,label,problem,guess,score,was\n")
         and len(found) < 8
         and found.items()
         >= {

@@ -156,6 +156,58 @@ def test_label_files_carry_over_and_repeat(cli, finished, colours, tmp_path):
     assert sum(result.metrics["images"].values()) == 33
 
 
+def next_data(out, *flags):
+    """What a run with those flags would train on."""
+    run = Run.resolve(out, parse_flags([str(flag) for flag in flags]))
+    data = run.load_data()
+    return run.settings, data, {own.entry.image.name: own.entry.label for own in data.splits["train"].images}
+
+
+def test_the_next_run_loses_no_label_and_no_setting_wherever_things_have_moved(cli, tmp_path, monkeypatch):
+    class_folders(tmp_path / "here/d", {"red": 8, "green": 8})
+    save(picture("red", 50), tmp_path / "here/pile/new.png")
+    save(picture("red", 51), tmp_path / "here/pile/lost.png")
+    rows = [
+        "d/red/red0.png,green",
+        "d/red/red1.png,red",
+        "d/red/red2.png,(remove)",
+        "pile/new.png,red",
+        "pile/lost.png,red",
+    ]
+    (tmp_path / "here/l.csv").write_text("\n".join(["path,label", *rows]))
+    monkeypatch.chdir(tmp_path / "here")
+    cli(
+        "run",
+        "--data",
+        "d",
+        "--labels",
+        "l.csv",
+        "--classes",
+        2,
+        "--meta_distiller.remixes",
+        0,
+        "--out",
+        "../old",
+        *TINY,
+    )
+    monkeypatch.chdir(class_folders(tmp_path / "there/d", {"blue": 3, "red": 3}, first=70).parent)
+    assert "Already finished" in cli("run", "--out", "../old").err
+
+    copy = shutil.copytree(tmp_path / "here/d", tmp_path / "copy")
+    (copy / "red/red1.png").rename(copy / "green/red1.png")
+    (copy / "red/red0.png").rename(copy / "red/renamed.png")
+    class_folders(copy, {"blue": 3})
+    for gone in ("pile/lost.png", "l.csv"):
+        (tmp_path / "here" / gone).unlink()
+    settings, data, labels = next_data(
+        tmp_path / "new", "--from", "../old", "--data", copy, "--data.test_share", 0
+    )
+    assert data.class_names == ["green", "red"] and len(data.splits["train"]) == 16 and "red2.png" not in labels
+    assert [labels[name] for name in ("renamed.png", "red1.png", "new.png")] == ["green", "green", "red"]
+    assert all(own in "".join(data.notes) for own in ("l.csv is gone", "lost.png", "left out: blue"))
+    assert "meta_distiller.remixes" in settings["given"]
+
+
 def test_what_would_touch_the_old_run_or_lose_its_split_is_refused(cli, finished, colours, tmp_path):
     for out in (finished, finished / "next"):
         assert "must be a new folder outside it" in cli("run", "--from", finished, "--out", out, status=1).err

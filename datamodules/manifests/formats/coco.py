@@ -1,0 +1,14 @@
+"""COCO's JSON. An image's class is the category of its annotations."""
+
+from collections import defaultdict
+from typing import Any
+
+from datamodules.manifests.columns import Grid
+
+
+def read_coco(content: dict[str, Any]) -> Grid:
+    names, categories = {own["id"]: str(own["name"]) for own in content["categories"]}, defaultdict(set)
+    for annotation in content["annotations"]:
+        categories[annotation["image_id"]].add(names[annotation["category_id"]])
+    rows = ([str(own["file_name"]), " + ".join(sorted(categories[own["id"]]))] for own in content["images"])
+    return Grid(["path", "label"], dict(enumerate(rows, 1)))
