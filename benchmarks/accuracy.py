@@ -21,8 +21,8 @@ from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.overrides import Settings, merged
 from fewdistill.training.pipeline import train
 from fewdistill_core.artifacts import MANIFEST
+from fewdistill_core.features.embeddings import vectors_file
 from fewdistill_core.files import read_json
-from fewdistill_core.sources.embeddings import vectors_file
 from rows import CIFAR_CURVE, ROWS, WHOLE_CUB, Row
 
 FROZEN, FINE_TUNED, DINOV2 = "the same, frozen", "the same by fine-tuning", "facebook/dinov2-small"

@@ -13,8 +13,8 @@ from datamodules import ImageDataModule
 from datamodules.detect import datamodule_for
 from datamodules.shortcuts import shortcuts_in
 from fewdistill_core.deploy.heat_maps import heat_maps
+from fewdistill_core.fitting.probe import fit_probe
 from fewdistill_core.networks import NetworkSpec, build_network
-from fewdistill_core.sources.probe import fit_probe
 
 INSPECTED = ("bottle", "tyre", "kolektor")
 SETS = (

@@ -59,7 +59,10 @@ def parser(description: str | None) -> ArgumentParser:
 
 
 def _with_validation(cifar: Path, data: Path) -> Path:
-    """Link the images into `data`, with some training images of each class set aside to choose settings on."""
+    """Link the images into `data`, with some training images of each class set aside to choose settings on.
+
+    They are the first by file name, which sorts by kind, so they are no random sample.
+    """
     if not (data / "test").exists():
         for label in visible_entries(cifar / "train"):
             for number, image in enumerate(visible_entries(Path(label.path))):

@@ -15,6 +15,7 @@ from statistics import mean, median
 from typing import Any
 
 import numpy as np
+import scale
 import torch
 from PIL import Image
 from predicting import predicting
@@ -41,6 +42,10 @@ TARGETS = {
     "peak_gb": "4 or less",
     "tenfold_copies": "13 or less",
     "many_classes": "30 or less",
+    "five_groups": "3 or less",
+    "many_labels_gb": "4 or less",
+    "large_pile_gb": "4 or less",
+    "tenfold_pile": "12 or less",
 }
 SETTINGS = {
     "recipe": "quick",
@@ -132,8 +137,16 @@ class Benchmark:
         shutil.rmtree(run.folder)
         return found
 
-    def many_classes(self) -> float:
-        return whole_run.many_classes()
+    many_classes, five_groups = staticmethod(scale.many_classes), staticmethod(scale.five_groups)
+
+    def many_labels_gb(self) -> float:
+        return scale.apart("fit", 50_000, 50_000)[1]
+
+    def large_pile_gb(self) -> float:
+        return self._large_pile[1]
+
+    def tenfold_pile(self) -> float:
+        return self._large_pile[0] / scale.apart("cross_validated", 200, 10_000)[0]
 
     def pipeline(self) -> dict[str, dict[str, float]]:
         """Seconds per stage, at a thirtieth of the usual steps on as many fewer images."""
@@ -148,6 +161,10 @@ class Benchmark:
                     partial(train_jobs, run, [job for job in run.jobs if job.kind == kind])
                 )
         return times
+
+    @cached_property
+    def _large_pile(self) -> tuple[float, float]:
+        return scale.apart("cross_validated", 2000, 100_000)
 
     @cached_property
     def _twenty(self) -> Run:

@@ -13,9 +13,9 @@ from fewdistill.settings.overrides import CONFIGS
 from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.int8 import MOST_LOSS
 from fewdistill_core.deploy.latency import measured_cost
+from fewdistill_core.fitting.probe import fit_probe
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
-from fewdistill_core.sources.probe import fit_probe
 from rows import ROWS
 
 YARDSTICK = ("resnet18.a1_in1k", 112, None)

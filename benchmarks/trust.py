@@ -18,11 +18,15 @@ from fewdistill.reporting.tables import calibration
 from fewdistill.runs.results import METRICS
 from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, student_artifact
-from fewdistill_core.curation.doubt import judged_labels
+from fewdistill_core.curation.doubt import doubts
 from fewdistill_core.curation.picking import unsureness, worth_labelling
+from fewdistill_core.features.embeddings import Embeddings
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.fitting.examples import Examples
+from fewdistill_core.fitting.fit import fit
+from fewdistill_core.fitting.probe import fit_probe
 from fewdistill_core.seen_images import SeenImages
-from fewdistill_core.sources.embeddings import Embeddings
-from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.tasks import ONE_LABEL
 from rows import ROWS
 
 SETS = ("cifar", "eurosat", "cub", "trashnet", "dtd")
@@ -77,7 +81,7 @@ def stored(run: Path, split: str) -> tuple[list[Embeddings], Tensor]:
     ]
 
 
-def flips(run: Path) -> Iterator[tuple[list[tuple[Tensor, list[int]]], Tensor, Tensor]]:
+def flips(run: Path) -> Iterator[tuple[list[Features], Tensor, Tensor]]:
     """Training images' embeddings, their labels with a tenth flipped, and which those are."""
     networks, truth = stored(run, CROSS_VALIDATED)
     classes = int(truth.max()) + 1
@@ -86,7 +90,7 @@ def flips(run: Path) -> Iterator[tuple[list[tuple[Tensor, list[int]]], Tensor, T
         rows = torch.randperm(len(truth))[:FLIPPED_AMONG]
         labels, flipped = truth[rows], torch.randperm(len(rows))[: len(rows) // 10]
         labels[flipped] = (labels[flipped] + torch.randint(1, classes, flipped.shape)) % classes
-        yield [(own.vectors[rows].float(), own.widths) for own in networks], labels, flipped
+        yield [Features(own.vectors[rows].float(), own.widths) for own in networks], labels, flipped
 
 
 def share_leading(scores: Tensor, flipped: Tensor) -> float:
@@ -94,10 +98,11 @@ def share_leading(scores: Tensor, flipped: Tensor) -> float:
 
 
 def audit(run: Path) -> float:
-    return mean(
-        share_leading(judged_labels(networks, labels, torch.arange(len(labels)))[0], flipped)
-        for networks, labels, flipped in flips(run)
-    )
+    def doubted(networks: list[Features], labels: Tensor) -> Tensor:
+        examples = Examples.labelled(int(labels.max()) + 1, labels, labels, torch.arange(len(labels)))
+        return doubts(fit(ONE_LABEL, networks, examples).panel.held_out, labels, examples.groups).scores
+
+    return mean(share_leading(doubted(networks, labels), flipped) for networks, labels, flipped in flips(run))
 
 
 def suggestions(run: Path, seed: int) -> float:

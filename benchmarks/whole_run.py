@@ -12,8 +12,6 @@ import torch
 from fewdistill.runs.results import METRICS
 from fewdistill_core.files import read_json
 from fewdistill_core.networks import NetworkSpec, build_network
-from fewdistill_core.sources.probe import fit_probe
-from fewdistill_core.sources.weighing import weigh
 from timing import seconds
 
 _YARDSTICK_IMAGES, _TIMED_BATCHES, _BATCH = 2000, 6, 32
@@ -74,14 +72,6 @@ def next_run(trashnet: Path, out: Path) -> dict[str, float]:
 
 def _accuracy(run: Path) -> float:
     return read_json(run / METRICS)["student"]["test_accuracy"]
-
-
-def many_classes() -> float:
-    """Seconds to fit a probe of DINOv2's width to 10,000 images of 1,000 classes, and to weigh two sources."""
-    labels, widths = torch.arange(10_000) % 1000, [384, 384, 384, 768]
-    vectors = torch.randn(10_000, sum(widths)) + 0.3 * torch.randn(1000, sum(widths))[labels]
-    other = torch.randn(10_000, 1000) + 4 * torch.eye(1000)[labels]
-    return seconds(lambda: weigh({"a": fit_probe(vectors, labels, 1000, widths).held_out, "b": other}, labels))
 
 
 @torch.no_grad()

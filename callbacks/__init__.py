@@ -4,7 +4,6 @@ from callbacks.checkpoint import Checkpoint
 from callbacks.gradient_flow import GradientFlow
 from callbacks.history import History
 from callbacks.progress import Progress
-from callbacks.record_views import RecordViews
 from callbacks.save_artifact import SaveMerger, SaveTeacher
 from callbacks.save_student import SaveStudent
 
@@ -13,7 +12,6 @@ __all__ = [
     "GradientFlow",
     "History",
     "Progress",
-    "RecordViews",
     "SaveMerger",
     "SaveStudent",
     "SaveTeacher",

@@ -47,10 +47,8 @@ def record_analysis(
         logits = predictions[f"{judged}_logits"]
         worst = _worst_mistakes(logits, predictions[f"{judged}_labels"])
         positions = predictions.get(f"{judged}_rows", torch.arange(len(logits)))[worst].numpy()
-        mistaken, pixels = (
-            [split.images[at].entry.name for at in positions],
-            data.store.pixels[split.rows[positions]],
-        )
+        mistaken = [split.images[at].entry.name for at in positions]
+        pixels = data.store.pixels[split.rows[positions]]
         tensors |= {"mistakes": worst, "mistake_pixels": torch.tensor(pixels)}
         if len(worst):
             images = to_images(tensors["mistake_pixels"]).to(distiller.network.mean)
@@ -95,7 +93,7 @@ def _suspects(
         logits = torch.stack([weights[name] * own for name, own in distiller.sources_held_out.items()]).sum(0)
         for own in distiller.sources_held_out.values():  # an image may be in every teacher's bag
             logits = logits.where(logits.isfinite(), own)
-    elif held_out := distiller.probe_start and distiller.probe_start.held_out:
+    elif held_out := distiller.held_out:
         rows, logits = held_out
     else:
         return {}, []

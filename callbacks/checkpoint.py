@@ -53,7 +53,6 @@ class Checkpoint(Callback):
         if trainer.world_size > 1:  # a signal may reach any one rank
             votes = torch.tensor([stops, due], dtype=torch.int32, device=trainer.strategy.root_device)
             stops, due = trainer.strategy.reduce(votes, reduce_op="sum").bool().tolist()
-        # A Trainer resumed at its last step would skip the hooks that write the artifact.
         if due and trainer.global_step < trainer.estimated_stepping_batches:
             trainer.save_checkpoint(self.path, weights_only=False)
             self._saved_at = time.monotonic()

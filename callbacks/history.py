@@ -26,9 +26,8 @@ class History(Callback):
         if not trainer.sanity_checking:
             self._record(trainer, validation=True)
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero:
-            write_json(self.folder / HISTORY, self.state_dict())
+    def save(self) -> None:
+        write_json(self.folder / HISTORY, self.state_dict())
 
     def state_dict(self) -> dict[str, Any]:
         return {"seconds": self._earlier_seconds + time.monotonic() - self._started, "rows": self.rows}

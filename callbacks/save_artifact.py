@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import torch
-from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning import Callback
 from torch import Tensor
 
 from datamodules import ImageDataModule
@@ -27,25 +27,22 @@ class SaveArtifact(Callback):
     def __init__(self, folder: Path, data: ImageDataModule, provenance: Mapping[str, Any]) -> None:
         self.folder, self.data, self.provenance = folder, data, provenance
 
-    def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
-        """The stage's own manifest entries, and its files. Every rank calls it."""
+    def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+        """The stage's own manifest entries, and its files."""
         raise NotImplementedError
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        stage = cast(Stage, pl_module)
-        entries, files = self.contents(trainer, stage)
+    def save(self, stage: Stage) -> None:
+        """On one rank, once the stage is trained."""
+        entries, files = self.contents(stage)
         require(
             all(tensor.isfinite().all() for tensors in files.values() for tensor in tensors.values()),
             f"The {stage.kind}'s weights or outputs are not finite. {stage.likely_cause()}",
         )
-        if trainer.is_global_zero:
-            metrics = {f"{stage.kind}/{name}": value for name, value in entries["metrics"].items()}
-            for logger in trainer.loggers:
-                logger.log_metrics(metrics, trainer.global_step)
-                logger.save()
-            manifest = {"kind": stage.kind, "classes": self.data.class_names, **self.provenance, **entries}
-            write_artifact(self.folder, manifest, files)
-        trainer.strategy.barrier()
+        metrics = {f"{stage.kind}/{name}": value for name, value in entries["metrics"].items()}
+        for logger in stage.trainer.loggers:
+            logger.log_metrics(metrics, stage.trainer.global_step)
+            logger.save()
+        write_artifact(self.folder, {"kind": stage.kind, **self.provenance, **entries}, files)
 
     def _preprocessing(self) -> dict[str, Any]:
         return {
@@ -59,7 +56,7 @@ class SaveArtifact(Callback):
 
 
 class SaveMerger(SaveArtifact):
-    def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+    def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
         merger = cast(Merger, stage)
         architecture = {"form": merger.form, "teachers": len(merger.teachers), "maps": merger.merge.shapes}
         entries = {"architecture": architecture, "preprocessing": self._preprocessing(), "metrics": {}}
@@ -82,30 +79,20 @@ class SaveClassifier(SaveArtifact):
         return entries, {WEIGHTS: stage.network.body.state_dict(), PREDICTIONS: predictions}
 
     @torch.no_grad()
-    def _predict(self, trainer: Trainer, stage: Classifier, *splits: str) -> Tensors:
-        """Logits and labels of whole splits. Ranks share the work, and each image counts once."""
-        agree_on_buffers(trainer, stage)
-        stage.eval()
+    def _predict(self, stage: Classifier, *splits: str) -> Tensors:
+        """The answers on whole splits and, from a head on several depths, its plain likeness's logits."""
+        network = stage.eval().network
         predictions: Tensors = {}
         for name in splits:
-            split = self.data.splits[name]
-            logits = torch.zeros(len(split), stage.classes, device=stage.device)
-            plain, head = torch.zeros_like(logits), stage.network.head
-            batches = self.data.evaluation_batches(name)
-            for batch in shown_if_long(batches, f"{name} images", trainer.is_global_zero):
-                if not len(batch.images):
-                    continue
-                if head:
-                    found = stage.network(batch.images)
-                    logits[batch.indices], plain[batch.indices] = (
-                        found.logits.float(),
-                        head.plain_logits(found.embedding).float(),
-                    )
-                else:
-                    logits[batch.indices] = stage(batch.images).float()
-            logits, plain = (trainer.strategy.reduce(own, reduce_op="sum") for own in (logits, plain))
-            predictions |= {f"{name}_plain_logits": plain.cpu()} if head else {}
-            predictions |= split.answers(logits.cpu()).tensors(name)
+            logits, plain = [torch.empty(0, stage.classes)], [torch.empty(0, stage.classes)]
+            for batch in shown_if_long(self.data.evaluation_batches(name), f"{name} images", True):
+                images = batch.images.to(stage.device)
+                if network.head:
+                    outputs = network(images)
+                    plain.append(network.head.plain_logits(outputs.embedding).float().cpu())
+                logits.append((outputs.logits if network.head else stage(images)).float().cpu())
+            predictions |= self.data.splits[name].answers(torch.cat(logits)).tensors(name)
+            predictions |= {f"{name}_plain_logits": torch.cat(plain)} if network.head else {}
         return predictions
 
 
@@ -118,21 +105,16 @@ class SaveTeacher(SaveClassifier):
         super().__init__(folder, data, provenance)
         self.held_out = held_out
 
-    def contents(self, trainer: Trainer, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+    def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
         teacher = cast(Classifier, stage)
-        predictions = self._predict(trainer, teacher, "train", "val", "test")
+        predictions = self._predict(teacher, "train", "val", "test")
         if self.held_out is None:
             unseen, predictions["bag"] = self.data.out_of_bag(), torch.tensor(self.data.feed.bag)
         else:
             unseen, predictions["bag"] = self.data.splits["train"].counted, torch.zeros(0, dtype=torch.int64)
             predictions["train_logits"][unseen] = self.held_out
+            predictions |= self.data.splits["train"].answers(predictions["train_logits"]).tensors("train")
         entries, files = self._describe(teacher, predictions)
         train = Answers.stored(predictions, "train")
         entries["metrics"] |= train[torch.tensor(unseen)].metrics("oob")
         return entries, files
-
-
-def agree_on_buffers(trainer: Trainer, stage: Classifier) -> None:
-    """Ranks' BatchNorm statistics differ by the last batch."""
-    for buffer in stage.network.buffers() if trainer.world_size > 1 else ():
-        torch.distributed.broadcast(buffer, 0)

@@ -14,6 +14,7 @@ from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.images.deep import ValueRange, full_scale, shared_range
 from fewdistill_core.images.reading import Reader
+from fewdistill_core.tasks import Task
 
 _FLAT = 2 / 255  # of the range
 
@@ -43,11 +44,12 @@ class Arrangement:
             notes.append(_note_on(deep, value_range))
         return cls(members, value_range, reader.bit_depth, notes)
 
-    def split(self, name: str, store: ImageStore, classes: Sequence[str]) -> Split:
+    def split(self, name: str, store: ImageStore, classes: Sequence[str], task: Task) -> Split:
         rows, groups, copies = np.array(self.members[name], np.int64).reshape(-1, 3).T
         images, numbers = [store.images[row] for row in rows], {label: n for n, label in enumerate(classes)}
         labels = np.array([numbers.get(image.entry.label, NO_LABEL) for image in images], np.int64)
-        return Split(images, rows, labels, groups, copies)
+        written = [image.entry.written for image in images if name != UNLABELLED]
+        return Split(images, rows, labels, groups, copies, task.targets(written, task.outputs(classes)), task)
 
     def reader(self, given: Reader) -> Reader:
         """One that reads further images as these were read."""

@@ -1,13 +1,15 @@
 """What every DataModule shares: subsampling, splits, bags and batches."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
@@ -17,21 +19,25 @@ from datamodules.decoded import Decoded
 from datamodules.entries import SPLITS, UNLABELLED, Entry
 from datamodules.feed import Feed
 from datamodules.listing import wanted_entries
-from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches, Vectors
+from datamodules.loaders import EvaluationBatches, Members, Pixels, TrainingBatches, Vectors
 from datamodules.manifests.groups import grouped, note_shared_prefixes
+from datamodules.rules import RULES
 from datamodules.selection import Selection, following, with_earlier_copies
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
 from fewdistill_core.bags import draw_bag, out_of_bag, repeats
+from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
+from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.images.augment import Augmentation
 from fewdistill_core.images.deep import ValueRange
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE, Framing, Reader
 from fewdistill_core.images.remix import Remixes
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import TrainingSet
+from fewdistill_core.tasks import task_named
 
 _SAMPLE_IMAGES = 256
 
@@ -67,6 +73,7 @@ class ImageDataModule(LightningDataModule):
         from_run: str | None = None,
         group_column: str | int | None = "auto",
         label_column: str | int | None = None,
+        task: str = "one_label",
     ) -> None:
         """
         Args:
@@ -96,6 +103,7 @@ class ImageDataModule(LightningDataModule):
             from_run: An earlier run, whose held-out images stay held out and whose embeddings are reused.
             group_column: The manifest's column of what must not be split; auto finds one such as patient_id.
             label_column: The label file's column of classes; subfolder takes the folders within the top ones.
+            task: What a label means: one_label, or the import path of a subclass of Task.
         """
         super().__init__()
         require_at_least(1, "data", per_class=per_class)
@@ -118,25 +126,20 @@ class ImageDataModule(LightningDataModule):
             f"data.bit_depth is {bit_depth}; it must be from 8 to 16.",
         )
         require(unlabelled != "", "--unlabelled is empty. Give a folder of images.")
-        self.source, self.from_run, self.label_column = (
-            source,
-            from_run,
-            None if label_column is None else str(label_column),
+        self.source, self.from_run, rules = source, from_run, RULES[rules_version]
+        self.label_column, self.group_column = (
+            None if name is None else str(name) for name in (label_column, group_column)
         )
-        self.corrections = Corrections(labels or [], from_run, rules_version > 2)
+        self.corrections = Corrections(labels or [], from_run, rules.follows_images)
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
-        self.group_column, is_version_one = (
-            None if group_column is None else str(group_column),
-            rules_version == 1,
-        )
         shares = (0.0, 0.0) if train_on_all else (val_share, test_share)
         self.selection = Selection(
-            seed, classes, per_class, *shares, near_copies and not is_version_one, rules_version
+            seed, classes, per_class, *shares, near_copies and rules.knows_kin, rules, task
         )
         self.augmentation = Augmentation(min_crop, flip, colour_jitter, rotate, warp)
         stated = ValueRange(0, 2**bit_depth - 1) if bit_depth else None
-        self.reader = Reader(framing, stated, is_version_one, bit_depth)
-        self.centre_crop = centre_crop
+        self.reader = Reader(framing, stated, not rules.knows_kin, bit_depth)
+        self.centre_crop, self.task = centre_crop, task_named(task)
         self.image_size, self.batch_size, self.seed = image_size, batch_size, seed
         self.balance, self.train_on_all, self.skip_unreadable = balance, train_on_all, skip_unreadable
         self.feed = Feed()
@@ -152,7 +155,7 @@ class ImageDataModule(LightningDataModule):
     def listed(self) -> list[Entry]:
         """`list_images`, in their groups."""
         entries = self.list_images()
-        if self.selection.rules_version < 3:
+        if not self.selection.rules.finds_groups:
             return entries
         entries = grouped(entries, self.group_column, self.notes)
         if self.group_column and not any(entry.group for entry in entries):
@@ -189,13 +192,16 @@ class ImageDataModule(LightningDataModule):
         decoded.arrangement = arrangement = decoded.arrangement or self._arranged()
         self.notes += arrangement.notes
         self.reader = arrangement.reader(self.reader)
-        self.splits = {name: arrangement.split(name, self.store, self.class_names) for name in SPLITS}
-        self.unlabelled = arrangement.split(UNLABELLED, self.store, [])
+        self.splits = {
+            name: arrangement.split(name, self.store, self.class_names, self.task) for name in SPLITS
+        }
+        self.unlabelled = arrangement.split(UNLABELLED, self.store, [], self.task)
+        self.outputs = self.task.outputs(self.class_names)
         digests = [image.digest for image in self.unlabelled.images]
         self.unlabelled_fingerprint = digest_of(digests) if digests else None
         self.fingerprint = digest_of(
             {
-                name: [(image.digest, image.entry.label) for image in split.images]
+                name: [(image.digest, image.entry.written) for image in split.images]
                 for name, split in self.splits.items()
             },
             *filter(None, [[image.entry.group for image in self.splits["train"].images if image.entry.group]]),
@@ -239,26 +245,37 @@ class ImageDataModule(LightningDataModule):
             self.store, self.splits["val"].images + self.splits["test"].images, size, self.reader
         )
 
-    def training_set(self) -> TrainingSet:
-        train = self.splits["train"]
+    def training_set(self, beliefs: Tensor | None = None) -> TrainingSet:
+        counted = self.splits["train"].counted
+        train = self.splits["train"].among(counted)
+        images = partial(self.whole_images(self.image_size).batches, counted, self.batch_size)
+        return TrainingSet(torch.tensor(train.targets), images, torch.tensor(train.groups), beliefs, self.task)
 
-        def images() -> Iterator[Tensor]:
-            parts = torch.tensor(train.counted).split(self.batch_size)
-            return map(self.whole_images(self.image_size).at, (part.numpy() for part in parts))
-
-        groups = np.concatenate([train.groups, np.full(len(self.unlabelled), -1)])
-        lineage = np.concatenate([groups[:, None].repeat(2, 1), groups[self._remixes(self.feed.remixes).pairs]])
-        labels, own = (torch.tensor(each[train.counted]) for each in (train.labels, train.groups))
-        feed, rows = self.feed, torch.tensor(train.counted)
-        return TrainingSet(
-            labels, images, own, rows, torch.tensor(lineage), feed.remixes, feed.corrects, feed.beliefs
+    def examples(self, remixes: int = 0) -> Examples:
+        """By batches' indices: the training images, the unlabelled ones, and so many remixes."""
+        train, pile = self.splits["train"], len(self.unlabelled)
+        labelled, indices = train.examples(), torch.arange(len(train) + pile + remixes)
+        groups = np.concatenate([train.groups, np.full(pile, -1)])
+        return Examples(
+            len(self.outputs),
+            F.pad(
+                labelled.targets,
+                (0, 0) * (labelled.targets.ndim - 1) + (0, pile + remixes),
+                value=self.task.unknown,
+            ),
+            F.pad(labelled.classes, (0, pile + remixes), value=NO_LABEL),
+            torch.tensor(np.concatenate([groups[:, None].repeat(2, 1), groups[self._remixes(remixes).pairs]])),
+            torch.isin(indices, torch.tensor(train.counted)),
+            (indices >= len(train)) & (indices < len(train) + pile),
         )
 
     def train_dataloader(self) -> TrainingBatches:
         trainer, counter = self.trainer, itertools.count()
-        examples = self._examples("train", self.feed.bag, self.feed.labels)
+        examples = self._members("train", self.feed.bag, self.feed.labels)
         if self.feed.unlabelled:
-            examples = examples.extended(self.unlabelled.rows, self._remixes(self.feed.remixes))
+            examples = examples.extended(
+                self.unlabelled.rows, self._remixes(self.feed.remixes), self.task.unknown
+            )
         augmentation = self.augmentation if self.feed.vectors is None else Augmentation(1, False, 0)
         next_step = (lambda: trainer.global_step) if trainer else counter.__next__
         return TrainingBatches(
@@ -270,33 +287,37 @@ class ImageDataModule(LightningDataModule):
             next_step,
             self.balance,
             self.feed.starts_plain,
+            self.feed.imageless_views,
         )
 
     def val_dataloader(self) -> EvaluationBatches:
         if self.feed.bag is None:
             return self.evaluation_batches("val")
-        return EvaluationBatches(
-            self._examples("train", self.out_of_bag()), self.centre_crop, self.splits["train"].copies
-        )
+        return self._batches_of("train", self.out_of_bag())
 
     def test_dataloader(self) -> EvaluationBatches:
         return self.evaluation_batches("test")
 
     def evaluation_batches(self, split: str) -> EvaluationBatches:
-        return EvaluationBatches(self._examples(split), self.centre_crop, self.splits[split].copies)
+        return self._batches_of(split, None)
 
-    def _examples(
+    def _batches_of(self, split: str, positions: np.ndarray | None) -> EvaluationBatches:
+        crop = self.centre_crop if self.feed.vectors is None else 1
+        return EvaluationBatches(self._members(split, positions), crop, self.splits[split].copies)
+
+    def _members(
         self, name: str, members: np.ndarray | None = None, labels: np.ndarray | None = None
-    ) -> Examples:
+    ) -> Members:
         self.load()
         split, trainer = self.splits[name], self.trainer
         device = trainer.strategy.root_device if trainer else torch.device("cpu")
         if self._pixels is None or self._pixels.device != device:
             self._pixels = Pixels(self.store.pixels, device)
-        return Examples(
+        return Members(
             self._pixels if self.feed.vectors is None else Vectors(self.feed.vectors, device),
             split.rows,
-            split.labels if labels is None else labels,
+            split.targets if labels is None else labels,
+            split.labels,
             np.arange(len(split)) if members is None else members,
             self.batch_size,
             *((trainer.global_rank, trainer.world_size) if trainer else (0, 1)),

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from datamodules.entries import UNLABELLED, UNLABELLED_NAMES, Entry, clean_label, split_named
+from datamodules.rules import Rules
 from fewdistill_core.errors import bullets, require, some
 
 File = tuple[Path, tuple[str, ...]]  # with the folders that say what it is, and its name
@@ -12,9 +13,9 @@ SUBFOLDER = "subfolder"  # the column that names the folder within a class's
 _UNTAGGED = "no_label"  # as CVAT exports them
 
 
-def in_class_folders(root: Path, images: list[File], rules_version: int, notes: list[str]) -> list[Entry]:
-    if rules_version > 1:
-        images = _splits_first(_unwrapped(images), root, refuses_products=rules_version > 2)
+def in_class_folders(root: Path, images: list[File], rules: Rules, notes: list[str]) -> list[Entry]:
+    if rules.reads_layouts:
+        images = _splits_first(_unwrapped(images), root, refuses_products=rules.reads_exports)
     has_splits = _has_splits([parts for _, parts in images], root)
     _check_top_level([parts for _, parts in images], has_splits, root, notes)
     entries, unplaced = [], []
@@ -23,7 +24,7 @@ def in_class_folders(root: Path, images: list[File], rules_version: int, notes: 
         folders = list(map(clean_label, parts[has_splits:-1]))
         if not split or not folders:
             unplaced.append(name)
-        elif folders[0] == _UNTAGGED and rules_version > 2:
+        elif folders[0] == _UNTAGGED and rules.reads_exports:
             entries += [Entry(name, "", UNLABELLED, path)] * (split == "train")
         else:
             entries.append(Entry(name, folders[0], split, path, {SUBFOLDER: "".join(folders[1:2])}))

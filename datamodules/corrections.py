@@ -24,7 +24,7 @@ class Corrections:
 
     files: Sequence[str]
     from_run: str | None = None
-    follows_images: bool = True  # before format version 3, a row meant its path alone
+    follows_images: bool = True  # or a row means its path alone
     record: dict[str, list[Row]] = field(default_factory=dict)
 
     def applied(self, entries: Sequence[Entry], notes: list[str]) -> list[Entry]:
@@ -32,10 +32,8 @@ class Corrections:
         for name in self.files:
             file, classes = Path(name).expanduser(), {entry.label for entry in entries} - {""}
             if name in inherited and not file.is_file():
-                rows, fate = (
-                    inherited[name],
-                    "stand as the earlier run read them" if inherited[name] else "are lost",
-                )
+                rows = inherited[name]
+                fate = "stand as the earlier run read them" if inherited[name] else "are lost"
                 notes.append(f"{file} is gone, so its labels {fate}.")
             else:
                 rows = rows_of(file, classes, inherited.get(name, ()))
@@ -72,11 +70,9 @@ class _Listing:
     """Finds the images that one file's rows mean."""
 
     def __init__(self, entries: Sequence[Entry], file: Path, rows: Sequence[Row], follows_images: bool) -> None:
-        self.file, self.follows_images, self.locate = (
-            file,
-            follows_images,
-            Locator(file, [row.path for row in rows]),
-        )
+        self.file = file
+        self.follows_images = follows_images
+        self.locate = Locator(file, [row.path for row in rows])
         self.places = [os.path.realpath(e.image) if isinstance(e.image, Path) else e.name for e in entries]
         self._content = cache(content_of)
         self.by_place = dict(zip(self.places, entries, strict=True))

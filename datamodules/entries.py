@@ -34,6 +34,7 @@ class Entry:
     image: Path | np.ndarray  # a file, or 8-bit pixels
     columns: Mapping[str, str] = field(default_factory=dict)  # further labels, for teachers with several tasks
     group: str = ""  # images of one group, such as a patient's, stay on one side of every split
+    written: str = ""  # its label as it was given, once `label` has become the class that its task puts it in
     is_added: bool = False  # a label file brought it in, so no subsampling leaves it out
 
     @property

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 
 @dataclass
@@ -16,5 +15,4 @@ class Feed:
     remixes: int = 0  # and so many remixes with them
     vectors: np.ndarray | None = None  # embeddings by the store's rows, in place of the images
     starts_plain: bool = False  # the first view is the image as it is
-    corrects: bool = False  # labels that look wrong may be corrected
-    beliefs: Tensor | None = None  # the counted images' labels so corrected, if any were
+    imageless_views: int = 0  # so many are stored for every network, and their batches need no images

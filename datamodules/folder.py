@@ -11,6 +11,7 @@ from datamodules.entries import UNLABELLED_NAMES, Entry, split_named
 from datamodules.manifest import entries_in, tidied
 from datamodules.manifests.columns import LABEL_NAMES, NoLabels, column_name
 from datamodules.manifests.table import SUFFIXES, read_table
+from datamodules.rules import RULES
 from fewdistill_core.errors import FewdistillError, bullets, require, some
 from fewdistill_core.images.finding import is_image_name, walk_files
 
@@ -23,19 +24,19 @@ class FolderDataModule(ImageDataModule):
     """Images in `CLASS/...` or in `train/CLASS/...`, `val/CLASS/...` and `test/CLASS/...`."""
 
     def list_images(self) -> list[Entry]:
-        root, rules = Path(str(self.source)).expanduser(), self.selection.rules_version
+        root, rules = Path(str(self.source)).expanduser(), self.selection.rules
         require(root.is_dir(), f"There is no folder {root}.")
         files = [(path, path.parts[len(root.parts) :]) for path in walk_files(root)]
         images = [(path, parts) for path, parts in files if is_image_name(path)]
         images = [(path, parts) for path, parts in images if parts[0].casefold() not in UNLABELLED_NAMES]
         require(images, f"{root} holds no images. Give a folder that holds one folder of images per class.")
-        tables = [path for path, _ in files if path.suffix.lower() in SUFFIXES and rules > 1]
+        tables = [path for path, _ in files if path.suffix.lower() in SUFFIXES and rules.reads_layouts]
         usual = [path for path in tables if path.name.casefold() in _LABEL_FILES]
-        has_classes = rules > 2 and _has_class_folders(root, images)
+        has_classes = rules.reads_exports and _has_class_folders(root, images)
         if self.label_column != SUBFOLDER:
             if entries := self._from_label_files(root, usual, images, has_classes):
                 return entries
-            if rules > 2 and (self.label_column or not has_classes):
+            if rules.reads_exports and (self.label_column or not has_classes):
                 others = self._other_label_files(root, [path for path in tables if path not in usual])
                 if entries := self._from_label_files(root, others, images, False):
                     self.notes.append(f"The labels come from {some((path.name for path in others), 5)}.")
@@ -139,7 +140,7 @@ def _split_of(file: Path) -> str | None:
 
 def _has_class_folders(root: Path, images: list[File]) -> bool:
     try:
-        return len({entry.label for entry in in_class_folders(root, images, 3, [])} - {""}) > 1
+        return len({entry.label for entry in in_class_folders(root, images, RULES[3], [])} - {""}) > 1
     except FewdistillError:  # it comes again if no label file helps
         return False
 

@@ -8,6 +8,7 @@ from datamodules.entries import UNLABELLED, Entry
 from datamodules.masks import without_masks
 from datamodules.selection import Selection, choose_classes
 from datamodules.unlabelled import list_unlabelled, without_its_class
+from fewdistill_core.tasks import task_named
 
 
 def wanted_entries(
@@ -20,8 +21,8 @@ def wanted_entries(
 ) -> tuple[list[str], list[Entry]]:
     if unlabelled:
         entries = without_its_class(entries, unlabelled)
-        entries += list_unlabelled(unlabelled, [] if selection.rules_version == 1 else entries, notes)
-    if selection.rules_version == 1:
+        entries += list_unlabelled(unlabelled, entries if selection.rules.knows_kin else [], notes)
+    if not selection.rules.knows_kin:
         notes.append(
             "This run keeps the splits of format version 1, which knew no near-copies, groups or masks. "
             "A new run may report a lower, truer accuracy."
@@ -29,9 +30,12 @@ def wanted_entries(
     else:
         entries = without_masks(entries, notes)
     entries = corrections.applied(entries, notes)
-    if selection.rules_version < 3:
+    if not selection.rules.follows_images:
         entries = [replace(entry, is_added=False) for entry in entries]
-    labelled = [entry for entry in entries if entry.split != UNLABELLED]
+    task = task_named(selection.task)
+    labelled = [
+        replace(e, label=task.class_of(e.label), written=e.label) for e in entries if e.split != UNLABELLED
+    ]
     if train_on_all:
         labelled = [replace(entry, split="train") for entry in labelled]
     elif not selection.test_share and (given := sum(entry.split == "test" for entry in labelled)):

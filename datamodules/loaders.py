@@ -11,13 +11,12 @@ from torch import Tensor
 
 from fewdistill_core.answers import votes_of
 from fewdistill_core.bags import repeats
-from fewdistill_core.batches import NO_LABEL, Batch, on_device, to_images
+from fewdistill_core.batches import Batch, on_device, spread_over, to_images
 from fewdistill_core.images.augment import DRAWS_PER_IMAGE, Augmentation, centre_of, with_larger_crops
 from fewdistill_core.images.remix import Remixes, images_at
 from fewdistill_core.seeding import generator
 
 _SHARE_OF_GPU_MEMORY = 0.2
-_MOST_IN_ONE_PASS = 30_000  # labelled images, and as many others
 _LEAST_LABELLED_SHARE = 0.25  # of a batch: the meta-networks learn from labels alone
 
 
@@ -48,12 +47,13 @@ class Vectors(Pixels):
 
 
 @dataclass
-class Examples:
+class Members:
     """Some of a split's images, with the labels that a stage needs."""
 
     pixels: Pixels
     rows: np.ndarray  # of the whole split, in the store
-    labels: np.ndarray  # of the whole split
+    labels: np.ndarray  # of the whole split, as a stage takes them
+    classes: np.ndarray  # of the whole split, by which batches are balanced
     members: np.ndarray  # positions in the split; a bag repeats some
     batch_size: int
     rank: int = 0
@@ -61,13 +61,15 @@ class Examples:
     unlabelled: int = 0  # how many of the members, counted from the end
     remixes: Remixes | None = None  # of `rows`; they count as unlabelled, and their positions follow
 
-    def extended(self, rows: np.ndarray, remixes: Remixes) -> "Examples":
+    def extended(self, rows: np.ndarray, remixes: Remixes, unknown: float) -> "Members":
         """With unlabelled images after the split's, and remixes after those."""
         added = len(rows) + len(remixes)
         return replace(
             self,
             rows=np.concatenate([self.rows, rows]),
-            labels=np.concatenate([self.labels, np.full(added, NO_LABEL)]),
+            labels=np.concatenate(
+                [self.labels, np.full((added, *self.labels.shape[1:]), unknown, self.labels.dtype)]
+            ),
             members=np.concatenate([self.members, len(self.rows) + np.arange(added)]),
             unlabelled=added,
             remixes=remixes,
@@ -85,7 +87,7 @@ class Examples:
 class EvaluationBatches:
     """Every image exactly once. Ranks share out each batch, so all see the same number of batches."""
 
-    examples: Examples
+    examples: Members
     centre_crop: float
     copies: np.ndarray  # of the whole split
 
@@ -127,7 +129,7 @@ class TrainingBatches:
     the same number of labelled ones, which are repeated within an epoch if need be.
     """
 
-    examples: Examples
+    examples: Members
     augmentation: Augmentation
     seed: int
     stream: str
@@ -165,7 +167,7 @@ class TrainingBatches:
 
         The labelled ones are spread apart from the others, so that a large pile crowds out no label.
         """
-        spreads = (slots[:: math.ceil(len(slots) / _MOST_IN_ONE_PASS)] for slots, _ in self._quotas())
+        spreads = (spread_over(slots) for slots, _ in self._quotas())
         return OnePass(np.concatenate([*spreads]), self.batch_size, lambda slots: self._view(slots, 0))
 
     def images_of_view(self, view: int) -> Iterator[Tensor]:
@@ -199,7 +201,7 @@ class TrainingBatches:
         """Of the labelled members; None where the classes are even as they are."""
         examples = self.examples
         labelled = examples.members[: len(examples.members) - examples.unlabelled]
-        found = repeats(examples.labels[labelled].reshape(len(labelled), -1)[:, 0])
+        found = repeats(examples.classes[labelled])
         return found if self.balance and found.max() > 1 else None
 
     def _view(self, slots: np.ndarray, view: int) -> Batch:

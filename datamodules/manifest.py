@@ -24,7 +24,7 @@ class ManifestDataModule(ImageDataModule):
 
     def list_images(self) -> list[Entry]:
         file = Path(str(self.source)).expanduser()
-        if self.selection.rules_version == 1:
+        if not self.selection.rules.reads_layouts:
             rows = read_table(file).rows
             names, splits = _names(rows), column_of_splits(rows, "split", file)
             locate = Locator(file, list(names.values()))

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from datamodules.entries import SPLITS, UNLABELLED, Entry, clean_label
+from datamodules.rules import Rules
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.errors import bullets, require, some
 from fewdistill_core.seeding import derive_seed
 from fewdistill_core.seen_images import Pictures, SeenImages
+from fewdistill_core.tasks import task_named
 
 
 @dataclass(frozen=True)
@@ -21,20 +23,17 @@ class Selection:
     val_share: float
     test_share: float
     near_copies: bool
-    rules_version: int
+    rules: Rules
+    task: str
     earlier: dict[str, str] = field(default_factory=dict)  # the split that an earlier run gave each hash
     earlier_classes: Sequence[str] = ()
-
-    @property
-    def finds_turned_copies(self) -> bool:
-        return self.rules_version > 2
 
 
 def following(selection: Selection, run: str, entries: Sequence[Entry], keeps_splits: bool) -> Selection:
     """With that run's classes and splits. A share of 0 gives back what it held out."""
     student = student_artifact(run)
     seen = SeenImages.of(student).digests
-    if selection.rules_version > 2:
+    if selection.rules.follows_images:
         selection = replace(selection, earlier_classes=student.manifest["classes"])
     if not keeps_splits:
         return selection
@@ -43,7 +42,9 @@ def following(selection: Selection, run: str, entries: Sequence[Entry], keeps_sp
         f"{run} has format version 1, which kept no list of the images that it held out, so --from cannot keep "
         "them held out. Start a new run, and compare the two with `fewdistill evaluate --against`.",
     )
-    shares = {"val": selection.val_share, "test": selection.test_share} if selection.rules_version > 2 else {}
+    shares = (
+        {"val": selection.val_share, "test": selection.test_share} if selection.rules.follows_images else {}
+    )
     splits = {split: split if shares.get(split, 1) else "train" for split in (UNLABELLED, *SPLITS)}
     return replace(selection, earlier={own: splits[split] for split in splits for own in seen.get(split, ())})
 
@@ -62,7 +63,7 @@ def choose_classes(
     sizes = Counter(entry.label for entry in entries if entry.split == "train")
     names, first = sorted(sizes), selection.classes
     require(
-        len(names) >= 2,
+        len(names) > task_named(selection.task).has_classes,
         f"The training images have {len(names)} class{f' ({names[0]})' if names else 'es'}; at least two are "
         "needed. Give a folder that holds one folder per class.",
     )
@@ -81,7 +82,10 @@ def choose_classes(
         for label in {entry.label for entry in entries} - known
         if len(spellings.get(label.casefold(), ())) == 1
     }
-    entries = [replace(e, label=respelt[e.label]) if e.label in respelt else e for e in entries]
+    entries = [
+        replace(e, label=respelt[e.label], written=respelt[e.label]) if e.label in respelt else e
+        for e in entries
+    ]
     if untrained := sorted({entry.label for entry in entries} - known):
         notes.append(f"These classes have no training image and are left out:{bullets(untrained, 10)}")
     if first is not None and first > len(names):

@@ -17,8 +17,8 @@ from datamodules.splits import Split
 from datamodules.store import ImageStore, Stored
 from fewdistill_core.batches import to_images
 from fewdistill_core.errors import some
+from fewdistill_core.fitting.probe import FittedProbe, Probe, fit_probe
 from fewdistill_core.scores import separation
-from fewdistill_core.sources.probe import FittedProbe, Probe, fit_probe
 from fewdistill_core.verdict import Reason
 
 _IMAGES, _LEAST_PER_CLASS = 1500, 10

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,17 +15,21 @@ from datamodules.selection import Selection
 from datamodules.store import ImageStore, Stored
 from fewdistill_core.answers import Answers
 from fewdistill_core.errors import FewdistillError, bullets
+from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.seeding import derive_seed
 from fewdistill_core.seen_images import SeenImages, Sketched
+from fewdistill_core.tasks import ONE_LABEL, Task
 
 
 @dataclass(frozen=True)
 class Split:
     images: list[Stored]
     rows: np.ndarray  # in the store
-    labels: np.ndarray
+    labels: np.ndarray  # the numbers of their classes
     groups: np.ndarray  # images with one number are held out together
     copies: np.ndarray  # images with one number are copies under one label, and share one vote
+    targets: np.ndarray
+    task: Task = ONE_LABEL
 
     @classmethod
     def of(cls, images: list[Stored], classes: Sequence[str], copies: np.ndarray) -> "Split":
@@ -33,7 +37,7 @@ class Split:
         numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([numbers[image.entry.label] for image in images])
         rows = np.array([image.row for image in images])
-        return cls(images, rows, labels, kinship.groups(images, copies), copies * len(classes) + labels)
+        return cls(images, rows, labels, kinship.groups(images, copies), copies * len(classes) + labels, labels)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -43,8 +47,25 @@ class Split:
         """Positions of one image of each set of copies."""
         return np.sort(np.unique(self.copies, return_index=True)[1])
 
+    def among(self, positions: np.ndarray) -> "Split":
+        arrays = (self.rows, self.labels, self.groups, self.copies, self.targets)
+        rows, labels, groups, copies, targets = (array[positions] for array in arrays)
+        return Split([self.images[at] for at in positions], rows, labels, groups, copies, targets, self.task)
+
+    def renumbered(self) -> "Split":
+        """With only the classes that it has."""
+        labels = np.unique(self.labels, return_inverse=True)[1]
+        return replace(self, labels=labels, targets=labels) if self.task.has_classes else self
+
+    def examples(self) -> Examples:
+        outputs = self.labels.max() + 1 if self.task.has_classes else self.targets.shape[1]
+        return Examples.labelled(int(outputs), *map(torch.tensor, (self.targets, self.labels, self.groups)))
+
     def answers(self, logits: Tensor) -> Answers:
-        return Answers(logits, *map(torch.tensor, (self.labels, self.copies, self.groups)))
+        labels, copies, groups, targets = map(
+            torch.tensor, (self.labels, self.copies, self.groups, self.targets)
+        )
+        return Answers(logits, labels, copies, groups, self.task.hits(logits, targets))
 
     def first_of_each(self, classes: Iterable[int], count: int) -> np.ndarray:
         """Positions of up to `count` images of each of those classes, no two of them copies."""
@@ -76,10 +97,8 @@ def choose_splits(
     """
     numbers = {name: number for number, name in enumerate(classes)}
     ordered = sorted(images, key=lambda i: (numbers[i.entry.label], derive_seed(selection.seed, i.digest)))
-    copies, rows = (
-        kinship.copy_sets(store, ordered, selection.near_copies, selection.finds_turned_copies),
-        [image.row for image in ordered],
-    )
+    copies = kinship.copy_sets(store, ordered, selection.near_copies, selection.rules.finds_groups)
+    rows = [image.row for image in ordered]
     kin = Kin(
         *(dict(zip(rows, own.tolist(), strict=True)) for own in (copies, kinship.groups(ordered, copies)))
     )
@@ -93,9 +112,9 @@ def choose_splits(
         taken |= {kin.groups[image.row] for image in members}
         firsts = {(kin.copies[image.row], image.entry.label): image.row for image in reversed(members)}
         found[split] = [(i.row, kin.groups[i.row], firsts[kin.copies[i.row], i.entry.label]) for i in members]
-        if selection.rules_version == 1:
+        if not selection.rules.knows_kin:
             found[split] = [(image.row,) * 3 for image in members]
-        elif selection.rules_version == 2 and split != "train":
+        elif not selection.rules.scores_copies and split != "train":
             found[split] = [(row, group, first) for row, group, first in found[split] if row == first]
     if found["test"] and not any(image.entry.split == "test" for image in images):
         notes.append(
@@ -127,8 +146,7 @@ def _divide(
     for image in sorted(chosen["train"], key=lambda image: derive_seed(selection.seed, image.checksum)):
         (added if image.entry.is_added and selection.per_class else by_class[image.entry.label]).append(image)
     sizes = Counter(kin.groups[image.row] for image in chosen["train"])
-    # Format version 1 holds out no image that has a copy.
-    movable = {group for group, size in sizes.items() if size == 1 or selection.rules_version > 1}
+    movable = {group for group, size in sizes.items() if size == 1 or selection.rules.knows_kin}
     movable -= earlier.keys() | {kin.groups[image.row] for image in added}
 
     def more_of(split: str, share: float) -> dict[str, int]:

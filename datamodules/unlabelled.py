@@ -53,7 +53,7 @@ def choose_unlabelled(
     groups = kinship.groups(
         compared,
         kinship.copy_sets(
-            store, compared, selection.near_copies and bool(held_out), selection.finds_turned_copies
+            store, compared, selection.near_copies and bool(held_out), selection.rules.finds_groups
         ),
     )
     is_kin = np.isin(groups[len(held_out) :], groups[: len(held_out)])

@@ -1,6 +1,6 @@
 """Images as they are, at a size of the caller's, for a frozen network to see once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -34,6 +34,9 @@ class WholeImages:
 
     def at(self, positions: np.ndarray) -> Tensor:
         return images_at(positions, len(self._images), self._originals, self._remixes)
+
+    def batches(self, positions: np.ndarray, size: int) -> Iterator[Tensor]:
+        return (self.at(positions[start : start + size]) for start in range(0, len(positions), size))
 
     def _originals(self, positions: np.ndarray) -> Tensor:
         return to_images(torch.from_numpy(np.stack([self._pixels(at) for at in positions.tolist()])))

@@ -35,6 +35,10 @@ def exit_status(work: Callable[[], object]) -> int:
     return 0
 
 
+def stop_now(*_: object) -> None:
+    raise Terminated
+
+
 @contextmanager
 def on_sigterm(handler: Callable[[int, object], None]) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # which alone may handle signals

@@ -1,14 +1,15 @@
 """A model's answers on labelled images, and the figures that they support."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from fewdistill_core.scores import fit_temperature, paired_gain, wilson_interval
+from fewdistill_core.fitting.folds import can_be_answered
+from fewdistill_core.scores import paired_gain, wilson_interval
 
 
 class Share(NamedTuple):
@@ -30,35 +31,36 @@ def votes_of(copies: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class Answers:
     logits: Tensor
-    labels: Tensor
+    labels: Tensor  # the images' classes
     copies: Tensor  # images with one number share one vote
     groups: Tensor  # those with one number may be right or wrong together, which widens the intervals
+    hits: Tensor  # as the task judges them
 
     @classmethod
     def of(cls, logits: Tensor, labels: Tensor) -> Self:
-        """On images that have nothing to do with each other."""
-        return cls(logits, labels, torch.arange(len(labels)), torch.arange(len(labels)))
+        """A classifier's, on images that have nothing to do with each other."""
+        return cls(
+            logits, labels, torch.arange(len(labels)), torch.arange(len(labels)), logits.argmax(1) == labels
+        )
 
     @classmethod
     def stored(cls, saved: Mapping[str, Tensor], split: str) -> Self:
-        """Until format version 3, every stored answer had a vote of its own."""
+        """Before format version 3, only logits and labels were stored."""
         plain = cls.of(saved[f"{split}_logits"], saved[f"{split}_labels"])
-        return replace(
-            plain, **{key: saved[name] for key in ("copies", "groups") if (name := f"{split}_{key}") in saved}
-        )
+        return cls(*(saved.get(name, tensor) for name, tensor in plain.tensors(split).items()))
 
     def tensors(self, split: str) -> dict[str, Tensor]:
-        return {f"{split}_{key}": getattr(self, key) for key in ("logits", "labels", "copies", "groups")}
+        return {f"{split}_{column.name}": getattr(self, column.name) for column in fields(self)}
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, rows: Tensor) -> Self:
-        return type(self)(self.logits[rows], self.labels[rows], self.copies[rows], self.groups[rows])
+        return type(self)(*(tensor[rows] for tensor in self.tensors("").values()))
 
-    @cached_property
-    def hits(self) -> Tensor:
-        return self.logits.argmax(1) == self.labels
+    def answerable(self) -> Self:
+        """Of held-out answers, those whose class did not leave with their group."""
+        return self[can_be_answered(self.labels, self.groups)]
 
     @cached_property
     def confidence(self) -> Tensor:
@@ -88,7 +90,7 @@ class Answers:
     @property
     def balanced(self) -> Share:
         """The mean recall of the classes that have images."""
-        return self._share(self.votes / self.confusion.sum(1)[self.labels])
+        return self._share(self.votes / self.labels.bincount(self.votes)[self.labels])
 
     @property
     def independent_images(self) -> float:
@@ -101,9 +103,6 @@ class Answers:
             return {}
         return {f"{split}_accuracy": self.accuracy.value, f"{split}_balanced_accuracy": self.balanced.value}
 
-    def temperature(self) -> float:
-        return fit_temperature(self.logits, self.labels, self.votes)
-
     def gain_over(self, other_hits: Tensor) -> tuple[float, float, float]:
         return paired_gain(self.hits, other_hits, self.votes)
 
@@ -114,7 +113,7 @@ class Answers:
     def _weighed(self, weights: Tensor) -> tuple[float, float]:
         """The share of hits, and how many unrelated and equally weighted images would make it as certain."""
         value, weights = (weights[self.hits].sum() / weights.sum()).item(), weights / weights.sum()
-        cells = self.groups * self.logits.shape[1] + self.labels
+        cells = self.groups * (self.labels.max() + 1) + self.labels
 
         def squares(values: Tensor, numbers: Tensor) -> float:
             return numbers.unique(return_inverse=True)[1].bincount(values).square().sum().item()

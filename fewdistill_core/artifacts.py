@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from fewdistill_core.errors import require
 from fewdistill_core.files import damaged, read_json, write_bytes, write_json
@@ -24,6 +24,31 @@ WEIGHTS = "weights.safetensors"
 PREDICTIONS = "predictions.safetensors"
 CROSS_VALIDATED = "cross_validated"  # the training images, each answered by a fit without it
 _REQUIRED_KEYS = {"kind", "architecture", "classes", "preprocessing", "data_fingerprint", "made_from", "files"}
+
+
+class Manifest(TypedDict, total=False):
+    """docs/artifacts.md says what each holds, and which kinds of artifact have it."""
+
+    format_version: int
+    kind: str
+    task: str
+    decision: str
+    classes: list[str]
+    architecture: dict[str, Any]
+    networks: list[dict[str, Any]]
+    preprocessing: dict[str, Any]
+    data_fingerprint: str
+    unlabelled_fingerprint: str | None
+    made_from: dict[str, str]
+    settings: dict[str, Any]
+    files: dict[str, dict[str, Any]]
+    images: dict[str, int]
+    metrics: dict[str, float]
+    parameters: int
+    temperature: float
+    corrections: dict[str, float] | None
+    sources: dict[str, dict[str, float]]
+    verdict: str
 
 
 def judged_split(manifest: Mapping[str, Any]) -> str | None:
@@ -61,7 +86,7 @@ def write_artifact(
 @dataclass(frozen=True)
 class Artifact:
     folder: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
 
     @classmethod
     def open(cls, folder: Path, kind: str) -> Artifact:
@@ -77,7 +102,7 @@ class Artifact:
         if missing := _REQUIRED_KEYS - manifest.keys():
             raise damaged(folder / MANIFEST, f"it lacks {', '.join(sorted(missing))}")
         require(manifest["kind"] == kind, f"{folder} holds a {manifest['kind']}, not a {kind}.")
-        return cls(folder, migrated_manifest(manifest))
+        return cls(folder, cast(Manifest, migrated_manifest(manifest)))
 
     @property
     def digest(self) -> str:

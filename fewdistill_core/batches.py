@@ -1,12 +1,14 @@
 """What DataModules hand to the stages."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 NO_LABEL = -1
+_MOST_IN_ONE_FIT = 30_000  # labelled images, and as many others
+Rows = TypeVar("Rows", Tensor, range)
 
 
 class Batch(NamedTuple):
@@ -17,6 +19,11 @@ class Batch(NamedTuple):
     indices: np.ndarray  # positions in the split; unlabelled images, then remixes, follow the training split
     view: int | None = None  # which of the recorded views of those images this is
     votes: Tensor | None = None  # in an accuracy, where copies share one
+
+
+def spread_over(rows: Rows) -> Rows:
+    """All of them, or an even spread of a great many."""
+    return rows[:: max(1, -(-len(rows) // _MOST_IN_ONE_FIT))]
 
 
 def to_images(pixels: Tensor) -> Tensor:

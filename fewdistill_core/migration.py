@@ -7,9 +7,6 @@ from typing import Any
 _ADDED: dict[str, Any] = {
     "max_ms": None,
     "max_mb": None,
-    "choice": None,
-    "automatic": None,
-    "given": None,
     "onnx": False,
     "correct_labels": False,
     "data.framing": "centre",
@@ -20,6 +17,7 @@ _ADDED: dict[str, Any] = {
     "data.rules_version": 1,
     "data.labels": None,
     "data.from_run": None,
+    "data.task": "one_label",
     "data.label_column": None,
     "data.group_column": "auto",
     "teacher.frozen_at": None,
@@ -47,11 +45,31 @@ def migrated_config(config: Mapping[str, Any], keeps_splits: bool) -> dict[str, 
         values = migrated.get(section) if section else migrated
         if isinstance(values, dict) and (keeps_splits or key not in _SPLITTING):
             values.setdefault(name, value)
+    if {"teacher", "meta_distiller", "checkpoint_seconds"} <= migrated.keys():
+        migrated.setdefault("plan", _plan_of(migrated))
     return migrated
 
 
+def _plan_of(config: dict[str, Any]) -> dict[str, Any]:
+    """Before version 3, the route was not stored."""
+    student = config["meta_distiller"]
+    route = (
+        "head"
+        if student.get("lr_by_depth") == [0]
+        else "tuned"
+        if student["start_from_probe"]
+        else "whole_networks"
+    )
+    return {
+        "route": route if config.get("recipe") == "default" else "as_given",
+        "candidates": config.pop("choice", None),
+        "automatic": config.pop("automatic", None) or [],
+        "given": [],
+    }
+
+
 def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
-    migrated = migrated_provenance(manifest)
+    migrated = {"task": "one_label", "decision": "likeliest"} | migrated_provenance(manifest)
     if manifest["format_version"] > 1:
         return migrated
     kept = {key: value for key, value in manifest["preprocessing"].items() if key != "resize"}

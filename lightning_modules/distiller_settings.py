@@ -98,7 +98,7 @@ class DistillerSettings(Classifier):
             lr_by_depth: Shares of it, for the layers up to each feature map; 0 freezes. The head gets all.
             lr_for_norms: Multiplies that for their normalisation scales and biases.
             weight_decay: As the optimiser defines it.
-            steps: Training steps.
+            steps: Training steps; 0 leaves a student that starts from its probe as it was fitted.
             epochs: Passes over the images, in place of steps.
             views: Fixed views per image, on which the sources are recorded once; 0 runs them on every batch.
             cache_gb: The disk space for recorded views. Those that do not fit are computed live.
@@ -146,6 +146,10 @@ class DistillerSettings(Classifier):
         self.optimizer_name, self.weight_decay = optimizer, weight_decay
         self.views, self.cache_gb = views, cache_gb
         self.start_from_probe, self.blocks, self.self_train = start_from_probe, blocks, self_train
+
+    @property
+    def backbones(self) -> list[str]:
+        return [self.backbone]
 
     @property
     def needs_teachers(self) -> bool:

@@ -92,7 +92,7 @@ class Merger(Stage):
     def _losses(self, images: Tensor) -> dict[str, Tensor]:
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
             maps = [teacher(images).maps for teacher in self.teachers]
-        losses = self.merge.losses(images, maps)
+        losses = self.merge.losses(None if self._heads else images, maps)
         return {**losses, "loss": torch.stack(list(losses.values())).sum()}
 
     def _evaluate(self, images: Tensor, split: str) -> None:

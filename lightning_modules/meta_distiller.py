@@ -1,7 +1,7 @@
 """Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import torch
 from pytorch_lightning.utilities import move_data_to_device
@@ -10,10 +10,9 @@ from torch.optim import Optimizer
 
 from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require
+from fewdistill_core.fitting.fit import HeldOut
+from fewdistill_core.fitting.judgement import Judgement
 from fewdistill_core.losses import EmbeddingLoss, LabelLoss, Lesson, Loss, MapLoss, SoftLabelLoss
-from fewdistill_core.losses.cross_validation import HeldOut
-from fewdistill_core.losses.judgement import Judgement
-from fewdistill_core.losses.probe_start import ProbeStart
 from fewdistill_core.meta.guidance import Guidance, Syllabus
 from fewdistill_core.meta.hypergradient import LookAhead, carrier, judges_among, make_twice_differentiable
 from fewdistill_core.meta.learner import BySource, Learner, build_learner
@@ -26,18 +25,22 @@ from fewdistill_core.networks import (
     build_network,
     freeze,
 )
+from fewdistill_core.networks.cpu_layers import adapt_layers
 from fewdistill_core.networks.layer_rates import FITTED_SHARE, hold_frozen_statistics
 from fewdistill_core.networks.stored import Cut
 from fewdistill_core.optimizers import JointOptimizer, build_optimizer
-from fewdistill_core.progress import shown_if_long
 from fewdistill_core.sources import External, MapUse, MergedTeachers, Source, Targets, TrainingSet
 from fewdistill_core.sources.frozen_layers import FrozenLayers
 from fewdistill_core.sources.view_cache import ViewCache
+from fewdistill_core.tasks import ONE_LABEL, Task
 from lightning_modules.distiller_settings import DistillerSettings
 
 
 class MetaDistiller(DistillerSettings):
     """Trains the student on L_org + β L_de + γ L_wfm, and the meta-networks on the hypergradient."""
+
+    # Of frozen depths, losses see only the maps' means. A subclass sets this to run those layers at each step.
+    needs_whole_maps: ClassVar[bool] = False
 
     @property
     def network(self) -> Network:  # type: ignore[override]
@@ -63,17 +66,20 @@ class MetaDistiller(DistillerSettings):
         merged: MergedTeachers | None = None,
         network: Network | None = None,
         external: Network | Source | None = None,
+        task: Task = ONE_LABEL,
     ) -> Self:
         """Create the student and the external network from the settings, or adopt the ones given.
 
         `sample` holds training images, by which the external network's maps are standardised.
         """
-        self._add_metrics(classes)
-        self._sample = sample
+        self._add_metrics(classes, task)
+        self._sample: Tensor | None = sample
         spec = NetworkSpec(
             self.backbone, classes, image_size, self.backbone_args, self.blocks, self.start_from_probe
         )
         network = self._adopt_or_build(network, spec, self.pretrained, self.start_from_teachers)
+        if network.head:  # until training starts, as the fit reads the published layers
+            network.eval()
         if self.hypergradient == "exact":
             make_twice_differentiable(network)
         sources = [*self._usual_sources(merged, external, image_size), *self.extra_sources()]
@@ -86,8 +92,9 @@ class MetaDistiller(DistillerSettings):
         self.caches: dict[str, ViewCache] = {}
         self.sources_held_out: dict[str, Tensor] = {}
         self.judgement = Judgement()
+        self.held_out: HeldOut | None = None  # the student's cross-validated answers
         self.learner: Learner = build_learner(
-            network, [own for own in sources if own.map_use.weight], self.pairs
+            network, [source for source in sources if source.map_use.weight], self.pairs
         )
         self.losses = nn.ModuleDict({loss.name: loss for loss in self.make_losses()})
         self.meta_networks = nn.ModuleDict()
@@ -96,12 +103,8 @@ class MetaDistiller(DistillerSettings):
             self.meta_networks[name] = MetaNetworks(
                 self.learner.pairs(name), self.sources[name].shapes, *settings
             )
-        self.probe_start = (
-            ProbeStart(network, network.head, self.weigh_images, self.self_train) if network.head else None
-        )
         depths = self._layer_rates.frozen_depths(len(network.shapes))
-        # A subclass may want the images, or the whole of the early maps.
-        if network.head and depths and self.views and type(self) is MetaDistiller:
+        if network.head and depths and self.views and not self.needs_whole_maps:
             self.learner.cut = Cut.of(network, depths)
         return self
 
@@ -127,40 +130,44 @@ class MetaDistiller(DistillerSettings):
     def weigh(self, training: TrainingSet) -> None:
         """Let the sources fit themselves to the labels, and weigh them if the settings say so."""
         held_out = {name: source.held_out(training) for name, source in self.sources.items()}
-        self.sources_held_out = {name: own for name, own in held_out.items() if own is not None}
-        self.judgement = Judgement.of_labels(training.beliefs, training.rows)
-        if self.probe_start:
-            self.probe_start.training = training
+        self.sources_held_out = {name: logits for name, logits in held_out.items() if logits is not None}
         if self.weigh_sources:
             self.syllabus = Syllabus.weighed(list(self.sources.values()), held_out, training)
 
+    def place(self) -> None:
+        """Make the student and the sources ready on its device, once."""
+        adapt_layers(self.network)
+        for source in self.sources.values() if self._sample is not None else ():
+            source.prepare(self.device, self.compute_dtype, cast(Tensor, self._sample))
+        self._sample = None
+
+    @torch.no_grad()
+    def lessons(self, batches: Iterable[Batch]) -> Iterator[Lesson]:
+        """One pass in eval mode, without maps to match."""
+        self.network.eval()
+        for batch in (move_data_to_device(batch, self.device) for batch in batches):
+            targets = {name: self.source_outputs(name, batch) for name in self.guidance.sources}
+            outputs = self.learner(self._inputs(batch), {})[0]
+            yield Lesson(
+                batch.labels, outputs, targets, self.guidance.weighing, {}, {}, _rows(batch), task=self.task
+            )
+
     def on_fit_start(self) -> None:
-        super().on_fit_start()
-        for source in self.sources.values():
-            source.prepare(self.device, self.compute_dtype, self._sample)
+        self.place()
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        if self.probe_start:
-            if not self.global_step:
-                losses, sources = list(cast(Iterable[Loss], self.losses.values())), list(self.sources.values())
-                self.judgement = self.probe_start.begin(self._lessons(), losses, sources, self.judgement)
+        if self.network.head:
             hold_frozen_statistics(self.network)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["judgement"] = self.judgement.tensors()
-        if self.probe_start and self.probe_start.held_out:
-            checkpoint["held_out"] = list(self.probe_start.held_out)
+        if self.held_out:
+            checkpoint["held_out"] = list(self.held_out)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.judgement = Judgement(**checkpoint.get("judgement", {}))
-        if self.probe_start and "held_out" in checkpoint:
-            self.probe_start.held_out = HeldOut(*checkpoint["held_out"])
-
-    def finish(self) -> None:
-        """Call it after the last step, before the student is used."""
-        if self.probe_start:
-            self.probe_start.finish(self._lessons() if self.guidance.sources else None, self.judgement)
+        self.held_out = HeldOut(*checkpoint["held_out"]) if "held_out" in checkpoint else None
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         guidance = self.syllabus.at(self.global_step / self.total_steps)
@@ -169,16 +176,18 @@ class MetaDistiller(DistillerSettings):
         is_due = (self.global_step + 1) % self.meta_every == 0
         self._is_meta_step = is_due and bool(self.meta_networks and guidance.phases)
         with torch.set_grad_enabled(self._is_meta_step):
-            transfer = {name: self.transfer_weights(name, own) for name, own in maps.items()}
-            weights = {name: found.combined() for name, found in transfer.items()}
+            transfer = {name: self.transfer_weights(name, maps[name]) for name in maps}
+            weights = {name: transfer[name].combined() for name in maps}
 
         inputs = self._inputs(batch)
         outputs, errors = self.learner(inputs, maps)
-        fixed = {name: [a.detach() for a in own] for name, own in weights.items()}
-        lesson = Lesson(batch[1], outputs, targets, guidance.weighing, errors, fixed, _rows(batch))
+        fixed = {name: [weight.detach() for weight in weights[name]] for name in maps}
+        lesson = Lesson(
+            batch[1], outputs, targets, guidance.weighing, errors, fixed, _rows(batch), task=self.task
+        )
         lesson = lesson.judged_by(self.judgement)
-        found = {name: (loss.weight, loss(lesson)) for name, loss in self.losses.items()}
-        terms = {f"{name}_loss": weight * term for name, (weight, term) in found.items() if term is not None}
+        losses = {name: (loss.weight, loss(lesson)) for name, loss in self.losses.items()}
+        terms = {f"{name}_loss": weight * term for name, (weight, term) in losses.items() if term is not None}
         terms |= self.extra_losses(batch, outputs, targets)
         loss = torch.stack(list(terms.values())).sum()
         if self.is_logging_step:
@@ -231,18 +240,6 @@ class MetaDistiller(DistillerSettings):
         """The images, or the stored output of the frozen layers."""
         stored = self._stored(FrozenLayers.name, batch)
         return batch[0] if stored is None else cast(Tensor, stored.embedding)
-
-    @torch.no_grad()
-    def _lessons(self) -> Iterator[Lesson]:
-        """One pass over the training images, without maps to match."""
-        loader: Any = self.trainer.train_dataloader
-        batches = loader.each_once() if hasattr(loader, "each_once") else loader
-        for batch in shown_if_long(batches, "head", self.trainer.is_global_zero):
-            batch = move_data_to_device(batch, self.device)
-            targets = {name: self.source_outputs(name, batch) for name in self.guidance.sources}
-            with torch.autocast(self.device.type, enabled=False):
-                outputs = self.learner(self._inputs(batch), {})[0]
-            yield Lesson(batch[1], outputs, targets, self.guidance.weighing, {}, {}, _rows(batch))
 
     def _usual_sources(
         self, merged: MergedTeachers | None, external: Network | Source | None, image_size: int

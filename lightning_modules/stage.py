@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from pytorch_lightning import LightningModule
 from torch import Tensor
 from torchmetrics import MeanMetric
@@ -14,6 +13,7 @@ from fewdistill_core.networks import Network, NetworkSpec, build_network
 from fewdistill_core.networks.cpu_layers import adapt_layers, restore_layers
 from fewdistill_core.networks.layer_rates import LayerRates
 from fewdistill_core.optimizers import lr_factor, set_lr
+from fewdistill_core.tasks import Task
 
 DTYPES = {
     "bf16-mixed": torch.bfloat16,
@@ -27,13 +27,19 @@ class Stage(LightningModule):
     section: ClassVar[str]  # of a run's settings
     kind: ClassVar[str]  # of its artifact; it also prefixes its metrics
 
-    def __init__(self, lr: float, steps: int | None, epochs: int | None) -> None:
+    def __init__(self, lr: float, steps: int | None, epochs: int | None, is_fitted: bool = False) -> None:
+        """A stage that `is_fitted` in closed form need take no step."""
         super().__init__()
         require(0 < lr < float("inf"), f"{self.section}.lr is {lr}; it must be above 0.")
-        require_at_least(1, self.section, steps=steps, epochs=epochs)
-        require(steps or epochs, f"Set {self.section}.steps or {self.section}.epochs.")
+        require_at_least(0 if is_fitted else 1, self.section, steps=steps)
+        require_at_least(1, self.section, epochs=epochs)
+        require(steps is not None or epochs, f"Set {self.section}.steps or {self.section}.epochs.")
         self.lr, self.steps, self.epochs = lr, steps, epochs
         self._unchecked_loss: Tensor | float = 0.0
+
+    @property
+    def takes_steps(self) -> bool:
+        return bool(self.steps or self.epochs)
 
     @property
     def compute_dtype(self) -> torch.dtype:
@@ -93,10 +99,10 @@ class Classifier(Stage):
         epochs: int | None,
         lr_by_depth: list[float] | None,
         lr_for_norms: float,
-        may_freeze_all: bool = False,
+        is_fitted: bool = False,
     ) -> None:
-        super().__init__(lr, steps, epochs)
-        self._layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms, may_freeze_all)
+        super().__init__(lr, steps, epochs, is_fitted)
+        self._layer_rates = LayerRates(self.section, lr_by_depth, lr_for_norms, is_fitted)
 
     def _adopt_or_build(
         self, network: Network | None, spec: NetworkSpec, pretrained: bool, loaded_later: bool = False
@@ -115,8 +121,8 @@ class Classifier(Stage):
     def on_fit_end(self) -> None:
         restore_layers(self.network)
 
-    def _add_metrics(self, classes: int) -> None:
-        self.classes = classes
+    def _add_metrics(self, classes: int, task: Task) -> None:
+        self.classes, self.task = classes, task
         self.accuracy = MeanMetric()
         self.mean_loss = MeanMetric()
 
@@ -135,7 +141,7 @@ class Classifier(Stage):
             with torch.autocast(self.device.type, enabled=False):  # as prediction will run it
                 logits = self(images)
             votes = getattr(batch, "votes", None)
-            self.accuracy.update((logits.argmax(1) == labels).float(), 1.0 if votes is None else votes)
-            self.mean_loss.update(F.cross_entropy(logits, labels), len(images))
+            self.accuracy.update(self.task.hits(logits, labels).float(), 1.0 if votes is None else votes)
+            self.mean_loss.update(self.task.losses(logits, labels)[0].mean(), len(images))
         self.log(f"{self.kind}/{split}_accuracy", self.accuracy, batch_size=1)
         self.log(f"{self.kind}/{split}_loss", self.mean_loss, batch_size=1)

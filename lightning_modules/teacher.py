@@ -11,11 +11,8 @@ from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.networks import BUILT_IN, Network, NetworkSpec, require_known
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
+from fewdistill_core.tasks import ONE_LABEL, Task
 from lightning_modules.stage import Classifier
-
-
-def backbone_names(backbone: str | list[str]) -> list[str]:
-    return [backbone] if isinstance(backbone, str) else backbone
 
 
 class Teacher(Classifier):
@@ -55,17 +52,17 @@ class Teacher(Classifier):
             lr_by_depth: Shares of it, for the layers up to each feature map; 0 freezes. The head gets all.
             lr_for_norms: Multiplies that for their normalisation scales and biases.
             weight_decay: As the optimiser defines it.
-            steps: Training steps.
+            steps: Training steps; a head on a frozen network needs none.
             epochs: Passes over the bag, in place of steps.
             frozen_at: An input size for each backbone, at which it stays frozen. A teacher is then a head on
                 its stored embeddings, and starts from a fit to its bag in closed form.
             first_takes_all: The first head on each of those networks is fitted to every image, not to a bag.
         """
-        super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms)
+        super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms, is_fitted=bool(frozen_at))
         require(backbone, "teacher.backbone is empty; name at least one.")
         require(0 < bag_size <= 100, f"teacher.bag_size is {bag_size}; it must be above 0 and at most 100.")
         require_at_least(0, self.section, weight_decay=weight_decay)
-        self.backbones = backbone_names(backbone)
+        self.backbones = [backbone] if isinstance(backbone, str) else backbone
         require_known(*self.backbones)
         require(
             frozen_at is None or len(frozen_at) == len(self.backbones),
@@ -93,12 +90,13 @@ class Teacher(Classifier):
         bag: int = 0,
         task_classes: Sequence[int] = (),
         network: Network | None = None,
+        task: Task = ONE_LABEL,
     ) -> Self:
         """Create the network, or adopt one with an output per class and per class of each further task."""
         self.head_sizes = [classes, *task_classes]
         spec = NetworkSpec(self.backbone_of(bag), sum(self.head_sizes), image_size, self.backbone_args)
         self.network = self._adopt_or_build(network, spec, self.pretrained)
-        self._add_metrics(classes)
+        self._add_metrics(classes, task)
         return self
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:

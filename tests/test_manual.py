@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import fewdistill
-from support.commands import REPOSITORY, TINY, VERSION_ONE
+from support.commands import REPOSITORY, TINY, VERSION_ONE, manifest
 from support.pictures import save, scene
 
 pytestmark = pytest.mark.slow
@@ -57,7 +57,8 @@ def test_the_python_api(photos, capsys, monkeypatch):
     )
     exec(API, {})
     accuracy, *rows = capsys.readouterr().out.splitlines()
-    assert 0 <= float(accuracy) <= 1 and len(rows) == 20 and Path("runs/api/report.html").is_file()
+    assert float(accuracy) == manifest(Path("runs/api/student"))["metrics"]["test_accuracy"]
+    assert len(rows) == 20 and Path("runs/api/report.html").is_file()
 
 
 def test_your_own_trainer(photos):

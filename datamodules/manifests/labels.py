@@ -83,10 +83,8 @@ def _short_forms(name: str) -> set[str]:
     if not _NUMBER.fullmatch(name):
         return set()
     whole, _, fraction = name.replace(",", ".").partition(".")
-    whole, fraction = (
-        "-" * whole.startswith("-") + (whole.lstrip("+-").lstrip("0") or "0"),
-        fraction.rstrip("0"),
-    )
+    whole = "-" * whole.startswith("-") + (whole.lstrip("+-").lstrip("0") or "0")
+    fraction = fraction.rstrip("0")
     return {f"{whole}{mark}{fraction or 0}" for mark in ".,"} | (set() if fraction else {whole})
 
 

@@ -50,17 +50,10 @@ def predict(
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for rows, prediction in enumerate(student.predict(_files(images), top_k, note, bool(pictures)), 1):
+        cells = student.decision.cells(prediction.top, student.classes)
         if rows == 1:
-            ranks = ["", *(f"_{rank}" for rank in range(2, len(prediction.top) + 1))]
-            writer.writerow(
-                [
-                    "path",
-                    *(f"{column}{rank}" for rank in ranks for column in ("label", "confidence")),
-                    "familiar",
-                ]
-            )
-        cells = (cell for label, confidence in prediction.top for cell in (as_text(label), f"{confidence:.4f}"))
-        writer.writerow([as_text(str(prediction.path)), *cells, _FAMILIAR[prediction.familiar]])
+            writer.writerow(["path", *cells, "familiar"])
+        writer.writerow([as_text(str(prediction.path)), *cells.values(), _FAMILIAR[prediction.familiar]])
         unfamiliar += prediction.familiar is False
         if pictures:
             pictures.add(prediction)

@@ -88,7 +88,7 @@ def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | Non
         raise FewdistillError(f"--bag is {bag}; it numbers a teacher, from 0 to {MAX_TEACHERS - 1}.")
     run, job = Run.resolve(Path(str(out or ".")), overrides), Job(section, bag)
     if section == "teacher":
-        run.settings["teachers"] = max(run.settings["teachers"], bag + 1)
+        run.settings["teachers"] = max(run.general.teachers, bag + 1)
     own.insert(0, Flag("--trainer", json.dumps(run.own_trainer_settings())))
     if is_baseline:
         job, run.settings["baseline"] = BASELINE, True
@@ -102,7 +102,7 @@ def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | Non
         if is_baseline:
             run.save(data)
         print(finish(run))
-        if run.settings["baseline"] and not finished_baseline(run):
+        if run.general.baseline and not finished_baseline(run):
             print(f"`fewdistill {shlex.join(BASELINE.arguments(str(run.folder)))}` adds the baseline.")
     else:
         accuracy = run.artifact(job).manifest["metrics"].get("oob_accuracy")

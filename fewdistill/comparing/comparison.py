@@ -12,6 +12,7 @@ from fewdistill.runs.jobs import MERGER, STUDENT
 from fewdistill.runs.results import conclude, seconds_of
 from fewdistill.runs.scoreboard import Score, as_table, read_scores, trial_folder, write_csv
 from fewdistill.settings.overrides import CONFIG, merged
+from fewdistill.settings.schema import Configured
 from fewdistill.training import tracking
 from fewdistill.training.assembly import rehearse
 from fewdistill.training.pipeline import check, train_jobs
@@ -38,7 +39,7 @@ def compare(plan: Plan) -> str:
     lines = [as_table(read_scores(plan.folder)), f"Each seed's figures are in {plan.folder / 'compare.csv'}."]
     if plan.shared["report"]:
         lines.append(f"The report is {write_report(plan.folder)}.")
-        tracking.log_comparison(plan.folder, plan.shared["wandb"])
+        tracking.log_comparison(plan.folder, Configured(plan.shared).wandb)
     return "\n".join(lines)
 
 

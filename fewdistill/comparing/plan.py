@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from fewdistill.methods import SHIPPED, load_method
+from fewdistill.planning.routes import planned
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.scoreboard import COMPARISON
 from fewdistill.runs.shaping import WITHOUT_EFFECT
@@ -78,9 +79,9 @@ class Plan:
         data = asked.get("data") or {}
         sizes = _listed(data.pop("per_class", None)) if isinstance(data, dict) else [None]
         require(sizes, "per_class is an empty list; give at least one size.")
-        # The settings that follow the data follow the last size.
+        # The settings that follow the data follow the last size and the first seed.
         # The paper's methods match whole maps, which a student that starts from its probe does not train.
-        shared = resolve(out, merged(_WHOLE_NETWORKS, asked, {"data": {"per_class": sizes[-1]}}))[0]
+        shared = planned(*resolve(out, merged(_WHOLE_NETWORKS, asked, {"data": {"per_class": sizes[-1]}})))[0]
         _refuse_changes(out, stored, shared)
         for name in variants:
             require(

@@ -16,18 +16,21 @@ from datamodules.arrangement import on_one_scale
 from datamodules.shortcuts import shortcuts_in
 from datamodules.splits import Split
 from datamodules.store import ImageStore
+from datamodules.whole_images import WholeImages
 from fewdistill.curating.images import decoded, labelled_entries, path_of
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
+from fewdistill.planning.students import shortlist
 from fewdistill.reporting.pictures import thumbnail
 from fewdistill.settings.devices import placement
+from fewdistill.settings.general import General
 from fewdistill.settings.overrides import recipe_defaults
-from fewdistill.settings.students import shortlist
-from fewdistill_core.batches import to_images
-from fewdistill_core.curation.doubt import Doubts, judged_labels, strangeness
+from fewdistill_core.curation.doubt import Doubts, doubts, strangeness
 from fewdistill_core.errors import bullets, require
+from fewdistill_core.features.extraction import Features, features_of
+from fewdistill_core.fitting.fit import fit
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
-from fewdistill_core.progress import progress_bar
+from fewdistill_core.progress import shown_if_long
 from fewdistill_core.sources.source import place
 
 log = logging.getLogger("fewdistill")
@@ -81,8 +84,8 @@ def audit(
     classes = sorted({image.entry.label for image in store.images})
     images = Split.of(store.images, classes, copies)
     embedded = [_embedded(store, spec) for spec in specs]
-    doubts = _doubts(embedded, images)
-    limits = [*_unjudged(doubts, classes), *map(str, shortcuts_in(store, images, classes))]
+    doubted = _doubts(embedded, images)
+    limits = [*_unjudged(doubted, classes), *map(str, shortcuts_in(store, images, classes))]
     for limit in limits:
         log.warning(limit)
     found = [
@@ -90,7 +93,7 @@ def audit(
             Finding(path_of(entry), entry.label, UNREADABLE, "", 1.0, cause)
             for entry, cause in store.unreadable
         ),
-        *_by_embeddings(store, classes, doubts, strangeness(*embedded[0], torch.tensor(copies))),
+        *_by_embeddings(store, classes, doubted, strangeness(*embedded[0], torch.tensor(copies))),
         *_copies(store, copies),
     ]
     worst: dict[str, Finding] = {}
@@ -115,19 +118,21 @@ def in_words(findings: Sequence[Finding]) -> str:
 def _judges() -> list[NetworkSpec]:
     """The default recipe's foundation model and likeliest student, which seldom make the same mistake."""
     recipe = recipe_defaults("default")["meta_distiller"]
-    student = shortlist({"max_ms": None, "max_mb": None}, {"data": {}})[0]
+    student = shortlist(General(), {"data": {}})[0]
     return [NetworkSpec(recipe["external"], 0, recipe["external_size"]), student.spec()]
 
 
-def _doubts(embedded: Sequence[tuple[Tensor, list[int]]], images: Split) -> Doubts:
+def _doubts(embedded: Sequence[Features], images: Split) -> Doubts:
     labels = torch.tensor(images.labels)
     if not 1 < len(labels.unique()) < len(labels):
         return Doubts(torch.zeros(len(labels)), labels, [])
-    return judged_labels(embedded, labels, torch.tensor(images.groups))
+    return doubts(
+        fit(images.task, embedded, images.examples()).panel.held_out, labels, torch.tensor(images.groups)
+    )
 
 
-def _unjudged(doubts: Doubts, classes: Sequence[str]) -> list[str]:
-    pairs = [f"{classes[first]} and {classes[second]}" for first, second in doubts.muddled]
+def _unjudged(doubted: Doubts, classes: Sequence[str]) -> list[str]:
+    pairs = [f"{classes[first]} and {classes[second]}" for first, second in doubted.muddled]
     note = (
         "It cannot judge the labels between these classes, as it does not tell them apart. Their images may be "
         f"too few, their difference too small to see, or their labels mostly mixed up:{bullets(pairs, 10)}"
@@ -136,9 +141,9 @@ def _unjudged(doubts: Doubts, classes: Sequence[str]) -> list[str]:
 
 
 def _by_embeddings(
-    store: ImageStore, classes: Sequence[str], doubts: Doubts, strange: Tensor
+    store: ImageStore, classes: Sequence[str], doubted: Doubts, strange: Tensor
 ) -> Iterator[Finding]:
-    entries, (doubt, guesses, _) = [image.entry for image in store.images], doubts
+    entries, (doubt, guesses, _) = [image.entry for image in store.images], doubted
     for row, pixels in enumerate(store.pixels):
         guess, score = classes[int(guesses[row])] if doubt[row] else "", doubt[row].item()
         if not np.ptp(pixels, (0, 1)).any():
@@ -150,16 +155,11 @@ def _by_embeddings(
             yield _finding(entries, (row,), WRONG_LABEL, score, guess=guess)
 
 
-@torch.no_grad()
-def _embedded(store: ImageStore, spec: NetworkSpec) -> tuple[Tensor, list[int]]:
-    network, parts = freeze(build_network(spec, pretrained=True)), []
-    place(network, *placement({}))
-    with progress_bar("embeddings", len(store.pixels)) as bar:
-        for at in range(0, len(store.pixels), _BATCH):
-            images = to_images(torch.tensor(store.pixels[at : at + _BATCH], device=network.mean.device))
-            parts.append(network(images).pooled().float().cpu())
-            bar.update(len(images))
-    return torch.cat(parts), network.widths
+def _embedded(store: ImageStore, spec: NetworkSpec) -> Features:
+    place(network := freeze(build_network(spec, pretrained=True)), *placement({}))
+    images = WholeImages(store, store.images, store.pixels.shape[1], Reader())
+    batches = list(np.array_split(np.arange(len(store.images)), len(store.images) // _BATCH + 1))
+    return features_of(network, map(images.at, shown_if_long(batches, "embeddings", True)))
 
 
 def _copies(store: ImageStore, copies: np.ndarray) -> Iterator[Finding]:

@@ -98,7 +98,8 @@ def evaluate(
     Images that either model learnt from are left out, and so are classes that `model` lacks.
     """
     artifacts, notes = [student_artifact(own) for own in (model, against) if own is not None], list[str]()
-    classes = artifacts[0].manifest["classes"]
+    (student := Student(artifacts[0])).require_classes("evaluate")
+    classes = student.classes
     store = decoded(
         respelt(
             labelled_entries(os.fspath(data), notes, label_column=label_column, group_column=group_column),
@@ -127,7 +128,7 @@ def evaluate(
         "Give new images, in a folder per class or a manifest.",
     )
     scored, entries = Split.of(new, classes, kinship.copy_sets(store, new)), [own.entry for own in new]
-    probabilities, unfamiliar = _answers(Student(artifacts[0]), entries)
+    probabilities, unfamiliar = _answers(student, entries)
     answers = scored.answers(probabilities.clamp(min=1e-30).log())
     other = (
         _against(Student(artifacts[1]), os.fspath(against), entries, answers) if against is not None else None

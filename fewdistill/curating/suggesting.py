@@ -61,7 +61,7 @@ def suggest(
     sample = [pile[at] for at in np.random.default_rng(0).permutation(len(pile))[:MOST_CANDIDATES]]
     entries = [image.entry for image in compress(sample, ~seen.has_met(store.pictures(sample), SPLITS))]
     require(entries, f"{folder} holds no readable image that is not labelled already, or a copy of one.")
-    student = Student(artifact)
+    (student := Student(artifact)).require_classes("suggest")
     probabilities, vectors, is_blank = _looked_at(student, entries)
     candidates = (~is_blank).nonzero()[:, 0]
     require(len(candidates), f"The unlabelled images of {folder} are all blank.")
@@ -92,8 +92,6 @@ def _looked_at(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, Tens
     for at in range(0, len(entries), _BATCH):
         images = student.inputs(np.stack([student.pixels(entry.source) for entry in entries[at : at + _BATCH]]))
         found = student.network(images)
-        parts.append(
-            ((found.logits / student.temperature).softmax(1), signatures(found.maps), contrasts(images) < BLANK)
-        )
+        parts.append((student.decided(found.logits), signatures(found.maps), contrasts(images) < BLANK))
     probabilities, vectors, is_blank = map(torch.cat, zip(*parts, strict=True))
     return probabilities, vectors, is_blank

@@ -51,6 +51,7 @@ def spread(entries: list[Entry], count: int) -> list[Entry]:
 
 def trial_of(student: Student, entries: list[Entry]) -> Trial:
     """The images that give the accuracy have no say in the calibration or in the form."""
+    student.require_classes("--int8")
     held_out = [entry for entry in entries if entry.split == "test"]
     store = decoded(spread(held_out, _SCORED) + spread([own for own in entries if own.split != "test"], _READ))
     require(

@@ -28,7 +28,7 @@ def direction_loss(first: Tensor, second: Tensor) -> Tensor:
 
 
 class Attention(MetaDistiller):
-    needs_external = True
+    needs_external = needs_whole_maps = True
 
     def __init__(self, weight: float = 4.0, **settings: Any) -> None:
         super().__init__(**settings)

@@ -43,10 +43,8 @@ def options(rows: Sequence[Mapping[str, Any]]) -> bytes:
             if row[key] and (row["accuracy"] or row["held_out"])
         ]
         for number, row in placed:
-            point, colour = (
-                (row[key], 100 * (row["accuracy"] or row["held_out"])),
-                "C0" if number == 1 else "grey",
-            )
+            point = (row[key], 100 * (row["accuracy"] or row["held_out"]))
+            colour = "C0" if number == 1 else "grey"
             panel.scatter(
                 *point, 60, colour if row["accuracy"] else "white", edgecolors=colour, zorder=3 - number / 100
             )

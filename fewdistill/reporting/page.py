@@ -78,7 +78,8 @@ def build_report(folder: Path) -> Report:
             report.values["cross_validation"] = what_was_cross_validated(evidence.run)
             if earlier := evidence.metrics.get("earlier"):
                 report.values["earlier"] = succession.in_words(earlier)
-            _add_errors(report, evidence)
+            if evidence.run.data.task.has_classes:
+                _add_errors(report, evidence)
         for number, suspect in enumerate(evidence.analysis.get("suspects", ())):
             report.suspects.append(
                 suspect | {"picture": pictures.thumbnail(evidence.analysis["suspect_pixels"][number])}

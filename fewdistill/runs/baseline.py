@@ -32,7 +32,7 @@ def baseline_of(run: Run) -> Run:
     changes = {
         "baseline": False,
         "report": False,
-        "choice": None,
+        "plan": {"candidates": None},
         "teachers": 0,
         "correct_labels": False,
         "reuse": ".." if (run.folder / CONFIG).is_file() else None,  # for the decoded images
@@ -41,30 +41,28 @@ def baseline_of(run: Run) -> Run:
     # A subclass's own losses and settings are no part of it.
     usual = inspect.signature(MetaDistiller).parameters
     student = {key: value for key, value in run.settings["meta_distiller"].items() if key in usual}
+    alone = student | on_labels_alone(student) | _schedule(run.student)
     return Run(
-        run.folder / BASELINE.name,
-        merged(run.settings, changes)
-        | {"meta_distiller": student | on_labels_alone(student) | _schedule(student)},
-        run.decoded,
+        merged(run.settings, changes) | {"meta_distiller": alone}, run.folder / BASELINE.name, run.decoded
     )
 
 
 def check_baseline(run: Run, data: ImageDataModule) -> None:
     """Refuse whatever lies in its folder and is not this run's baseline."""
-    if run.settings["baseline"]:
+    if run.general.baseline:
         baseline = baseline_of(run)
         refuse_foreign_files(baseline.folder)
         stored_settings(baseline.folder)  # refuses a config that is not a run's
         baseline.check(STUDENT, data)
 
 
-def _schedule(student: Settings) -> Settings:
+def _schedule(student: MetaDistiller) -> Settings:
     """From its probe and on labels alone, a student does best with gentler, shorter training on more views."""
-    if not student["start_from_probe"]:
+    if not student.start_from_probe:
         return {}
-    steps = student["steps"] and min(student["steps"], max(_LEAST_STEPS, student["steps"] // 4))
-    return {"lr": float(f"{student['lr'] / 3:.1g}"), "steps": steps, "views": student["views"] and _VIEWS}
+    steps = student.steps and min(student.steps, max(_LEAST_STEPS, student.steps // 4))
+    return {"lr": float(f"{student.lr / 3:.1g}"), "steps": steps, "views": student.views and _VIEWS}
 
 
 def baseline_name(run: Run) -> str:
-    return "fine-tuning" if run.settings["meta_distiller"]["pretrained"] else "labels alone"
+    return "fine-tuning" if run.student.pretrained else "labels alone"

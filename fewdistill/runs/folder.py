@@ -12,6 +12,8 @@ import yaml
 
 from datamodules import ImageDataModule
 from datamodules.tasks import task_labels
+from fewdistill.planning.routes import planned
+from fewdistill.planning.survey import embedded_sizes
 from fewdistill.runs import shaping
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import BASELINE, EMBEDDINGS, LOCK, MERGER, STUDENT, Job, teacher_jobs
@@ -19,8 +21,7 @@ from fewdistill.runs.mismatch import Provenance, changed_settings, refuse_mismat
 from fewdistill.runs.scoreboard import COMPARISON
 from fewdistill.settings.overrides import CONFIG, Settings
 from fewdistill.settings.resolve import resolve, stored_settings
-from fewdistill.settings.schema import instantiate
-from fewdistill.settings.survey import embedded_sizes
+from fewdistill.settings.schema import Configured, instantiate
 from fewdistill_core.artifacts import Artifact, is_finished
 from fewdistill_core.errors import require
 from fewdistill_core.files import claim, digest_of, is_claimed, write_bytes
@@ -28,9 +29,8 @@ from fewdistill_core.networks import NetworkSpec
 
 
 @dataclass
-class Run:
+class Run(Configured):
     folder: Path
-    settings: Settings
     decoded: ImageDataModule | None = field(default=None, repr=False)  # images that need not be read again
     _images: tuple[str, str | None] | None = None  # their fingerprints, once they are known
 
@@ -44,12 +44,13 @@ class Run:
             overrides = {"reuse": str(out)} | overrides if (out / CONFIG).is_file() else overrides
             out, overrides = out / "trials" / trial, overrides | {"baseline": False, "onnx": False}
         require(not (out / COMPARISON).exists(), f"{out} holds a comparison. Give the run another --out.")
-        return cls(out, *resolve(out, overrides))
+        settings, surveyed = planned(*resolve(out, overrides))
+        return cls(settings, out, surveyed)
 
     @classmethod
     def stored(cls, folder: Path) -> "Run":
         """A run as it was saved, whether or not its data is still there."""
-        return cls(folder, stored_settings(folder))
+        return cls(stored_settings(folder), folder)
 
     @cached_property
     def bases(self) -> list[Path]:
@@ -64,7 +65,7 @@ class Run:
     @property
     def earlier(self) -> list[Path]:
         """The run that `--from` names, if any. It is only ever read."""
-        return [Path(own) for own in [self.settings["data"].get("from_run")] if own]
+        return [Path(self.data.from_run)] if self.data.from_run else []
 
     @property
     def caches(self) -> list[Path]:
@@ -82,7 +83,7 @@ class Run:
     @cached_property
     def embedded_networks(self) -> list[tuple[NetworkSpec, bool]]:
         """Each with whether it is pretrained. The external network comes first."""
-        student, size = self.stage(STUDENT), self.settings["data"]["image_size"]
+        student, size = self.stage(STUDENT), self.data.image_size
         found = [(student.external_spec(size), student.external_pretrained)] if self.probes_external else []
         shared = found if student.external_once else []  # otherwise it sees the student's pixels
         return found + [own for at, own in enumerate(self._frozen) if own not in (*shared, *self._frozen[:at])]
@@ -100,11 +101,11 @@ class Run:
 
     @property
     def is_boosted(self) -> bool:
-        return self.settings["teacher"]["ensemble"] == "boosting"
+        return self.teacher.ensemble == "boosting"
 
     @property
     def teachers(self) -> list[Job]:
-        return teacher_jobs(self.settings["teachers"])
+        return teacher_jobs(self.general.teachers)
 
     @property
     def jobs(self) -> list[Job]:
@@ -113,7 +114,7 @@ class Run:
 
     @property
     def jobs_with_baseline(self) -> list[Job]:
-        return [*self.jobs, BASELINE] if self.settings["baseline"] else self.jobs
+        return [*self.jobs, BASELINE] if self.general.baseline else self.jobs
 
     def inputs(self, job: Job) -> list[Job]:
         """The jobs whose artifacts this one is made from. Embeddings can be made again, and do not count."""
@@ -136,21 +137,19 @@ class Run:
 
     def own_trainer_settings(self) -> Settings:
         """Take out what this command gave the Trainer: one job's devices and loggers are not the run's."""
-        given, self.settings["trainer"] = (
-            self.settings["trainer"],
-            stored_settings(self.folder).get("trainer", {}),
-        )
+        given = self.settings["trainer"]
+        self.settings["trainer"] = stored_settings(self.folder).get("trainer", {})
         return given
 
     def stage(self, job: Job) -> Any:
         return instantiate(job.section, self.settings[job.section])
 
     def load_data(self) -> ImageDataModule:
-        return self.load(instantiate("data", self.settings["data"], seed=self.settings["seed"]))
+        return self.load(self.new_data())
 
     def load(self, data: ImageDataModule) -> ImageDataModule:
         will_embed = self.needs_embeddings(STUDENT) and not self.is_done(EMBEDDINGS)
-        data.load(self.caches, embedded_sizes(self.settings) if will_embed else (), self.decoded)
+        data.load(self.caches, embedded_sizes(self) if will_embed else (), self.decoded)
         self.decoded = data
         return data
 
@@ -165,7 +164,7 @@ class Run:
             return own
         for folder in filter(is_finished, (base / job.name for base in self.bases)):
             theirs = Artifact.open(folder, job.kind).manifest["settings"]
-            # The images are compared by fingerprint; a trial may change batches and augmentation.
+            # The images are compared by fingerprint; other sizes, batches or augmentation reach later stages.
             if all(key.startswith(("data.", "trainer.")) for key in self._changed(job, theirs)):
                 return folder
         return own
@@ -243,7 +242,7 @@ class Run:
 
     def _fingerprint(self, data: ImageDataModule) -> str:
         """A manifest's further columns count only where the teachers learn them."""
-        if tasks := self.settings["teacher"]["tasks"]:
+        if tasks := self.teacher.tasks:
             labels, _ = task_labels(data.splits["train"], data.class_names, tasks)
             return digest_of(data.fingerprint, labels.tolist())
         return data.fingerprint
@@ -258,7 +257,7 @@ class Run:
 
     def _provenance(self, job: Job, data: ImageDataModule, inputs: Iterable[Job]) -> dict[str, Any]:
         return {
-            "classes": data.class_names,
+            "classes": data.outputs,
             "data_fingerprint": self._fingerprint(data),
             "unlabelled_fingerprint": None if job.section == "teacher" else data.unlabelled_fingerprint,
             "made_from": {earlier.name: self.artifact(earlier).digest for earlier in inputs},

@@ -4,9 +4,9 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fewdistill.planning.students import TRIED_CLASSES, Candidate, shipped
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
-from fewdistill.settings.students import TRIED_CLASSES, Candidate, shipped
 from fewdistill_core.artifacts import CROSS_VALIDATED
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
@@ -36,11 +36,11 @@ def options_of(
     from fewdistill_core.deploy.latency import cost_of  # onnx is slow to import
     from fewdistill_core.deploy.onnx_file import model_of
 
-    if run.settings["choice"] is None:
+    if run.plan.candidates is None:
         return None
     student, key = run.artifact(STUDENT), f"{split}_accuracy"
     listed = _listed(ours := _candidate(student.manifest["architecture"]))
-    untimed = None if run.settings["onnx"] else listed  # timing needs an export, which is slow
+    untimed = None if run.general.onnx else listed  # timing needs an export, which is slow
     try:
         ms, mb = (untimed.ms, untimed.mb) if untimed else cost_of(model_of(Student(student)), ours.size)
     except FewdistillError:  # it cannot be exported
@@ -48,7 +48,7 @@ def options_of(
     ours, pace = replace(ours, ms=ms, mb=mb), ms / listed.ms if listed else 1.0
     scores = [student.manifest["metrics"].get(own) for own in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
     rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
-    needs_int8 = any(row.get("int8") for row in run.settings["choice"][:1])
+    needs_int8 = any(row.get("int8") for row in run.plan.candidates[:1])
     if needs_int8 and (small := _listed(replace(ours, int8=True))):
         rows.append(Option("the same in int8", "candidate", None, None, small.ms * pace, small.mb))
     if baseline:
@@ -58,7 +58,7 @@ def options_of(
     # Candidates are tried on some of many classes, which is an easier task than the other rows'.
     is_same_task = len(student.manifest["classes"]) <= TRIED_CLASSES
     shown = {own.title for own, _ in frozen} | (set() if is_same_task else {ours.title})
-    for own in (Candidate(**row) for row in run.settings["choice"]):
+    for own in (Candidate(**row) for row in run.plan.candidates):
         if own.title not in shown:
             known, held_out = _listed(own) or own, own.held_out if is_same_task else None
             rows.append(Option(f"{own.title}, frozen", "candidate", None, held_out, known.ms * pace, own.mb))

@@ -23,8 +23,8 @@ from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, he
 from fewdistill_core.bags import samme
 from fewdistill_core.errors import bullets
 from fewdistill_core.files import read_json, write_json
-from fewdistill_core.judging import verdict_on
 from fewdistill_core.scores import vote
+from fewdistill_core.tasks.judging import verdict_on
 from fewdistill_core.verdict import Verdict
 
 METRICS = "metrics.json"
@@ -101,7 +101,7 @@ class Result:
     def _accuracy_lines(self, split: str) -> list[str]:
         key, images, student = f"{split}_accuracy", self.metrics["images"][split], self.metrics["student"]
         lines = [f"Accuracy on {images:,} {'test' if split == 'test' else 'validation'} images"]
-        if teachers := [teacher[key] for teacher in self.metrics["teachers"]]:
+        if teachers := [teacher[key] for teacher in self.metrics["teachers"] if self.metrics["vote"]]:
             spread = f"mean of {len(teachers)}, from {min(teachers):.1%} to {max(teachers):.1%}"
             lines += [
                 f"  teachers    {mean(teachers):6.1%}  {spread}",
@@ -138,9 +138,8 @@ def corrections_in_words(corrections: dict[str, Any]) -> str:
 
 
 def what_was_cross_validated(run: Run) -> str:
-    is_trained = run.settings["meta_distiller"]["lr_by_depth"] != [0]
-    stage = " before its last layers were trained" if is_trained else ""
-    tried = len(run.settings["choice"] or ())
+    stage = " before its last layers were trained" * (run.student.takes_steps and run.plan.route != "head")
+    tried = len(run.plan.candidates or ())
     return (
         f"That describes the student{stage}, fitted again without each image's fold. The stored student has "
         "learnt from every training label."
@@ -185,7 +184,7 @@ def conclude(run: Run) -> Result:
 
 def finished_baseline(run: Run) -> Artifact | None:
     baseline = baseline_of(run)
-    if not run.settings["baseline"] or not baseline.is_done(STUDENT) or baseline.has_changed(STUDENT):
+    if not run.general.baseline or not baseline.is_done(STUDENT) or baseline.has_changed(STUDENT):
         return None
     found, student = baseline.artifact(STUDENT), run.artifact(STUDENT)
     return found if found.manifest["data_fingerprint"] == student.manifest["data_fingerprint"] else None
@@ -212,9 +211,9 @@ def seconds_of(run: Run, jobs: list[Job]) -> dict[str, float]:
 def teacher_metrics(run: Run) -> dict[str, Any]:
     teachers = [run.artifact(job) for job in run.jobs if job.section == "teacher"]
     voted: dict[str, float] = {}
-    for split in ("val", "test") if teachers else ():
+    for split in ("val", "test") if teachers and run.data.task.has_classes else ():
         first = Answers.stored(teachers[0].tensors(PREDICTIONS), split)
-        voted |= replace(first, logits=voted_logits(run, split)).metrics(split)
+        voted |= replace(first, hits=voted_logits(run, split).argmax(1) == first.labels).metrics(split)
     return {"teachers": [teacher.manifest["metrics"] for teacher in teachers], "vote": voted}
 
 

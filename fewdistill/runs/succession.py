@@ -23,8 +23,8 @@ _LEARNT = ("train", "val")
 
 def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
     """Today's labels judge both. Images of a class that the old model lacks are scored apart."""
-    folder, new = run.settings["data"].get("from_run"), run.artifact(STUDENT)
-    if not folder or not (split := headline_split(new.manifest)):
+    folder, new = run.data.from_run, run.artifact(STUDENT)
+    if not folder or not data.task.has_classes or not (split := headline_split(new.manifest)):
         return None
     old, ours = student_artifact(Path(folder)), _held_out_answers(new, split)
     scored = data.splits["train" if split == CROSS_VALIDATED else split]

@@ -1,1 +1,1 @@
-"""A run's settings: how they are written, typed and layered, and the rules that follow the data."""
+"""A run's settings: how they are written, typed and layered. Nothing here reads an image."""

@@ -48,10 +48,8 @@ def overrides_from(flags: Sequence[Flag]) -> Settings:
     """A bare flag means true."""
     layers, label_files = [], []
     for name, given in flags:
-        key, value = (
-            "config" if name == "-c" else name[2:].replace("-", "_"),
-            "true" if given is None else given,
-        )
+        key = "config" if name == "-c" else name[2:].replace("-", "_")
+        value = "true" if given is None else given
         if key == "config":
             layers.append(read_config(value))
         elif key == "labels":

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from fewdistill_core.errors import require, require_at_least
 
 MAX_TEACHERS = 1000
+Route = Literal["tuned", "head", "whole_networks", "as_given"]
 
 
 @dataclass
@@ -25,9 +26,7 @@ class General:
         report: End with report.html.
         onnx: Keep an ONNX file in the student's folder, with which `predict` starts at once.
         reuse: Another run, whose settings to start from and whose finished stages and cache to read.
-        choice: The students that the default recipe tried, the chosen one first. It writes this itself.
-        automatic: The settings that followed the data, which --from works out anew. A run writes this too.
-        given: And those that its user gave, which --from keeps.
+        plan: What the run made of the data and the budget. It writes this itself.
     """
 
     recipe: str = "quick"
@@ -42,9 +41,7 @@ class General:
     reuse: str | None = None
     max_ms: float | None = None
     max_mb: float | None = None
-    choice: list[dict[str, Any]] | None = None
-    automatic: list[str] | None = None
-    given: list[str] | None = None
+    plan: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         require(
@@ -54,6 +51,16 @@ class General:
         require(0 <= self.seed < 2**32, f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
         require_at_least(1, "run", workers=self.workers)
         require_at_least(0.001, "run", max_ms=self.max_ms, max_mb=self.max_mb)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The student, its input and its schedule are written into their own sections, and named in `automatic`."""
+
+    route: Route
+    candidates: list[dict[str, Any]] | None  # the students that were tried, the chosen one first
+    automatic: list[str]  # the settings that followed the data, which --from works out anew
+    given: list[str]  # those that the user gave, which it keeps
 
 
 @dataclass

@@ -3,45 +3,33 @@
 from pathlib import Path
 
 from fewdistill.settings.overrides import Settings, merged, recipe_defaults
-from fewdistill.settings.schema import STAGES, complete
+from fewdistill.settings.schema import STAGES, Configured, complete
 from fewdistill_core.errors import require
 
 _ALWAYS = ("recipe", "seed", "data.source", "data.test_share")
-_NEVER = (
-    "reuse",
-    "choice",
-    "automatic",
-    "given",
-    "baseline",
-    "wandb.group",
-    "data.from_run",
-    "data.labels",
-    "data.rules_version",
-)
-_OF_VERSION_ONE = ("data.unlabelled", "data.per_class", "data.classes", "data.class_path", "data.val_share")
+_NEVER = ("reuse", "plan", "baseline", "wandb.group", "data.from_run", "data.labels", "data.rules_version")
+_OF_THE_DATA = ("data.unlabelled", "data.per_class", "data.classes", "data.class_path", "data.val_share")
 _STUDENT = ("meta_distiller.backbone", "meta_distiller.blocks", "data.image_size")
 
 
 def inherited(earlier: Settings, overrides: Settings) -> Settings:
     """What its user set, and its student. Whatever else followed its data follows the new data."""
-    recipe, before, asked = earlier["recipe"], flat(earlier), flat(overrides)
+    old, before, asked = Configured(earlier), flat(earlier), flat(overrides)
+    recipe, plan = old.general.recipe, old.plan
     usual = flat(complete(merged(recipe_defaults(recipe), {"recipe": recipe, "data": {"source": "digits"}})))
-    keys = {key for key, value in before.items() if value != usual.get(key)} | {
-        *_ALWAYS,
-        *(earlier["given"] or ()),
-    }
-    if earlier["data"]["rules_version"] == 1:  # nothing tells its user's settings from that release's rules
-        keys &= {*_ALWAYS, *_OF_VERSION_ONE}
-    keys -= {*(earlier["automatic"] or ()), *_NEVER}
+    keys = {key for key, value in before.items() if value != usual.get(key)} | {*_ALWAYS, *plan.given}
+    if not old.data.selection.rules.knows_kin:  # that release did not record which settings were its user's
+        keys &= {*_ALWAYS, *_OF_THE_DATA}
+    keys -= {*plan.automatic, *_NEVER}
     wants_another = any(asked.get(key, before[key]) != before[key] for key in ("max_ms", "max_mb", _STUDENT[0]))
-    if earlier["choice"] and earlier["meta_distiller"]["start_from_probe"] and not wants_another:
+    if plan.candidates and plan.route != "whole_networks" and not wants_another:
         keys |= set(_STUDENT)
-    elif wants_another and earlier["data"]["from_run"]:  # it took its student over, and did not choose it
+    elif wants_another and old.data.from_run:  # it took its student over, and did not choose it
         keys -= set(_STUDENT)
     # Leaving one off is always safe, and turning it on would change every remix.
     keys |= {key for key in ("data.flip", "data.rotate") if not before[key]}
     if asked.get("recipe", recipe) != recipe:
-        keys = {key for key in keys if key in (*_ALWAYS, *_OF_VERSION_ONE)}
+        keys = {key for key in keys if key in (*_ALWAYS, *_OF_THE_DATA)}
     kept = [_nested(key, before[key]) for key in before if key in keys]
     labels = [*(before.get("data.labels") or ()), *(asked.get("data.labels") or ())]
     last = {"data": {"labels": list(dict.fromkeys(reversed(labels)))[::-1] or None}}

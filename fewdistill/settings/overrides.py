@@ -157,3 +157,13 @@ def merged(*layers: Mapping[str, Any]) -> Settings:
             elif value is not None or not isinstance(earlier, dict):
                 result[key] = value  # a section's heading with nothing under it changes nothing
     return result
+
+
+def left_open(wanted: Settings, given: Settings) -> Settings:
+    """Those of the wanted settings that were not given."""
+    return {
+        key: left_open(value, given.get(key) or {}) if is_section else value
+        for key, value in wanted.items()
+        if (is_section := isinstance(value, dict) and key != "backbone_args")
+        or (key not in given and not (key == "steps" and given.get("epochs")))
+    }

@@ -3,11 +3,17 @@
 import os
 from pathlib import Path
 
-from datamodules import ImageDataModule
 from datamodules.detect import NAMED
-from fewdistill.settings.automatic import with_automatic, without_teachers
-from fewdistill.settings.inheritance import flat, inherited, refuse_touching
-from fewdistill.settings.overrides import CONFIG, CONFIGS, Settings, merged, read_stored, recipe_defaults
+from fewdistill.settings.inheritance import inherited, refuse_touching
+from fewdistill.settings.overrides import (
+    CONFIG,
+    CONFIGS,
+    Settings,
+    left_open,
+    merged,
+    read_stored,
+    recipe_defaults,
+)
 from fewdistill.settings.schema import STAGES, complete, import_class
 from fewdistill_core.errors import FewdistillError, require, suggestion
 from fewdistill_core.files import digest_of
@@ -15,8 +21,8 @@ from fewdistill_core.files import digest_of
 _LENGTHS = {"max_steps": "steps", "max_epochs": "epochs"}
 
 
-def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule | None]:
-    """The settings, and the data if choosing them read it.
+def resolve(out: Path, overrides: Settings) -> tuple[Settings, Settings]:
+    """Every setting, and those among them that were given. A new run's have no plan yet.
 
     `reuse` comes back relative to `out`, so that the two folders can be moved together.
     """
@@ -41,10 +47,10 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
     own_class = data.get("class_path") or stored.get("data", {}).get("class_path")
     source = source or stored.get("data", {}).get("source") or (None if own_class else "digits")
     # A resolved config takes nothing from today's recipe, which may have changed since.
-    is_new = "teacher" not in stored and not _is_resolved(overrides)
+    is_new = not (stored.get("plan") or overrides.get("plan"))
     defaults = recipe_defaults(recipe) if is_new else {}
     chosen = merged(stored, overrides, {"recipe": recipe, "data": {"source": source}})
-    settings, surveyed = complete(merged(defaults, chosen)), None
+    settings = complete(merged(defaults, chosen))
     for key in ("max_ms", "max_mb"):
         if settings[key] != (stored.get(key) if not is_new and stored else None):
             require(recipe == "default", f"--{key} chooses the default recipe's student; {recipe} has its own.")
@@ -54,16 +60,14 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, ImageDataModule |
             )
     if overrides.get("teachers") == 0:
         settings = merged(settings, without_teachers(settings, overrides))
-    if is_new:
-        settings, surveyed = with_automatic(settings | {"given": sorted(flat(chosen))}, chosen)
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:
         settings["wandb"]["group"] = f"{out.resolve().name}-{digest_of(str(out.resolve()))[:6]}"
-    return settings, surveyed
+    return settings, chosen
 
 
 def _with_earlier_run(out: Path, overrides: Settings) -> Settings:
     given = (overrides.get("data") or {}).get("from_run")
-    if given is None or _is_resolved(overrides):
+    if given is None or overrides.get("plan"):
         return overrides
     folder = Path(str(given)).expanduser().resolve()
     require((folder / CONFIG).is_file(), f"--from is {given}, which is not a run's folder.")
@@ -87,13 +91,10 @@ def _is_abandoned(out: Path, stored: Settings, source: str) -> bool:
     return not any((stage / name).exists() for stage in stages for name in ("manifest.json", "checkpoint.ckpt"))
 
 
-def _is_resolved(overrides: Settings) -> bool:
-    """As a run's config.yaml is, and what a comparison hands to its runs."""
-    marks = {"data": "colour_jitter", "teacher": "bag_size", "merger": "form", "meta_distiller": "cache_gb"}
-    is_whole = all(
-        isinstance(own := overrides.get(section), dict) and key in own for section, key in marks.items()
-    )
-    return is_whole and "checkpoint_seconds" in overrides
+def without_teachers(settings: Settings, given: Settings) -> Settings:
+    """Turns off what only teachers could give, unless it was asked for."""
+    unused = {"beta": 0.0} | ({} if settings["meta_distiller"]["external"] else {"soft_labels": 0.0})
+    return left_open({"meta_distiller": unused}, given)
 
 
 def place_model(overrides: Settings) -> tuple[str | None, Settings]:

@@ -3,20 +3,65 @@
 import copy
 import inspect
 import json
+from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from jsonargparse import ArgumentError, ArgumentParser
 
 from datamodules import ImageDataModule
 from datamodules.detect import datamodule_for
-from fewdistill.settings.general import General, Wandb
+from fewdistill.settings.general import General, Plan, Wandb
 from fewdistill.settings.overrides import SHORT_NAMES, Settings
 from fewdistill.settings.signatures import arguments_of
 from fewdistill_core.errors import FewdistillError, require, suggestion
 from lightning_modules import Merger, MetaDistiller, Teacher
 
 STAGES: dict[str, type] = {"teacher": Teacher, "merger": Merger, "meta_distiller": MetaDistiller}
+Section = TypeVar("Section")
+
+
+@dataclass
+class Configured:
+    """Complete settings by attribute. Each section is the unbuilt object whose arguments they are."""
+
+    settings: Settings
+
+    @property
+    def general(self) -> General:
+        return _section(General, self.settings)
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(**self.settings["plan"])
+
+    @property
+    def data(self) -> ImageDataModule:
+        return _section(ImageDataModule, self.settings["data"])
+
+    @property
+    def teacher(self) -> Teacher:
+        return _section(Teacher, self.settings["teacher"])
+
+    @property
+    def student(self) -> MetaDistiller:
+        return _section(MetaDistiller, self.settings["meta_distiller"])
+
+    @property
+    def trainer(self) -> Settings:
+        return self.settings["trainer"]
+
+    @property
+    def wandb(self) -> Wandb:
+        return Wandb(**self.settings["wandb"])
+
+    def new_data(self) -> ImageDataModule:
+        """Of the class that lists this run's images, which must then be there."""
+        return instantiate("data", self.settings["data"], seed=self.general.seed)
+
+
+def _section(schema: type[Section], values: Settings) -> Section:
+    return schema(**{key: values[key] for key in arguments_of(cast(type, schema)) if key in values})
 
 
 def class_of(section: str, values: Settings) -> type:

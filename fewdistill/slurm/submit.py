@@ -81,12 +81,12 @@ def _settled_states(ids: Sequence[str]) -> dict[str, str]:
 def _scripts(run: Run, jobs: Sequence[Job], resources: Mapping[str, Mapping[str, str]]) -> list[Script]:
     array = [job for job in jobs if job.section == "teacher" and not run.is_boosted]
     groups = [array if job in array else [job] for job in jobs if job not in array[1:]]
-    devices = run.settings["trainer"].get("devices", 1)
+    devices = run.trainer.get("devices", 1)
     require(
         isinstance(devices, int) and devices > 0,
         f"trainer.devices is {devices}; submit needs a count. Use --gpus.",
     )
-    nodes = {"nodes": str(run.settings["trainer"].get("num_nodes", 1))}
+    nodes = {"nodes": str(run.trainer.get("num_nodes", 1))}
     return [
         Script(run.folder.absolute(), group, {**nodes, **resources[group[0].section]}, devices)
         for group in groups

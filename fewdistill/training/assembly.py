@@ -7,29 +7,28 @@ from typing import Any
 
 import numpy as np
 import torch
-from pytorch_lightning import Callback
 from torch import Tensor
 
-from callbacks import RecordViews, SaveMerger, SaveStudent, SaveTeacher
+from callbacks import SaveMerger, SaveStudent, SaveTeacher
+from callbacks.save_artifact import SaveArtifact
 from datamodules import ImageDataModule
 from datamodules.feed import Feed
 from datamodules.tasks import task_labels
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, MERGER, STUDENT, Job
-from fewdistill.runs.results import SOURCE_TITLES, boosting
+from fewdistill.runs.results import boosting
 from fewdistill.training.embedding import external_network, frozen_network
 from fewdistill.training.heads import Heads, StoredNetworks
 from fewdistill_core.artifacts import PREDICTIONS
 from fewdistill_core.errors import require
-from fewdistill_core.files import digest_of
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.fitting.fit import is_worth_self_training
 from fewdistill_core.networks import Network, NetworkSpec
 from fewdistill_core.scores import left_out, out_of_bag_vote
 from fewdistill_core.seeding import seeded
 from fewdistill_core.sources import External, MergedTeachers, Source, StoredExternal
 from fewdistill_core.sources.heads import MergedHeads
 from fewdistill_core.sources.merging import mean_state
-from fewdistill_core.sources.self_training import is_worth_self_training
-from fewdistill_core.sources.source import StoredVectors
 from lightning_modules import Merger, MetaDistiller, Teacher
 
 log = logging.getLogger("fewdistill")
@@ -47,15 +46,15 @@ class Rehearsal:
     distiller: MetaDistiller
 
 
-def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Callback]:
-    """Build `stage` in place, and return the callbacks that are particular to it."""
+def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> tuple[SaveArtifact, Tensor | None]:
+    """Build `stage` in place. Return what saves it, and its teachers' corrected labels, if any."""
     folder, provenance = run.folder / job.name, run.provenance(job, data)
     stored = _stored_networks(run, data) if run.needs_embeddings(job) else None
     heads = Heads(run, stored, data) if stored and run.teachers_networks else None
     if job == MERGER:
         _build_merger(run, stage, _teachers(run, heads), (heads or data).sample())
         data.feed = Feed("merger", unlabelled=True, vectors=heads.by_store_row() if heads else None)
-        return [SaveMerger(folder, data, provenance)]
+        return SaveMerger(folder, data, provenance), None
     if job == STUDENT:
         teachers = [run.artifact(earlier) for earlier in run.inputs(job) if earlier != MERGER]
         merged = load_merged(run, data, heads) if teachers else None
@@ -64,35 +63,18 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> list[Call
             _require_like_teachers(stage, [NetworkSpec(**t.manifest["architecture"]) for t in teachers])
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
         data.feed = feed_of(stage, data)
-        data.feed.corrects, data.feed.beliefs = (
-            run.settings["correct_labels"],
-            stored.beliefs if stored else None,
-        )
-        images = digest_of(data.fingerprint, data.unlabelled_fingerprint, data.look)
-        return [RecordViews(run.caches, images), SaveStudent(folder, data, provenance)]
+        return SaveStudent(folder, data, provenance), stored.beliefs if stored else None
     if heads and stage.takes_all(job.bag):
         data.feed = Feed(f"teacher {job.bag}", vectors=heads.by_store_row())
         data.feed.labels = _build_teacher(run, stage, data, job, heads)
-        return [SaveTeacher(folder, data, provenance, heads.fit_to_all(stage.network, job))]
+        return SaveTeacher(folder, data, provenance, heads.fit_to_all(stage.network, job)), None
     earlier = [run.artifact(teacher) for teacher in run.inputs(job)]
     data.use_bag(job.bag, stage.bag_size, boosting(earlier)[0] if earlier else None)
     data.feed.labels = _build_teacher(run, stage, data, job, heads)
     if heads and data.feed.bag is not None:
         heads.fit(stage.network, job, data.feed.bag)
         data.feed.vectors = heads.by_store_row()
-    return [SaveTeacher(folder, data, provenance)]
-
-
-def weigh_sources(distiller: MetaDistiller, data: ImageDataModule, announce: bool) -> None:
-    distiller.weigh(data.training_set())
-    weighing = distiller.guidance.weighing
-    for name, accuracy in weighing.accuracy.items() if announce else ():
-        trust = weighing.trust[name]
-        outcome = f"trust {trust:.2f}" if trust else "left out, as the rest do as well alone"
-        title = SOURCE_TITLES.get(name, name)
-        log.info(
-            "Held out, the %s: %.1f%% right, as a mean over the classes; %s.", title, 100 * accuracy, outcome
-        )
+    return SaveTeacher(folder, data, provenance), None
 
 
 def feed_of(distiller: MetaDistiller, data: ImageDataModule) -> Feed:
@@ -110,8 +92,9 @@ def rehearse(run: Run, data: ImageDataModule) -> Rehearsal | None:
     """Build every network that is still to be trained, so that a bad name or shape stops the run at once."""
     if run.is_done(STUDENT):
         return None
+    _require_suited_to_task(run, data)
     embedded = [frozen_network(run, *own) for own in run.embedded_networks]
-    stored = StoredNetworks.blank(embedded, data, run.settings["meta_distiller"]["remixes"])
+    stored = StoredNetworks.blank(embedded, data, run.student.remixes)
     heads = Heads(run, stored, data) if run.teachers_networks else None
     teachers, feed, merger, merged = [], Feed(vectors=heads.by_store_row() if heads else None), None, None
     distiller, sample = run.stage(STUDENT), data.sample()[:_REHEARSAL_SAMPLE]
@@ -121,7 +104,7 @@ def rehearse(run: Run, data: ImageDataModule) -> Rehearsal | None:
             teachers.append(teacher)
         networks = (teachers[job.bag % len(teachers)].network for job in run.teachers)
         merger = _build_merger(run, run.stage(MERGER), networks, heads.sample() if heads else sample)
-        merged = merger.source(len(data.class_names))
+        merged = merger.source(len(data.outputs))
         if heads and isinstance(merged, MergedHeads):
             merged.vectors = heads.vectors
     _build_distiller(run, distiller, data, sample, merged, _external_source(run, distiller, data, stored))
@@ -134,17 +117,35 @@ def load_merged(run: Run, data: ImageDataModule, heads: Heads | None = None) -> 
     merger: Merger = run.stage(MERGER).build(_teachers(run, heads), None)
     merger.merge.load_state_dict(run.artifact(MERGER).tensors())
     saved, train = [run.artifact(job).tensors(PREDICTIONS) for job in run.teachers], data.splits["train"]
-    logits, bags, groups = (
-        [t["train_logits"] for t in saved],
-        [t["bag"] for t in saved],
-        torch.tensor(train.groups),
-    )
-    merged = merger.source(len(data.class_names), out_of_bag_vote(logits, bags, groups)[train.counted])
+    logits = [t["train_logits"] for t in saved]
+    bags = [t["bag"] for t in saved]
+    groups = torch.tensor(train.groups)
+    merged = merger.source(len(data.outputs), out_of_bag_vote(logits, bags, groups)[train.counted])
     if heads and isinstance(merged, MergedHeads):
         merged.vectors, counted = heads.vectors, torch.tensor(train.counted)
-        targets = torch.tensor(train.labels)[counted] if heads.stored.beliefs is None else heads.stored.beliefs
-        merged.learn_says(torch.stack(logits)[:, counted], left_out(bags, groups)[:, counted], targets)
+        merged.is_probe = _are_probes(run)
+        merged.learn_says(
+            torch.stack(logits)[:, counted],
+            left_out(bags, groups)[:, counted],
+            data.training_set(heads.stored.beliefs),
+        )
     return merged
+
+
+def _are_probes(run: Run) -> bool:
+    teacher = run.teacher
+    return all(teacher.takes_all(job.bag) and not teacher.takes_steps for job in run.teachers)
+
+
+def _require_suited_to_task(run: Run, data: ImageDataModule) -> None:
+    student = run.student
+    is_plain = student.start_from_probe and not (student.beta or student.gamma or student.weigh_images)
+    require(
+        data.task.has_classes
+        or (is_plain and _are_probes(run) and (student.external_once or not student.external)),
+        f"The paper's bags, maps and meta-networks need classes, so the task {data.selection.task} takes only "
+        "the default recipe on frozen networks.",
+    )
 
 
 def _stored_networks(run: Run, data: ImageDataModule) -> StoredNetworks:
@@ -152,7 +153,7 @@ def _stored_networks(run: Run, data: ImageDataModule) -> StoredNetworks:
     if run.is_done(EMBEDDINGS):
         return StoredNetworks.of(run)
     networks = [frozen_network(run, *own) for own in run.embedded_networks]
-    return StoredNetworks.blank(networks, data, run.settings["meta_distiller"]["remixes"])
+    return StoredNetworks.blank(networks, data, run.student.remixes)
 
 
 def _external_source(
@@ -164,11 +165,9 @@ def _external_source(
         return External(external_network(run, data))
     if distiller.external_once:
         return StoredExternal(
-            StoredVectors.of(stored.specs[0], stored.vectors[0], stored.widths[0]), stored.probes[0]
+            str(stored.specs[0]), Features(stored.vectors[0], stored.widths[0]), stored.probes[0]
         )
-    return External(
-        external_network(run, data), distiller.needs_external, len(data.class_names), stored.probes[0]
-    )
+    return External(external_network(run, data), distiller.needs_external, len(data.outputs), stored.probes[0])
 
 
 def _teachers(run: Run, heads: Heads | None) -> Iterator[Network]:
@@ -183,9 +182,9 @@ def _build_teacher(
 ) -> np.ndarray:
     labels, task_classes = task_labels(data.splits["train"], data.class_names, teacher.tasks)
     # All teachers start from the same weights, which keeps their channels aligned for the merger.
-    with seeded(run.settings["seed"], "teacher"):
-        head = heads.head(job, len(data.class_names) + sum(task_classes)) if heads else None
-        teacher.build(len(data.class_names), data.image_size, job.bag, task_classes, head)
+    with seeded(run.general.seed, "teacher"):
+        head = heads.head(job, len(data.outputs) + sum(task_classes)) if heads else None
+        teacher.build(len(data.outputs), data.image_size, job.bag, task_classes, head, data.task)
     return labels
 
 
@@ -195,7 +194,7 @@ def _build_merger(run: Run, merger: Merger, teachers: Iterable[Network], sample:
         len(backbones) == 1 or merger.form == "projection",
         f"The channels of {' and '.join(sorted(backbones))} are not aligned. Set merger.form to projection.",
     )
-    with seeded(run.settings["seed"], "merger"):
+    with seeded(run.general.seed, "merger"):
         return merger.build(teachers, sample)
 
 
@@ -207,8 +206,8 @@ def _build_distiller(
     merged: MergedTeachers | None,
     external: Source | None,
 ) -> None:
-    with seeded(run.settings["seed"], "student"):
-        distiller.build(len(data.class_names), data.image_size, sample, merged, None, external)
+    with seeded(run.general.seed, "student"):
+        distiller.build(len(data.outputs), data.image_size, sample, merged, None, external, data.task)
 
 
 def _require_like_teachers(distiller: MetaDistiller, teachers: Sequence[NetworkSpec | None]) -> None:

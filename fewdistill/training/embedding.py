@@ -7,38 +7,40 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import islice
 
 import numpy as np
 import safetensors.torch
-import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
 from callbacks.history import HISTORY
 from datamodules import ImageDataModule
 from datamodules.whole_images import WholeImages
-from fewdistill.exits import on_sigterm
+from fewdistill.exits import on_sigterm, stop_now
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, FAILURE, LOCK, STUDENT, recording_failure
 from fewdistill.settings.devices import placement
 from fewdistill.settings.overrides import Settings
 from fewdistill_core.artifacts import MANIFEST, WEIGHTS, Artifact, is_finished, serialise, write_artifact
-from fewdistill_core.errors import FewdistillError, Terminated, require
+from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.features.embeddings import BELIEFS, KIND, Embeddings, vectors_file
+from fewdistill_core.features.extraction import Features, vectors_of
 from fewdistill_core.files import claim, digest_of, remove_partial_files, write_bytes, write_json
+from fewdistill_core.fitting.fit import Recipe, fit
+from fewdistill_core.fitting.panel import Panel
+from fewdistill_core.fitting.probe import FittedProbe
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
 from fewdistill_core.progress import progress_bar
 from fewdistill_core.seeding import seeded
-from fewdistill_core.sources.embeddings import BELIEFS, KIND, Embeddings, vectors_file
-from fewdistill_core.sources.panel import Panel
-from fewdistill_core.sources.probe import FittedProbe
-from fewdistill_core.sources.source import StoredVectors, fingerprint, place
+from fewdistill_core.sources.source import fingerprint, place
 
 log = logging.getLogger("fewdistill")
 
 
 def frozen_network(run: Run, spec: NetworkSpec, pretrained: bool) -> Network:
     """The same in every job, even where its weights are random."""
-    with seeded(run.settings["seed"], "external"):
+    with seeded(run.general.seed, "external"):
         return freeze(build_network(spec, pretrained))
 
 
@@ -52,7 +54,7 @@ def images_to_embed(run: Run, data: ImageDataModule, number: int, network: Netwo
     if not _sees_whole_images(run, number):
         return [data.whole_images(data.image_size)]  # it runs on the student's pixels, so its probe must too
     return [
-        data.whole_images(network.image_size, True, run.settings["meta_distiller"]["remixes"]),
+        data.whole_images(network.image_size, True, run.student.remixes),
         data.held_out_images(network.image_size),
     ]
 
@@ -63,7 +65,7 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
     if run.is_done(EMBEDDINGS):
         return
     folder.mkdir(parents=True, exist_ok=True)
-    with claim(folder / LOCK, str(folder)), recording_failure(folder), on_sigterm(_stop):
+    with claim(folder / LOCK, str(folder)), recording_failure(folder), on_sigterm(stop_now):
         if run.is_done(EMBEDDINGS):
             return
         started = time.monotonic()
@@ -77,7 +79,7 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
                 shelf := _Shelf(run, digest_of(fingerprint(network), asdict(data.reader), parts[0].size))
             )
             place(network, *placement(trainer))
-            _embed_missing(network, parts, shelf, run.settings["checkpoint_seconds"], data.batch_size)
+            _embed_missing(network, parts, shelf, run.general.checkpoint_seconds, data.batch_size)
             embeddings = Embeddings.joined(shelf.parts).of(name for part in parts for name in part.names)
             networks.append(
                 {"architecture": asdict(network.spec or spec), "widths": embeddings.widths, "key": shelf.key}
@@ -132,9 +134,8 @@ class _Shelf:
             file.unlink(missing_ok=True)
 
 
-@torch.no_grad()
 def _embed_missing(
-    network: Network, parts: Sequence[WholeImages], shelf: _Shelf, seconds: float, batch: int
+    network: Network, parts: Sequence[WholeImages], shelf: _Shelf, seconds: float, batch_size: int
 ) -> None:
     known = {name for part in shelf.parts for name in part.names}
     missing = [
@@ -144,19 +145,16 @@ def _embed_missing(
     count, name = sum(map(len, missing)), network.spec.name if network.spec else ""
     spared = sum(len(part.names) for part in parts) - count
     log.info("Embedding %d images with %s%s.", count, name, f"; {spared} more are known" * bool(known))
-    batches = (
-        (part, own[at : at + batch])
-        for part, own in zip(parts, missing, strict=True)
-        for at in range(0, len(own), batch)
-    )
+    by_part = list(zip(parts, missing, strict=True))
+    names = (part.names[at] for part, positions in by_part for at in positions)
+    batches = (batch for part, positions in by_part for batch in part.batches(positions, batch_size))
     unsaved, saved_at = [], time.monotonic()
     try:
         with progress_bar(EMBEDDINGS.name, count) as bar:
-            for images, positions in batches:
-                vectors = network(images.at(positions).to(network.mean.device)).pooled().half().cpu()
-                require(vectors.isfinite().all(), f"The embeddings of {name} are not finite.")
-                unsaved.append(Embeddings([images.names[at] for at in positions], vectors, network.widths))
-                bar.update(len(positions))
+            for vectors in vectors_of(network, batches):
+                require(vectors.half().isfinite().all(), f"The embeddings of {name} are too large to store.")
+                unsaved.append(Embeddings([*islice(names, len(vectors))], vectors.half(), network.widths))
+                bar.update(len(vectors))
                 if time.monotonic() - saved_at >= seconds:
                     shelf.add(unsaved)
                     unsaved, saved_at = [], time.monotonic()
@@ -165,28 +163,21 @@ def _embed_missing(
 
 
 def _sees_whole_images(run: Run, number: int) -> bool:
-    return bool(number or not run.probes_external or run.settings["meta_distiller"]["external_once"])
+    return bool(number or not run.probes_external or run.student.external_once)
 
 
 def _panel(run: Run, found: Sequence[Embeddings], data: ImageDataModule) -> Panel:
-    train, networks = data.splits["train"], [StoredVectors("", own.vectors, own.widths) for own in found]
-    rows, labels, groups = (torch.tensor(own) for own in (train.counted, train.labels, train.groups))
-    return Panel.fit(
-        networks, rows, labels[rows], groups[rows], len(data.class_names), run.settings["correct_labels"]
-    )
+    counted, recipe = data.splits["train"].counted, Recipe(run.general.correct_labels)
+    networks = [Features(embeddings.vectors[counted], embeddings.widths) for embeddings in found]
+    return fit(data.task, networks, data.splits["train"].among(counted).examples(), recipe).panel
 
 
 def _metrics(
     fitted: FittedProbe, embeddings: Embeddings, data: ImageDataModule, has_held_out: bool
 ) -> dict[str, float]:
     train = data.splits["train"]
-    labels, groups = (torch.tensor(own[train.counted]) for own in (train.labels, train.groups))
-    metrics = fitted.answers(labels, groups).metrics("held_out")
+    metrics = train.among(train.counted).answers(fitted.held_out).answerable().metrics("held_out")
     for name in ("val", "test") if has_held_out else ():
         own = embeddings.of(image.digest for image in data.splits[name].images).vectors.float()
         metrics |= data.splits[name].answers(fitted.probe(own)).metrics(name)
     return metrics
-
-
-def _stop(*_: object) -> None:
-    raise Terminated

@@ -1,4 +1,7 @@
-"""How long a run's remaining work will take, from a few real steps of each stage."""
+"""How long a run's remaining work will take, from a few real steps of each stage.
+
+It leaves out checkpoints, and teachers that retire, which can halve the student's time.
+"""
 
 import math
 import time
@@ -40,7 +43,7 @@ def estimate(
     run: Run, data: ImageDataModule, rehearsal: Rehearsal, baseline: MetaDistiller | None
 ) -> dict[str, float]:
     """Seconds by stage on one device, for every unfinished stage from its start. Nothing for a short run."""
-    student, trainer = rehearsal.distiller, run.settings["trainer"]
+    student, trainer = rehearsal.distiller, run.trainer
     has_long_passes = student.network.head and len(data.store.images) >= _MANY_IMAGES
     students_feed = feed_of(student, data)
     steps = _steps(student, data, students_feed)
@@ -53,7 +56,8 @@ def estimate(
     def whole(stage: Stage, feed: Feed, timed_steps: int = 1) -> float:
         if isinstance(stage, MetaDistiller) and stage.network.head:
             return _from_probe(stage, data, feed, images)
-        return (_steps(stage, data, feed) + held_out) * seconds_per_step(stage, data, trainer, timed_steps)
+        steps = _steps(stage, data, feed)
+        return (steps + held_out) * seconds_per_step(stage, data, trainer, timed_steps) if steps else 0
 
     seconds: dict[str, float] = {}
     for number, network in enumerate(rehearsal.embedded if not run.is_done(EMBEDDINGS) else ()):
@@ -78,7 +82,7 @@ def estimate(
         seconds["student"] = max(seconds["student"] - spared, seconds["student"] / 10)
     if baseline:
         seconds["baseline"] = whole(baseline, feed_of(baseline, data))
-    seconds |= {name: usual for name, usual in _OUTPUTS.items() if run.settings[name]}
+    seconds |= {name: usual for name, usual in _OUTPUTS.items() if getattr(run.general, name)}
     return seconds
 
 
@@ -87,10 +91,8 @@ def _from_probe(student: MetaDistiller, data: ImageDataModule, feed: Feed, image
     """Real steps would need the stored views and the fitted head, so its layers' passes are timed."""
     network, cut, steps = student.network.to(images.device), student.learner.cut, _steps(student, data, feed)
     adapt_layers(network)
-    members, held_out = (
-        len(data.train_dataloader().examples.members),
-        len(data.splits["val"]) + len(data.splits["test"]),
-    )
+    members = len(data.train_dataloader().examples.members)
+    held_out = len(data.splits["val"]) + len(data.splits["test"])
     # The tail runs far more often than the rest, and as a difference it would take all of their noise.
     trunk = seconds_of(partial(cut.trunk, images)) / len(images) if cut else 0
     tail = seconds_of(partial(cut.tail, cut.trunk(images)) if cut else partial(network, images)) / len(images)

@@ -11,10 +11,10 @@ from torch import Tensor
 from datamodules import ImageDataModule
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, Job
+from fewdistill_core.features.embeddings import BELIEFS, Embeddings
+from fewdistill_core.fitting.probe import FittedProbe, fit_probe
 from fewdistill_core.networks import Network, NetworkSpec
 from fewdistill_core.networks.stored import HeadOnEmbeddings
-from fewdistill_core.sources.embeddings import BELIEFS, Embeddings
-from fewdistill_core.sources.probe import FittedProbe, fit_probe
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class StoredNetworks:
     def blank(cls, networks: list[Network], data: ImageDataModule, remixes: int) -> Self:
         """Of the right shapes, for checking and timing a run before its images are embedded."""
         widths, rows = [own.widths for own in networks], len(data.store.images) + remixes
-        shape = len(data.splits["train"].counted), len(data.class_names)
+        shape = len(data.splits["train"].counted), len(data.outputs)
         return cls(
             [cast(NetworkSpec, network.spec) for network in networks],
             widths,
@@ -70,10 +70,8 @@ class Heads:
         trained = np.concatenate([data.splits["train"].rows, data.unlabelled.rows])
         held_out = np.concatenate([data.splits["val"].rows, data.splits["test"].rows])
         found = np.zeros((len(data.store.images), self.vectors.shape[1]), np.float16)
-        found[trained], found[held_out] = (
-            self.vectors[: len(trained)],
-            self.vectors[len(self.vectors) - len(held_out) :],
-        )
+        found[trained] = self.vectors[: len(trained)]
+        found[held_out] = self.vectors[len(self.vectors) - len(held_out) :]
         return found
 
     def sample(self) -> Tensor:

@@ -5,12 +5,12 @@ import logging
 from pytorch_lightning import Trainer
 
 from datamodules import ImageDataModule
+from fewdistill.planning.routes import in_brief
 from fewdistill.reporting import write_report
 from fewdistill.runs.baseline import baseline_of, check_baseline
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import BASELINE, EMBEDDINGS, STUDENT, Job
 from fewdistill.runs.results import Result, conclude
-from fewdistill.settings.automatic import in_brief
 from fewdistill.settings.devices import accelerator_of, default_workers, device_in_words
 from fewdistill.settings.overrides import Settings
 from fewdistill.settings.trainer import (
@@ -36,9 +36,10 @@ _CLASSES_NAMED = 5
 
 
 def train(run: Run) -> Result:
+    """Embed, fit the teachers, merge them, and then `teaching.teach` the student."""
     data, rehearsal = check(run)
     _check_hardware(run)
-    has_baseline = run.settings["baseline"]
+    has_baseline = run.general.baseline
     if has_baseline:
         check_baseline(run, data)
     seconds = _estimated(run, data, rehearsal, has_baseline) if rehearsal else {}
@@ -65,18 +66,18 @@ def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float]) -> Non
     sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
     names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
     log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
-    log.info(device_in_words(run.settings["trainer"]))
+    log.info(device_in_words(run.trainer))
     if run.settings["recipe"] == "default":
-        log.info(in_brief(run.settings))
+        log.info(in_brief(run))
     if seconds:
         log.info(in_words(seconds))
 
 
 def finish(run: Run) -> Result:
-    if run.settings["onnx"]:
+    if run.general.onnx:
         _keep_onnx(run.artifact(STUDENT))
     result = conclude(run)
-    if run.settings["report"]:
+    if run.general.report:
         write_report(run.folder)
     return result
 
@@ -98,8 +99,8 @@ def _keep_onnx(artifact: Artifact) -> None:
 
 def check(run: Run) -> tuple[ImageDataModule, Rehearsal | None]:
     """Find all that can be wrong before anything is written. It also downloads the data and the weights."""
-    check_types(run.settings["trainer"])
-    refuse_cutting_short(run.settings["trainer"])
+    check_types(run.trainer)
+    refuse_cutting_short(run.trainer)
     data = run.load_data()
     run.check_all(data)
     tracking.check_sweep(STUDENT, data)
@@ -116,11 +117,11 @@ def train_jobs(run: Run, jobs: list[Job]) -> None:
         log.info("Already finished: %s.", ", ".join(finished))
     if EMBEDDINGS in pending:
         pending.remove(EMBEDDINGS)
-        embed(run, run.load_data(), run.settings["trainer"])
+        embed(run, run.load_data(), run.trainer)
     independent = [job for job in pending if job.section == "teacher" and not run.is_boosted]
-    workers = min(len(independent), run.settings["workers"] or default_workers(run.settings["trainer"]))
+    workers = min(len(independent), run.general.workers or default_workers(run.trainer))
     is_worth_workers = workers > 1 and not run.teachers_networks  # heads take less time than a worker's start
-    if is_worth_workers and not tracking.in_sweep() and not is_distributed(run.settings["trainer"]):
+    if is_worth_workers and not tracking.in_sweep() and not is_distributed(run.trainer):
         train_side_by_side(run, independent, workers)
         pending = [job for job in pending if job not in independent]
     for job in pending:
@@ -130,7 +131,7 @@ def train_jobs(run: Run, jobs: list[Job]) -> None:
 
 
 def _fit(run: Run, job: Job) -> None:
-    if is_distributed(run.settings["trainer"]):
+    if is_distributed(run.trainer):
         train_distributed(run, job)
     else:
         is_head = job.section == "teacher" and run.teachers_networks
@@ -138,9 +139,7 @@ def _fit(run: Run, job: Job) -> None:
 
 
 def _check_hardware(run: Run) -> None:
-    plain: Settings = {
-        key: value for key, value in run.settings["trainer"].items() if isinstance(value, int | float | str)
-    }
+    plain: Settings = {key: value for key, value in run.trainer.items() if isinstance(value, int | float | str)}
     arguments: Settings = {"devices": 1, **plain, "accelerator": accelerator_of(plain), "logger": False}
     with quiet_lightning(), as_trainer_error():
         trainer = Trainer(**arguments, plugins=[*cluster_environment(distributed=False)])

@@ -5,7 +5,7 @@ import logging
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
@@ -16,6 +16,7 @@ from pytorch_lightning.utilities.exceptions import SIGTERMException
 from callbacks import Checkpoint, GradientFlow, History, Progress
 from callbacks.checkpoint import AtomicCheckpointIO
 from datamodules import ImageDataModule
+from fewdistill.exits import on_sigterm, stop_now
 from fewdistill.runs.baseline import baseline_of
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import (
@@ -35,9 +36,10 @@ from fewdistill.settings.overrides import Settings
 from fewdistill.settings.schema import STAGES, class_of, init_args
 from fewdistill.settings.trainer import as_trainer_error, cluster_environment, refuse_cutting_short
 from fewdistill.training import tracking
-from fewdistill.training.assembly import assemble, rehearse, weigh_sources
+from fewdistill.training.assembly import assemble, rehearse
 from fewdistill.training.embedding import embed
 from fewdistill.training.memory import keep_freed_memory
+from fewdistill.training.teaching import teach
 from fewdistill_core.artifacts import is_finished
 from fewdistill_core.errors import Terminated, require
 from fewdistill_core.files import claim, remove_partial_files, write_json
@@ -84,6 +86,7 @@ class StageCLI(LightningCLI):
             run, job = baseline_of(run), STUDENT
         self.run, self.job, self.command, self.announce, self.line = run, job, command, announce, line
         self.folder = run.folder / job.name
+        self._stops: list[int] = []  # signals that came while a trained stage was being saved
         keep_freed_memory()
         with quiet_lightning():
             super().__init__(
@@ -121,7 +124,7 @@ class StageCLI(LightningCLI):
             tracking.check_sweep(self.job, self.datamodule)
             refuse_cutting_short(given)
         self._embed_if_missing()
-        callbacks = assemble(self.run, self.job, self.model, self.datamodule)
+        self._saver, self._beliefs = assemble(self.run, self.job, self.model, self.datamodule)
         distributed = str(given["devices"]) != "1" or given["num_nodes"] != 1
         own: Settings = {
             "accelerator": accelerator_of(given),
@@ -134,7 +137,7 @@ class StageCLI(LightningCLI):
         }
         if self.command == "fit":
             own |= self._schedule()
-            own["callbacks"] = [*own["callbacks"], *self._fit_callbacks(callbacks)]
+            own["callbacks"] = [*own["callbacks"], *self._fit_callbacks()]
         with as_trainer_error():
             return super().instantiate_trainer(**own)
 
@@ -162,14 +165,13 @@ class StageCLI(LightningCLI):
             "check_val_every_n_epoch": max(given["check_val_every_n_epoch"] or 1, epochs // _VALIDATIONS)
         }
 
-    def _fit_callbacks(self, particular: list[Callback]) -> list[Callback]:
-        settings = self.run.settings
-        seed = derive_seed(settings["seed"], self.job.name)
+    def _fit_callbacks(self) -> list[Callback]:
+        general, self._history = self.run.general, History(self.folder)
+        seed = derive_seed(general.seed, self.job.name)
         progress = [] if self._given["enable_progress_bar"] is False else [Progress(self.title, self.line)]
-        *preparing, saving = particular
-        checkpoint = Checkpoint(self.folder / CHECKPOINT, settings["checkpoint_seconds"], seed)
+        checkpoint = Checkpoint(self.folder / CHECKPOINT, general.checkpoint_seconds, seed)
         flow = [] if self.job == MERGER or not self.model.network.taps else [GradientFlow(self.folder)]
-        return [*preparing, *progress, *flow, History(self.folder), checkpoint, saving]
+        return [*progress, *flow, self._history, checkpoint, self._saver]
 
     def fit(self, **kwargs: Any) -> None:
         if not self.trainer.is_global_zero:
@@ -193,7 +195,7 @@ class StageCLI(LightningCLI):
                     self._train(**kwargs)
             for spent in (CHECKPOINT, STARTED):
                 (self.folder / spent).unlink(missing_ok=True)
-        if self.trainer.received_sigterm:
+        if self.trainer.received_sigterm or self._stops:
             raise Terminated
 
     def _start(self) -> None:
@@ -208,8 +210,31 @@ class StageCLI(LightningCLI):
         if kwargs["ckpt_path"] is None and (self.folder / CHECKPOINT).is_file():
             kwargs["ckpt_path"] = self.folder / CHECKPOINT
             log.info("Resuming %s from its checkpoint.", self.folder)
-        if self.job == STUDENT:
-            weigh_sources(self.model, self.datamodule, self.trainer.is_global_zero)
+        stage, data = self.model, self.datamodule
+        stage.trainer = data.trainer = self.trainer
+        stage.setup("fit")
+        stage.to(self.trainer.strategy.root_device)
+        with ExitStack() as stack:
+            stack.enter_context(on_sigterm(stop_now))
+
+            def tune() -> bool:
+                self._take_steps(**kwargs)
+                stack.enter_context(on_sigterm(lambda number, _: self._stops.append(number)))
+                stage.to(self.trainer.strategy.root_device)
+                data.trainer = None  # from here on one rank works alone, on every image
+                return self.trainer.is_global_zero
+
+            if self.job == STUDENT:
+                corrects, resumes = self.run.general.correct_labels, bool(kwargs["ckpt_path"])
+                teach(stage, data, tune, self.run.caches, self._beliefs, corrects, resumes)
+            elif stage.takes_steps:
+                tune()
+            if self.trainer.is_global_zero:
+                data.trainer = None
+                self._history.save()
+                self._saver.save(stage)
+
+    def _take_steps(self, **kwargs: Any) -> None:
         try:
             self.trainer.fit(**kwargs)
         except SIGTERMException:

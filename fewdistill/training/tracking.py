@@ -19,6 +19,7 @@ from fewdistill.reporting import build_report
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT, Job
 from fewdistill.runs.scoreboard import Score, read_scores
+from fewdistill.settings.general import Wandb
 from fewdistill.settings.overrides import Settings
 from fewdistill_core.artifacts import MANIFEST
 from fewdistill_core.errors import FewdistillError, require
@@ -42,14 +43,14 @@ def check_sweep(job: Job, data: ImageDataModule) -> None:
 @contextmanager
 def tracked(run: Run, job: Job, trainer: Trainer) -> Iterator[None]:
     """Log one stage as one W&B run, which a resumed stage continues. A sweep trial's stages share its run."""
-    options = run.settings["wandb"]
-    if not options["project"] and not in_sweep():
+    options = run.wandb
+    if not options.project and not in_sweep():
         yield
         return
     import wandb
 
     logger = WandbLogger(
-        save_dir=run.folder, group=options["group"], **({} if in_sweep() else _identity(run, job))
+        save_dir=run.folder, group=options.group, **({} if in_sweep() else _identity(run, job))
     )
     try:
         experiment = logger.experiment
@@ -62,9 +63,9 @@ def tracked(run: Run, job: Job, trainer: Trainer) -> Iterator[None]:
     exit_code = 1
     try:
         yield
-        if job == STUDENT and run.settings["report"]:
+        if job == STUDENT and run.general.report:
             _log_figures(experiment, run.folder)
-        if options["artifacts"]:
+        if options.artifacts:
             _log_artifact(experiment, run, job)
         exit_code = 0
     finally:
@@ -72,13 +73,13 @@ def tracked(run: Run, job: Job, trainer: Trainer) -> Iterator[None]:
             experiment.finish(exit_code)
 
 
-def log_comparison(folder: Path, options: Settings) -> None:
-    if options["project"]:
+def log_comparison(folder: Path, options: Wandb) -> None:
+    if options.project:
         import wandb
 
-        where = {key: options[key] for key in ("project", "entity", "group")}
+        where: Settings = {"project": options.project, "entity": options.entity, "group": options.group}
         with wandb.init(
-            dir=folder, name=f"{options['group']}/comparison", job_type="comparison", **where
+            dir=folder, name=f"{options.group}/comparison", job_type="comparison", **where
         ) as experiment:
             rows = [astuple(score) for score in read_scores(folder)]
             experiment.log({"comparison": wandb.Table([field.name for field in fields(Score)], rows)})
@@ -101,13 +102,13 @@ def _log_figures(experiment: Any, folder: Path) -> None:
 
 
 def _identity(run: Run, job: Job) -> dict[str, Any]:
-    id_file, options = run.folder / job.name / _RUN_ID, run.settings["wandb"]
+    id_file, options = run.folder / job.name / _RUN_ID, run.wandb
     if not id_file.is_file():
         write_bytes(id_file, uuid.uuid4().hex[:12].encode())
     return {
-        "project": options["project"],
-        "entity": options["entity"],
-        "name": f"{options['group']}/{run.folder.name + '/' if run.bases else ''}{job.name}",
+        "project": options.project,
+        "entity": options.entity,
+        "name": f"{options.group}/{run.folder.name + '/' if run.bases else ''}{job.name}",
         "job_type": job.kind,
         "id": id_file.read_text(),
         "resume": "allow",
@@ -126,7 +127,7 @@ def _as_wandb_artifact(run: Run, job: Job) -> Any:
     import wandb
 
     artifact = run.artifact(job)
-    name = re.sub(r"[^A-Za-z0-9_.-]", "-", f"{run.settings['wandb']['group'] or run.folder.name}-{job.name}")
+    name = re.sub(r"[^A-Za-z0-9_.-]", "-", f"{run.wandb.group or run.folder.name}-{job.name}")
     metadata = {"sha256": artifact.digest, "made_from": artifact.manifest["made_from"]}
     result = wandb.Artifact(name, job.kind, metadata=metadata)
     for file in [MANIFEST, *artifact.manifest["files"]]:

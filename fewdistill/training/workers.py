@@ -62,7 +62,7 @@ def child_environment() -> dict[str, str]:
 
 def _environment(run: Run, number: int, threads: int) -> dict[str, str]:
     environment = child_environment() | dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
-    if uses_cuda(run.settings["trainer"]):
+    if uses_cuda(run.trainer):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",") if visible else [str(gpu) for gpu in range(torch.cuda.device_count())]
         environment["CUDA_VISIBLE_DEVICES"] = gpus[number % len(gpus)]

@@ -10,7 +10,6 @@ from torch import Tensor
 from fewdistill_core.deploy.familiarity import likeness_to_others
 from fewdistill_core.fitting.folds import can_be_answered
 from fewdistill_core.scores import separation
-from fewdistill_core.sources.probe import fit_probe
 
 _TOLD_APART, _LEAST_ERRORS = 0.72, 2.0  # an AUROC between two classes, and its standard errors over a half
 _FAR = 3.0  # robust deviations beyond the usual distance
@@ -41,12 +40,6 @@ def doubts(held_out: Tensor, labels: Tensor, groups: Tensor, lead: float = 1.0) 
             muddled.append((first, second))
             is_disputed &= ~(rows & torch.isin(guesses, pair))
     return Doubts((1 - given).where(is_disputed, 0), guesses, muddled)
-
-
-def judged_labels(networks: Sequence[tuple[Tensor, Sequence[int]]], labels: Tensor, groups: Tensor) -> Doubts:
-    """By a probe on each network's vectors, which come with the widths of their depths."""
-    fits = [fit_probe(vectors, labels, int(labels.max()) + 1, widths, groups) for vectors, widths in networks]
-    return doubts(torch.stack([own.held_out for own in fits]).mean(0), labels, groups)
 
 
 def strangeness(vectors: Tensor, widths: Sequence[int], groups: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Whether an image is like those that a student was trained on."""
+"""Whether an image is like those that a student was trained on. Confidence only ranks its classes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Self

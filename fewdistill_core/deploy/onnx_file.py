@@ -24,7 +24,6 @@ from fewdistill_core.images.reading import Source
 from fewdistill_core.verdict import Verdict
 
 _OPSET, _IR_VERSION = 18, 8  # the oldest that PyTorch's exporter writes
-_OUTPUTS = ("probabilities", "familiar")
 
 
 class _Deployed(nn.Module):
@@ -48,7 +47,7 @@ def full_model(student: Student) -> onnx.ModelProto:
     """With every output that the student has."""
     if content := stored_onnx(student.artifact):
         return onnx.load_from_string(content)
-    outputs = _OUTPUTS[: 1 + bool(student.familiarity)]
+    outputs = [student.decision.output, *["familiar"] * bool(student.familiarity)]
     return _described(to_onnx(_Deployed(student), student.image_size, outputs), student)
 
 
@@ -58,7 +57,11 @@ def model_of(student: Student, familiar: bool = False) -> onnx.ModelProto:
         "A student of format version 1 cannot tell unfamiliar images. Leave out --familiar.",
     )
     model = full_model(student)
-    return model if familiar else _described(Extractor(model).extract_model(["images"], [_OUTPUTS[0]]), student)
+    return (
+        model
+        if familiar
+        else _described(Extractor(model).extract_model(["images"], [student.decision.output]), student)
+    )
 
 
 def check_onnx(student: Student, model: onnx.ModelProto, samples: Sequence[Source]) -> Agreement:
@@ -81,7 +84,7 @@ def refuse_foreign(path: Path, force: bool) -> None:
     )
 
 
-def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str] = _OUTPUTS[:1]) -> onnx.ModelProto:
+def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str] = ("logits",)) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         try:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
+from fewdistill_core.deploy.decisions import DECISIONS
 from fewdistill_core.errors import require
 from fewdistill_core.images.finding import is_image_name, walk_files
 from fewdistill_core.images.reading import Reader, Source, UnreadableImage
@@ -55,6 +56,7 @@ class Predictor:
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.manifest, steps = manifest, manifest["preprocessing"]
         self.classes: list[str] = manifest["classes"]
+        self.decision = DECISIONS[manifest["decision"]]
         self.verdict: str | None = manifest.get("verdict")  # None before format version 3
         self.image_size: int = steps["image_size"]
         self.centre_crop: float = steps["centre_crop"]
@@ -75,7 +77,7 @@ class Predictor:
         require(top_k >= 1, f"top_k is {top_k}; it must be 1 or more.")
         inputs = _expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
         for image, (pixels, probabilities, familiar) in self._answered(inputs, on_unreadable):
-            order = np.argsort(-probabilities, kind="stable")[:top_k]
+            order = np.argsort(-probabilities, kind="stable")[: top_k if self.decision.is_ranked else None]
             yield Prediction(
                 image if isinstance(image, Path) else None,
                 tuple((self.classes[own], float(probabilities[own])) for own in order),

@@ -13,8 +13,10 @@ from fewdistill_core.artifacts import Artifact, student_artifact
 from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity
 from fewdistill_core.deploy.predictor import BATCH, Answer, OnUnreadable, Predictor, in_threads
+from fewdistill_core.errors import require
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
+from fewdistill_core.tasks import task_named
 
 _HEAT_MAP_SIDE = 448
 
@@ -28,6 +30,7 @@ class Student(Predictor, nn.Module):
         nn.Module.__init__(self)
         Predictor.__init__(self, artifact.manifest)
         self.artifact, self.network = artifact, artifact.network()
+        self.task = task_named(artifact.manifest["task"])
         self.temperature: float = self.manifest["temperature"]
         has_it = FAMILIARITY in self.manifest["files"]
         self.familiarity = Familiarity(artifact.tensors(FAMILIARITY)) if has_it else None
@@ -40,12 +43,18 @@ class Student(Predictor, nn.Module):
         """What the network sees of (B, size, size, 3) bytes."""
         return centre_of(to_images(torch.from_numpy(pixels).to(self.network.mean.device)), self.centre_crop)
 
+    def decided(self, logits: Tensor) -> Tensor:
+        return self.task.decide(logits / self.temperature)
+
+    def require_classes(self, what: str) -> None:
+        require(self.task.has_classes, f"{what} needs a student whose outputs are classes.")
+
     def judged(self, inputs: Tensor) -> tuple[Tensor, ...]:
         """The probabilities and, if it can tell, whether each image is familiar."""
         if not self.familiarity:
-            return ((self.network.classify(inputs) / self.temperature).softmax(1),)
+            return (self.decided(self.network.classify(inputs)),)
         found = self.network(inputs)
-        return (found.logits / self.temperature).softmax(1), self.familiarity(inputs, found.maps)
+        return self.decided(found.logits), self.familiarity(inputs, found.maps)
 
     def _answered(
         self, inputs: Iterator[Source], on_unreadable: OnUnreadable

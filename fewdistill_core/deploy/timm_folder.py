@@ -55,9 +55,7 @@ def export_timm(student: Student, folder: Path, samples: Sequence[Source], force
 
     def exported(images: list[Image.Image]) -> Tensor:
         batch = torch.stack([prepared(image) for image in images])
-        return (
-            (_with_head(model, files[_HEAD], batch) if head else model(batch)) / student.temperature
-        ).softmax(1)
+        return student.decided(_with_head(model, files[_HEAD], batch) if head else model(batch))
 
     agreement = checked_agreement(student, exported, samples)
     (folder / _HEAD).unlink(missing_ok=True)  # an earlier student's

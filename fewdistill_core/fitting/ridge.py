@@ -15,8 +15,18 @@ _ENOUGH_ROWS = 1500  # to choose it by
 _STRIDES = (4, 2, 1)  # through the penalties, each about the best so far
 
 
+def regression(features: Tensor, targets: Tensor, weights: Tensor, penalty: float) -> tuple[Tensor, Tensor]:
+    """The slopes and the intercept, which is never shrunk. Gradients reach the weights and the targets."""
+    weights, targets = weights.to(features), targets.to(features)
+    centre, level = weights @ features / weights.sum(), weights @ targets / weights.sum()
+    weighted = (centred := features - centre) * weights[:, None]
+    gram = (weighted.T @ centred).double() + penalty * torch.eye(len(centre))
+    slopes = torch.linalg.solve(gram, (weighted.T @ (targets - level)).double()).to(features)
+    return slopes, level - centre @ slopes
+
+
 class Ridge:
-    """One decomposition, which serves every penalty. The intercept is never shrunk."""
+    """The same, where the penalty is to be chosen: one decomposition serves them all."""
 
     def __init__(self, features: Tensor, targets: Tensor, weights: Tensor) -> None:
         self.targets, self.roots, self.shares = targets, weights.sqrt()[:, None], weights / weights.sum()

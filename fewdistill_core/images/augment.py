@@ -21,7 +21,7 @@ def centre_of(images: Tensor, share: float) -> Tensor:
     """That share of each side, enlarged to the whole: things then look as large as in training's crops."""
     size = images.shape[-1]
     margin = round(size * (1 - share) / 2)
-    if not margin or images.ndim == 2:  # or they are embeddings
+    if not margin:
         return images
     return F.interpolate(images[..., margin:-margin, margin:-margin], size, mode="bilinear")
 

@@ -47,10 +47,8 @@ def originals_of(thumbnails: np.ndarray, sketches: np.ndarray, sets: np.ndarray)
     if not len(sketches) or not len(thumbnails):
         return np.full(len(thumbnails), -1)
     signs = torch.tensor(np.unpackbits(sketches[:, :_BYTES], 1)).view(-1, _WAVES, _WAVES) * 2.0 - 1
-    tints, numbers = (
-        torch.tensor(sketches[:, _BYTES:]).float(),
-        torch.tensor(sets).unique(return_inverse=True)[1],
-    )
+    tints = torch.tensor(sketches[:, _BYTES:]).float()
+    numbers = torch.tensor(sets).unique(return_inverse=True)[1]
     size, rows = max(1, min(_BATCH, _SCORES // (len(_VIEWS) * len(signs)))), []
     for start in range(0, len(thumbnails), size):
         images = to_images(torch.tensor(thumbnails[start : start + size])).contiguous()

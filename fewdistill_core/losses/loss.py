@@ -1,14 +1,19 @@
 """What every term of the loss is: a small module from the student's outputs and the targets to a number."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import torch
 from torch import Tensor, nn
 
-from fewdistill_core.losses.judgement import Judgement
+from fewdistill_core.fitting.judgement import Judgement
 from fewdistill_core.networks import Outputs
 from fewdistill_core.sources import Targets
 from fewdistill_core.sources.weighing import Weighing
+from fewdistill_core.tasks import ONE_LABEL, Task
+
+_KINDS = ("logits", "embedding")
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,29 @@ class Lesson:
     transfer_weights: Mapping[str, Sequence[Tensor]]  # λ * w, of the same shapes
     rows: Tensor | None = None  # the batch's indices
     judgement: Judgement = field(default_factory=Judgement)  # of these images
+    task: Task = ONE_LABEL
+
+    @classmethod
+    def joined(cls, lessons: Iterable["Lesson"]) -> "Lesson":
+        """As one batch on the CPU, without the maps."""
+        columns: dict[object, list[Tensor]] = defaultdict(list)
+        for lesson in lessons:
+            sources = {
+                (name, kind): getattr(targets, kind)
+                for name, targets in lesson.targets.items()
+                for kind in _KINDS
+            }
+            for key, tensor in (
+                sources | {"labels": lesson.labels, "rows": lesson.rows, "student": lesson.student.embedding}
+            ).items():
+                columns[key] += [] if tensor is None else [tensor.cpu()]
+        whole = {key: torch.cat(parts) for key, parts in columns.items() if parts}
+        targets = {
+            name: Targets(whole.get((name, "logits")), whole.get((name, "embedding")))
+            for name in lesson.targets
+        }
+        student = Outputs(torch.empty(0), [], whole["student"])
+        return replace(lesson, labels=whole["labels"], student=student, targets=targets, rows=whole["rows"])
 
     def judged_by(self, judgement: Judgement) -> "Lesson":
         return replace(self, judgement=judgement.at(self.rows, self.labels.device))

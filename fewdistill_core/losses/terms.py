@@ -6,7 +6,6 @@ from typing import cast
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.losses.loss import Lesson, Loss
 from fewdistill_core.meta.matching import transfer_loss
 from fewdistill_core.sources import Source
@@ -18,16 +17,11 @@ class LabelLoss(Loss):
     name = "label"
 
     def forward(self, lesson: Lesson) -> Tensor:
-        logits, judgement = lesson.student.logits, lesson.judgement
-        if judgement.beliefs is None:
-            losses = F.cross_entropy(logits, lesson.labels, ignore_index=NO_LABEL, reduction="none")
-            labelled = (lesson.labels != NO_LABEL).to(losses)
-        else:
-            losses, labelled = (
-                F.cross_entropy(logits, judgement.beliefs, reduction="none"),
-                judgement.beliefs.sum(1),
-            )
-        return judgement.mean(losses) / judgement.mean(labelled).clamp(min=1e-6)
+        judgement = lesson.judgement
+        losses, known = lesson.task.losses(
+            lesson.student.logits, lesson.labels if judgement.beliefs is None else judgement.beliefs
+        )
+        return judgement.mean(losses) / judgement.mean(known).clamp(min=1e-6)
 
 
 class MapLoss(Loss):
@@ -74,7 +68,7 @@ class EmbeddingLoss(Loss):
 
 
 class SoftLabelLoss(Loss):
-    """T² KL(softmax(sources / T) ‖ softmax(student / T)), on the weighted sum of the sources' logits."""
+    """The task's loss on the weighted sum of the sources' logits."""
 
     name = "soft_label"
 
@@ -85,8 +79,4 @@ class SoftLabelLoss(Loss):
     def forward(self, lesson: Lesson) -> Tensor | None:
         if (pooled := lesson.pooled_logits()) is None:
             return None
-        ours, theirs = (
-            (own.float() / self.temperature).log_softmax(1) for own in (lesson.student.logits, pooled)
-        )
-        divergences = F.kl_div(ours, theirs, reduction="none", log_target=True).sum(1)
-        return lesson.judgement.mean(divergences) * self.temperature**2
+        return lesson.judgement.mean(lesson.task.soft_losses(lesson.student.logits, pooled, self.temperature))

@@ -1,6 +1,7 @@
 """The one builder of students, teachers and external networks."""
 
 from dataclasses import replace
+from functools import cache
 
 import timm
 import torch
@@ -13,6 +14,7 @@ from fewdistill_core.networks.network import Network
 from fewdistill_core.networks.spec import BUILT_IN, NetworkSpec, is_folder, is_plain_name, library_of
 
 
+@cache
 def require_known(*names: str) -> None:
     """Repositories and folders are checked when they are loaded."""
     for name in (name.removeprefix("timm/") for name in names if is_plain_name(name) and name != BUILT_IN):

@@ -51,17 +51,6 @@ class DepthHead(nn.Module):
         self.std.copy_(torch.cat(deviations))
 
     @torch.no_grad()
-    def regress(self, linear: nn.Linear, standardised: Tensor, targets: Tensor, weights: Tensor) -> None:
-        """Set the last rows of `linear` to the weighted ridge regression of `targets`."""
-        shares = (weights / weights.sum()).to(standardised)
-        centre, level = shares @ standardised, shares @ targets.to(standardised)
-        weighted = (standardised - centre) * weights.to(standardised)[:, None]
-        gram = (weighted.T @ (standardised - centre)).double()
-        gram.diagonal().add_(self.penalty)
-        slopes = torch.linalg.solve(gram, (weighted.T @ (targets - level)).double()).to(standardised)
-        linear.weight[-len(level) :], linear.bias[-len(level) :] = slopes.T, level - centre @ slopes
-
-    @torch.no_grad()
     def adopt(self, weight: Tensor, bias: Tensor) -> None:
         """Answer as this linear map of the last features does. `weight` is (features, outputs)."""
         width, outputs = weight.shape
@@ -69,12 +58,3 @@ class DepthHead(nn.Module):
         self.linear.bias.zero_()
         self.linear.weight[:outputs, -width:] = weight.T.to(self.std) * self.std[-width:]
         self.linear.bias[:outputs] = bias.to(self.mean) + self.mean[-width:] @ weight.to(self.mean)
-
-    @torch.no_grad()
-    def fit_plain(self, standardised: Tensor) -> None:
-        last = slice(-self.widths[-1], None)
-        logits = self(standardised)
-        # Ten times the weight is a tenth of the penalty: these targets are nearly linear in the features.
-        self.regress(self.plain, standardised[:, last], logits, torch.full((len(logits),), 10.0))
-        self.plain.weight.div_(self.std[last])
-        self.plain.bias.sub_(self.plain.weight @ self.mean[last])

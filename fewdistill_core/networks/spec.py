@@ -40,6 +40,9 @@ class NetworkSpec:
     std: list[float] | None = None
     blue_first: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.name} at {self.image_size}"
+
 
 def library_of(name: str) -> Library:
     if is_plain_name(name):

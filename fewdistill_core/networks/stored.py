@@ -20,10 +20,8 @@ class HeadOnEmbeddings(Network):
         nn.Module.__init__(self)
         self.spec, self.columns = spec, slice(first_column, first_column + sum(widths))
         self.body, self.taps, self.outputs = DepthHead(widths, spec.outputs), [], spec.outputs
-        self.image_size, self.normalisation = (
-            spec.image_size or 0,
-            {"mean": spec.mean or [], "std": spec.std or []},
-        )
+        self.image_size = spec.image_size or 0
+        self.normalisation = {"mean": spec.mean or [], "std": spec.std or []}
         self.shapes = [MapShape(width, 1, 1) for width in widths]
 
     def forward(self, vectors: Tensor) -> Outputs:

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require
+from fewdistill_core.features.extraction import Features, features_of
+from fewdistill_core.fitting.probe import FittedProbe, Probe, fit_probe
 from fewdistill_core.networks import Network
-from fewdistill_core.sources.probe import FittedProbe, Probe, fit_probe
-from fewdistill_core.sources.source import MEASURING_BATCH, Source, StoredVectors, Targets, TrainingSet
+from fewdistill_core.sources.source import MEASURING_BATCH, Source, Targets, TrainingSet
 from fewdistill_core.sources.standardise import Standardiser, measure
 
 
@@ -57,13 +58,11 @@ class External(_Probed):
         self.registered_standardisers = nn.ModuleList(self.standardisers)
         self.eval().requires_grad_(False)
 
-    @torch.no_grad()
     def held_out(self, training: TrainingSet) -> Tensor | None:
         if self.classes and not self.probe:
-            device = self.network.mean.device
-            found = torch.cat([self.network(images.to(device)).pooled() for images in training.images()])
+            vectors, widths = features_of(self.network, training.images())
             self.probe, self._held_out = fit_probe(
-                found.cpu(), training.targets, self.classes, self.widths, training.groups
+                vectors, training.targets, self.classes, widths, training.groups
             )
         return self._held_out
 
@@ -86,14 +85,14 @@ class External(_Probed):
 class StoredExternal(_Probed):
     """Every view of an image gets the targets of the whole image. Batches' indices are rows of `stored`."""
 
-    is_live = False
+    is_live, is_probe = False, True
 
-    def __init__(self, stored: StoredVectors, fitted: FittedProbe) -> None:
+    def __init__(self, title: str, stored: Features, fitted: FittedProbe) -> None:
         super().__init__(stored.widths, fitted.held_out.shape[1], fitted)
-        self.stored = stored
+        self.title, self.stored = title, stored
 
-    def stored_vectors(self) -> list[StoredVectors]:
-        return [self.stored]
+    def stored_features(self) -> dict[str, Features]:
+        return {self.title: self.stored}
 
     def targets(self, batch: Sequence[Any]) -> Targets:
         return self._targets(self.stored.vectors[cast(Batch, batch).indices].to(batch[1].device), [])

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from fewdistill_core.batches import Batch
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.fitting.panel import pooled
 from fewdistill_core.networks.stored import HeadOnEmbeddings
-from fewdistill_core.sources.calibration import calibrating_factors
 from fewdistill_core.sources.merged import MergedTeachers
 from fewdistill_core.sources.merging import Merge
-from fewdistill_core.sources.source import StoredVectors, Targets
+from fewdistill_core.sources.source import Targets, TrainingSet
 
 
 def by_network(heads: Sequence[HeadOnEmbeddings]) -> list[list[int]]:
@@ -34,18 +35,18 @@ class MergedHeads(MergedTeachers):
         self.says = [1 / len(self.crews)] * len(self.crews)
         self.vectors = torch.empty(0)  # batches' indices are its rows
 
-    def learn_says(self, logits: Tensor, is_unseen: Tensor, labels: Tensor) -> None:
+    def learn_says(self, logits: Tensor, is_unseen: Tensor, training: TrainingSet) -> None:
         """From each head's (heads, images, classes) logits, and whether its bag left each image out."""
         unseen = is_unseen.float()[..., None]
         votes = [(logits[crew] * unseen[crew]).sum(0) / unseen[crew].sum(0) for crew in self.crews]
         usable = torch.stack(votes).isfinite().all(2).all(0)
         if usable.any():
-            self.says = calibrating_factors([vote[usable] for vote in votes], labels[usable])[0]
-        self.out_of_bag = self._pooled(votes)
+            self.says = training.task.says([vote[usable] for vote in votes], training.targets[usable])[0]
+        self.out_of_bag = pooled(votes, self.says)
 
-    def stored_vectors(self) -> list[StoredVectors]:
+    def stored_features(self) -> dict[str, Features]:
         heads = (cast(HeadOnEmbeddings, self.teachers[crew[0]]) for crew in self.crews)
-        return [StoredVectors.of(own.spec, self.vectors[:, own.columns], own.body.widths) for own in heads]
+        return {str(head.spec): Features(self.vectors[:, head.columns], head.body.widths) for head in heads}
 
     def targets(self, batch: Sequence[Any]) -> Targets:
         return self(self.vectors[cast(Batch, batch).indices].to(batch[1].device))
@@ -58,7 +59,4 @@ class MergedHeads(MergedTeachers):
                 for crew in self.crews
             ]
             maps = self.merge([found[crew[0]].maps for crew in self.crews])
-        return Targets(self._pooled(votes), maps[-1].flatten(1), maps)
-
-    def _pooled(self, votes: Sequence[Tensor]) -> Tensor:
-        return torch.stack([say * vote for say, vote in zip(self.says, votes, strict=True)]).sum(0)
+        return Targets(pooled(votes, self.says), maps[-1].flatten(1), maps)

@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from fewdistill_core.networks import MapShape, Network, NetworkSpec
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.networks import MapShape, Network
+from fewdistill_core.tasks import ONE_LABEL, Task
 
 MEASURING_BATCH = 32
 LinearMap = Literal["own", "fixed", "shared"]
@@ -32,27 +34,12 @@ class TrainingSet:
     labels: Tensor
     images: Callable[[], Iterable[Tensor]]  # gives them in batches, as they are
     groups: Tensor | None = None  # images with one number must be held out together
-    rows: Tensor | None = None  # their indices in batches
-    lineage: Tensor | None = None  # for every index, the two groups whose pixels it holds; -1 for none
-    remixes: int = 0  # the last so many indices
-    corrects: bool = False  # labels that look wrong may be corrected
-    beliefs: Tensor | None = None  # (images, classes): the labels so corrected, if any were
+    beliefs: Tensor | None = None  # (images, classes): the labels as corrected, if any were
+    task: Task = ONE_LABEL
 
     @property
     def targets(self) -> Tensor:
         return self.labels if self.beliefs is None else self.beliefs
-
-
-class StoredVectors(NamedTuple):
-    """A frozen network's embeddings. Batches' indices are their rows."""
-
-    name: str
-    vectors: Tensor
-    widths: list[int]
-
-    @classmethod
-    def of(cls, spec: NetworkSpec | None, vectors: Tensor, widths: list[int]) -> "StoredVectors":
-        return cls(f"{spec.name} at {spec.image_size}" if spec else "", vectors, widths)
 
 
 @dataclass(frozen=True)
@@ -75,6 +62,7 @@ class Source(nn.Module):
     map_use = MapUse()
     retires = False  # it teaches on the first steps only, a share equal to its trust
     is_live = True  # it runs on each batch, unless the views are recorded
+    is_probe = False  # its logits say no more than probes on its stored features do
 
     def forward(self, images: Tensor) -> Targets:
         raise NotImplementedError
@@ -86,9 +74,9 @@ class Source(nn.Module):
         """Each training image's logits from a fit that never saw it, or NaN. It may fit the source too."""
         return None
 
-    def stored_vectors(self) -> list[StoredVectors]:
-        """Those that its logits are fitted on, so that cross-validation can fit them again."""
-        return []
+    def stored_features(self) -> dict[str, Features]:
+        """By network, those that its logits are fitted on. Batches' indices are their rows."""
+        return {}
 
     def prepare(self, device: torch.device, dtype: torch.dtype, sample: Tensor) -> None:
         """Move to where training happens. `sample` holds training images, for a source that measures itself."""

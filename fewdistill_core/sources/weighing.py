@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from fewdistill_core.sources.calibration import calibrating_factors, class_balance, spread
+from fewdistill_core.fitting.calibration import class_balance, spread
+from fewdistill_core.tasks import ONE_LABEL, Task
 
 _LEAST_GAIN = 0.05  # of the others' loss, that a source must save to be worth running
 
@@ -22,7 +23,9 @@ class Weighing:
         return cls({name: 1 / len(sources) for name in sources}, dict.fromkeys(sources, 1.0))
 
 
-def weigh(held_out: Mapping[str, Tensor], labels: Tensor, beliefs: Tensor | None = None) -> Weighing:
+def weigh(
+    held_out: Mapping[str, Tensor], labels: Tensor, beliefs: Tensor | None = None, task: Task = ONE_LABEL
+) -> Weighing:
     """Pool the sources' logits to predict every class best. A row of NaN means no prediction.
 
     `beliefs` take the labels' place in that. The sources had a say in them, so accuracy is by the labels.
@@ -34,7 +37,7 @@ def weigh(held_out: Mapping[str, Tensor], labels: Tensor, beliefs: Tensor | None
     targets = labels if beliefs is None else beliefs[usable]
 
     def fitted(names: list[str]) -> tuple[dict[str, float], float]:
-        factors, loss = calibrating_factors([held_out[name] for name in names], targets)
+        factors, loss = task.says([held_out[name] for name in names], targets)
         return dict(zip(names, factors, strict=True)), loss
 
     weights, loss = fitted(list(held_out))
@@ -46,7 +49,8 @@ def weigh(held_out: Mapping[str, Tensor], labels: Tensor, beliefs: Tensor | None
     weights = dict.fromkeys(held_out, 0.0) | weights
     # At one spread, a share says how much of the pooled answer is that source's.
     shares = {name: weight * spread(held_out[name]) for name, weight in weights.items()}
-    hits = {name: class_balance(labels) * (logits.argmax(1) == labels) for name, logits in held_out.items()}
+    balance = class_balance(labels) if task.has_classes else torch.ones(len(labels))
+    hits = {name: balance * task.hits(logits, labels) for name, logits in held_out.items()}
     return Weighing(
         weights,
         {name: share / max(shares.values()) for name, share in shares.items()},

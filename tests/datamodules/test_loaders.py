@@ -5,15 +5,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.loaders import EvaluationBatches, Examples, Pixels, TrainingBatches
+from datamodules.loaders import EvaluationBatches, Members, Pixels, TrainingBatches
 from fewdistill_core.images.augment import Augmentation
 
 
 def examples(count, batch_size, rank=0, ranks=1):
     store = np.random.default_rng(0).integers(0, 255, (count, 8, 8, 3), np.uint8)
     positions = np.arange(count)
-    return Examples(
-        Pixels(store, torch.device("cpu")), positions, positions, positions, batch_size, rank, ranks
+    return Members(
+        Pixels(store, torch.device("cpu")), positions, positions, positions, positions, batch_size, rank, ranks
     )
 
 
@@ -53,7 +53,7 @@ def test_a_batch_shows_the_view_that_was_recorded():
 
 def test_at_thirty_to_one_the_rare_class_fills_half_of_the_batches_with_views_that_differ():
     lopsided = examples(62, 16)
-    lopsided.labels = (np.arange(62) < 2).astype(int)
+    lopsided.labels = lopsided.classes = (np.arange(62) < 2).astype(int)
     batches = [replace(training(lopsided), balance=True).at(step) for step in range(40)]
     rare = torch.cat([batch.images[batch.labels == 1] for batch in batches])
     assert 0.45 < len(rare) / (40 * 16) < 0.55 and len(rare.unique(dim=0)) == len(rare)

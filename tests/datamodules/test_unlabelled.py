@@ -34,7 +34,7 @@ def test_a_folder_of_them_among_the_classes_is_no_class(tmp_path):
 
 
 def test_a_pile_too_large_for_one_pass_crowds_out_no_label(colours, tmp_path, monkeypatch):
-    monkeypatch.setattr("datamodules.loaders._MOST_IN_ONE_PASS", 10)
+    monkeypatch.setattr("fewdistill_core.batches._MOST_IN_ONE_FIT", 10)
     data = loaded(colours, class_folders(tmp_path, {"red": 40}, 50), per_class=3, batch_size=8)
     data.feed = Feed(unlabelled=True)
     batches = data.train_dataloader().each_once()

@@ -11,10 +11,11 @@ from PIL import Image, ImageDraw
 import fewdistill
 from datamodules.detect import datamodule_for
 from fewdistill.comparing.plan import Plan
+from fewdistill.planning.survey import Survey
+from fewdistill.planning.whole_networks import lengths, remixes
 from fewdistill.runs.folder import Run
 from fewdistill.settings.flags import parse_flags
-from fewdistill.settings.survey import Survey
-from fewdistill.settings.whole_networks import lengths, remixes
+from fewdistill.settings.schema import Configured, complete
 from fewdistill_core.images.reading import Reader
 from support.commands import manifest
 from support.pictures import class_folders, picture, save, scene
@@ -57,10 +58,14 @@ def _mark_on_one_side(pen, x, y, way):
 
 
 @pytest.mark.parametrize(
-    ("draw", "others", "recipe"),
-    [(_arrow, 0, "paper"), (_arrow, 30, "default"), (_mark_on_one_side, 0, "default")],
+    ("draw", "others", "recipe", "route"),
+    [
+        (_arrow, 0, "paper", "as_given"),
+        (_arrow, 30, "default", "tuned"),
+        (_mark_on_one_side, 0, "default", "whole_networks"),
+    ],
 )
-def test_five_images_each_of_a_left_and_a_right_class_stop_mirroring(tmp_path, draw, others, recipe):
+def test_five_images_each_of_a_left_and_a_right_class_stop_mirroring(tmp_path, draw, others, recipe, route):
     places = np.random.default_rng(0).uniform(22, 42, (10, 2))
     for number, place in enumerate(places):
         draw(ImageDraw.Draw(image := scene(number, (64, 64))), *place, (-1) ** number)
@@ -80,7 +85,7 @@ def test_five_images_each_of_a_left_and_a_right_class_stop_mirroring(tmp_path, d
         64,
     )
     assert not found["data"]["flip"] and not found["data"]["rotate"]
-    assert others or not found["meta_distiller"]["start_from_probe"]  # frozen networks cannot tell them apart
+    assert found["plan"]["route"] == route
 
 
 @pytest.mark.parametrize("flags", [("--recipe", "quick"), OFFLINE, ("--per_class", 4)])
@@ -100,8 +105,11 @@ def test_the_image_size_follows_the_training_images_alone(tmp_path, side, size):
 
 def test_more_images_get_more_steps_and_larger_ones_fewer():
     def steps(labelled, unlabelled=0, size=64):
-        settings = {"trainer": {"accelerator": "cpu"}, "data": {"batch_size": 32, "image_size": size}}
-        found = lengths(Survey(labelled, unlabelled, size), settings)
+        settings = {
+            "trainer": {"accelerator": "cpu"},
+            "data": {"source": "digits", "batch_size": 32, "image_size": size},
+        }
+        found = lengths(Survey(labelled, unlabelled, size), Configured(complete(settings)))
         assert 0 < found["teacher"]["steps"] < found["meta_distiller"]["steps"]
         return found["meta_distiller"]["steps"]
 
@@ -112,7 +120,11 @@ def test_more_images_get_more_steps_and_larger_ones_fewer():
 
 def test_remixes_make_up_for_missing_images_as_far_as_the_steps_can_use_them():
     def count(labelled, unlabelled, steps):
-        found = remixes(Survey(labelled, unlabelled, 64), {"meta_distiller": {"steps": steps}})
+        length = {"steps": steps, "epochs": None if steps else 1}
+        found = remixes(
+            Survey(labelled, unlabelled, 64),
+            Configured(complete({"data": {"source": "digits"}, "meta_distiller": length})),
+        )
         return found["meta_distiller"]["remixes"]
 
     assert count(100, 0, None) == count(100, 0, 2000) > count(100, 2000, 2000) > count(100, 9000, 2000) == 0
@@ -165,7 +177,7 @@ def test_a_comparison_chooses_as_a_run_does_and_its_map_methods_have_maps(tmp_pa
     data = class_folders(tmp_path / "data", {"red": 150, "blue": 150})
     flags = ["--data", str(data), "--per_class", "100", *OFFLINE]
     plan = Plan.resolve(tmp_path / "a", parse_flags([*flags, "--methods", "[l2tww, fitnet]"]))
-    assert plan.shared == resolved(tmp_path / "b", *flags) | {"automatic": plan.shared["automatic"]}
+    assert plan.shared == resolved(tmp_path / "b", *flags) | {"plan": plan.shared["plan"]}
     assert all(contender.changes["meta_distiller"]["gamma"] for contender in plan.contenders)
 
 
@@ -178,7 +190,7 @@ def test_whole_networks_train_from_published_weights(cli, colours, tmp_path, mon
     ]
     assert sum(right) >= 27
 
-    monkeypatch.setattr("fewdistill.settings.automatic.surveyed_data", None)  # the folder has the choices now
+    monkeypatch.setattr("fewdistill.planning.routes.surveyed_data", None)  # the folder has the choices now
     assert resolved(tmp_path) == yaml.safe_load((tmp_path / "config.yaml").read_text())
 
 

@@ -5,14 +5,13 @@ import torch
 
 import fewdistill
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
-from support.commands import REPOSITORY, TINY, finish, manifest, start, wait_until
+from support.commands import LOOPBACK, TINY, finish, manifest, start, wait_until
 from support.networks import same_state
 from support.pictures import class_folders
 
 pytestmark = pytest.mark.slow
 
 TWO_PROCESSES = ("--trainer.accelerator", "cpu", "--trainer.devices", 2)
-LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(REPOSITORY / "tests")}
 
 
 @pytest.mark.parametrize("hypergradient", ["exact", "cheap"])

@@ -17,10 +17,10 @@ from fewdistill.runs.options import options_of
 from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.overrides import CONFIGS
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.features.embeddings import Embeddings
 from fewdistill_core.files import write_json
-from fewdistill_core.losses.probe_start import share_of_training
-from fewdistill_core.sources.embeddings import Embeddings
-from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.fitting.head import share_of_training
+from fewdistill_core.fitting.probe import fit_probe
 from support.commands import manifest, weights
 from support.pictures import COLOURS, class_folders
 
@@ -51,7 +51,7 @@ def test_it_learns_and_opens_with_the_models_by_accuracy_latency_and_size(run):
     page = (run / "report.html").read_text()
     assert "all from a shipped table" in page  # as the run keeps no ONNX file
     assert page.index("Accuracy against latency") < page.index("Classes, the worst") < page.index("<h2>Losses")
-    assert yaml.safe_load((run / "config.yaml").read_text())["choice"][0]["held_out"] > 0.85
+    assert yaml.safe_load((run / "config.yaml").read_text())["plan"]["candidates"][0]["held_out"] > 0.85
 
 
 @pytest.mark.parametrize(("tried_classes", "shown"), [(3, 0.99), (2, None)])
@@ -59,7 +59,7 @@ def test_a_candidates_accuracy_is_shown_only_if_it_was_tried_on_every_class(
     run, monkeypatch, tried_classes, shown
 ):
     monkeypatch.setattr("fewdistill.runs.options.TRIED_CLASSES", tried_classes)
-    choice = (stored := Run.stored(run)).settings["choice"]
+    choice = (stored := Run.stored(run)).settings["plan"]["candidates"]
     choice.append(choice[0] | {"name": "mobilenetv4_conv_small", "held_out": 0.99})
     assert options_of(stored, "test", None, "usable")["rows"][-1]["held_out"] == shown
 
@@ -183,6 +183,21 @@ def test_dinov2_as_the_student_learns_from_a_pile_that_its_baseline_never_sees(c
     ours, theirs = (manifest(tmp_path / "run" / own) for own in ("student", "baseline/student"))
     assert (ours["unlabelled_images"], theirs["unlabelled_images"]) == (used, 0)
     assert ours["metrics"]["test_accuracy"] > 0.9 and not (tmp_path / "run/embeddings").exists()
+
+
+def test_on_real_images_ten_labels_per_class_clear_a_floor(cli, real_data, tmp_path):
+    for split, count in {"train": 10, "test": 20}.items():
+        for folder in sorted((real_data / "eurosat" / split).iterdir()):
+            (copy := tmp_path / "data" / split / folder.name).mkdir(parents=True)
+            for file in sorted(folder.iterdir())[:count]:
+                shutil.copy(file, copy)
+    flags = ("--student", "mobilenetv3_large_100", "--image_size", 64, "--meta_distiller.external_size", 56)
+    flags += ("--meta_distiller.steps", 30, "--meta_distiller.remixes", 100)
+    outputs = ("--baseline", "false", "--report", "false", "--onnx", "false")
+    cli("run", "--data", tmp_path / "data", "--out", tmp_path / "run", *flags, *outputs)
+    student = manifest(tmp_path / "run/student")
+    test, held_out = (student["metrics"][f"{split}_accuracy"] for split in ("test", "cross_validated"))
+    assert test > 0.7 and held_out == pytest.approx(test, abs=0.12) and student["verdict"] == "usable"
 
 
 def test_a_rare_class_is_not_learnt_by_heart(cli, tmp_path):

@@ -14,9 +14,9 @@ from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT
 from fewdistill.training.assembly import assemble
 from fewdistill.training.embedding import external_network
+from fewdistill_core.features.embeddings import Embeddings
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import Network
-from fewdistill_core.sources.embeddings import Embeddings
 from support.commands import TINY, manifest, snapshot
 from support.pictures import COLOURS, class_folders, picture
 

@@ -1,10 +1,12 @@
+import time
+
 import pytest
 
 from fewdistill.runs.folder import Run
 from fewdistill.settings.flags import parse_flags
-from fewdistill.training.estimate import estimate, in_words
+from fewdistill.training.estimate import estimate, in_words, seconds_of, seconds_per_step
 from fewdistill.training.pipeline import check
-from support.commands import TINY
+from support.commands import TINY, before_each_step
 
 pytestmark = pytest.mark.slow
 
@@ -51,3 +53,15 @@ def test_the_outputs_that_are_asked_for_count_too(seconds, finished, tmp_path):
 def test_the_unit_suits_the_length():
     assert in_words({"teachers": 90, "student": 510}).endswith("10 minutes: teachers 1.5, student 8.5.")
     assert "5 hours" in in_words({"student": 18_000})
+
+
+def test_the_clocks_time_real_work_and_leave_out_the_first_slow_step(colours, tmp_path, monkeypatch):
+    """Sleep gives a floor that no machine beats; the ceiling is half of the first step's."""
+    run = Run.resolve(
+        tmp_path, parse_flags([str(flag) for flag in ("--data", colours, *TINY, "--teachers", 0)])
+    )
+    data, rehearsal = check(run)
+    before_each_step(monkeypatch, lambda student, _: time.sleep(0.05 if student.global_step else 2))
+    assert 0.05 <= seconds_per_step(rehearsal.distiller, data, run.trainer, 1) < 1
+    pauses = [0.05, 2]
+    assert 0.05 <= seconds_of(lambda: time.sleep(pauses.pop())) < 1

@@ -9,7 +9,7 @@ import safetensors.torch
 import timm
 import torch
 
-from fewdistill.runs.results import verdict
+from fewdistill.runs.results import gain_in_words
 from fewdistill_core.sources.weighing import Weighing, weigh
 from lightning_modules import MetaDistiller
 from support.commands import TINY, manifest, weights
@@ -169,12 +169,14 @@ def test_the_baseline_is_the_student_on_the_labels_alone(cli, run_copy, tmp_path
     metrics = json.loads((run_copy / "metrics.json").read_text())
     gain = metrics["student"]["test_accuracy"] - metrics["baseline"]["test_accuracy"]
     assert metrics["baseline"]["gain"] == pytest.approx(gain, abs=1e-6)
-    assert verdict(metrics["baseline"]) in done.out
-    assert verdict(metrics["baseline"]) in (run_copy / "report.html").read_text()
+    assert gain_in_words(metrics["baseline"]) in done.out
+    assert gain_in_words(metrics["baseline"]) in (run_copy / "report.html").read_text()
 
 
 @pytest.mark.parametrize(
     ("gain", "low", "words"), [(0.05, 0.01, "+9.0)."), (0.01, -0.02, "may be chance"), (0, -0.02, "No gain")]
 )
 def test_the_verdict_is_plain(gain, low, words):
-    assert words in verdict({"name": "fine-tuning", "gain": gain, "gain_interval": [low, 0.09]})
+    assert words in gain_in_words(
+        {"name": "fine-tuning", "verdict": "usable", "gain": gain, "gain_interval": [low, 0.09]}
+    )

@@ -6,8 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from lightning_modules import MetaDistiller
-from support.commands import TINY, finish, start, weights
+from support.commands import TINY, before_each_step, finish, lessons_of, start, weights
 from support.networks import flat
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -33,15 +32,10 @@ def accuracy(run):
 def test_a_run_learns_on_the_gpu_in_the_precision_asked_for(
     cli, colours, tmp_path, monkeypatch, precision, mode
 ):
-    seen, extra_losses = set(), MetaDistiller.extra_losses
-
-    def noted(self, batch, student, sources):
-        seen.add((student.logits.device.type, student.logits.dtype))
-        return extra_losses(self, batch, student, sources)
-
-    monkeypatch.setattr(MetaDistiller, "extra_losses", noted)
+    lessons = lessons_of(monkeypatch)
     flags = (*ON_GPU, *EXTERNAL, *MODES[mode], "--trainer.precision", precision, "--report", "true")
     cli("run", "--data", colours, "--out", tmp_path, *flags, "--meta_distiller.steps", 120)
+    seen = {(lesson.student.logits.device.type, lesson.student.logits.dtype) for lesson in lessons}
     assert seen == {("cuda", PRECISIONS[precision])}
     assert accuracy(tmp_path) > 0.8 and (tmp_path / "report.html").is_file()
 
@@ -59,15 +53,14 @@ def test_a_stopped_student_resumes_on_the_gpu(cli, colours, tmp_path, monkeypatc
     flags = ("--data", colours, *ON_GPU, "--trainer.precision", precision, "--checkpoint_seconds", 0)
     flags += ("--meta_distiller.steps", 40)
     cli("run", "--out", tmp_path / "whole", *flags)
-    steps, extra_losses = [], MetaDistiller.extra_losses
+    steps = []
 
-    def stopped_once(self, *arguments):
-        steps.append(self.global_step)
+    def stop_once(student, _):
+        steps.append(student.global_step)
         if len(steps) == 26:
             raise InterruptedError
-        return extra_losses(self, *arguments)
 
-    monkeypatch.setattr(MetaDistiller, "extra_losses", stopped_once)
+    before_each_step(monkeypatch, stop_once)
     cli("run", "--out", tmp_path / "stopped", "--reuse", tmp_path / "whole", status=1)
     cli("run", "--out", tmp_path / "stopped")
     assert steps == [*range(26), *range(25, 40)]

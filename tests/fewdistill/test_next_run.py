@@ -55,11 +55,9 @@ def test_the_summary_and_the_report_name_a_wrong_label(first):
 
 
 def test_a_resumed_student_keeps_its_cross_validated_answers(cli, first, tmp_path, monkeypatch):
-    from lightning_modules import MetaDistiller
-
     copy = shutil.copytree(first, tmp_path / "copy", ignore=shutil.ignore_patterns("student"))
     with monkeypatch.context() as patch:
-        patch.setattr(MetaDistiller, "finish", lambda _: 1 / 0)
+        patch.setattr("callbacks.SaveStudent.save", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             cli("run", "--out", copy, "--checkpoint_seconds", 0)
     assert "Resuming" in cli("run", "--out", copy).err
@@ -205,7 +203,7 @@ def test_the_next_run_loses_no_label_and_no_setting_wherever_things_have_moved(c
     assert data.class_names == ["green", "red"] and len(data.splits["train"]) == 16 and "red2.png" not in labels
     assert [labels[name] for name in ("renamed.png", "red1.png", "new.png")] == ["green", "green", "red"]
     assert all(own in "".join(data.notes) for own in ("l.csv is gone", "lost.png", "left out: blue"))
-    assert "meta_distiller.remixes" in settings["given"]
+    assert "meta_distiller.remixes" in settings["plan"]["given"]
 
 
 def test_what_would_touch_the_old_run_or_lose_its_split_is_refused(cli, finished, colours, tmp_path):

@@ -10,8 +10,7 @@ import yaml
 import fewdistill
 from fewdistill.settings.overrides import CONFIGS
 from fewdistill_core.optimizers import JointOptimizer
-from lightning_modules import MetaDistiller
-from support.commands import TINY, TINY_NETWORK, finish, manifest, snapshot, start, weights
+from support.commands import TINY, TINY_NETWORK, finish, lessons_of, manifest, snapshot, start, weights
 from support.networks import flat
 from support.pictures import class_folders
 
@@ -198,13 +197,7 @@ def test_a_run_may_name_itself_as_reused(cli, run_copy):
 
 @pytest.mark.parametrize("precision", ["bf16-mixed", "32-true", "64-true"])
 def test_a_whole_run_computes_in_each_precision(cli, colours, tmp_path, precision, monkeypatch):
-    seen = set()
-
-    def noted(self, batch, student, sources):
-        seen.update(t.dtype for t in (student.logits, *sources["merged"].maps, *sources["external"].maps))
-        return {}
-
-    monkeypatch.setattr(MetaDistiller, "extra_losses", noted)
+    lessons = lessons_of(monkeypatch)
     external = ("--external", "small_resnet", "--meta_distiller.external_pretrained", "false")
     flags = (
         *external,
@@ -216,6 +209,11 @@ def test_a_whole_run_computes_in_each_precision(cli, colours, tmp_path, precisio
         40,
     )
     cli("run", "--data", colours, "--out", tmp_path, *TINY, *flags)
+    maps = [
+        feature_map for lesson in lessons for source in lesson.targets.values() for feature_map in source.maps
+    ]
+    assert maps
+    seen = {tensor.dtype for tensor in (*maps, *(lesson.student.logits for lesson in lessons))}
     assert seen == {getattr(torch, {"bf": "bfloat16", "32": "float32", "64": "float64"}[precision[:2]])}
     predictions = list(fewdistill.load_student(tmp_path).predict(colours))
     assert sum(found.label == found.path.parent.name for found in predictions) >= 25

@@ -6,8 +6,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from lightning_modules import MetaDistiller
-from support.commands import manifest, snapshot, weights
+from support.commands import before_each_step, manifest, snapshot, weights
 from support.stored import assert_answers_as_released, stored_copy
 
 DATA = ("--data", "photos")
@@ -49,11 +48,10 @@ def test_a_run_stopped_in_mid_stage_ends_as_it_would_have(cli, stored):
 def test_a_student_that_was_learning_an_embedding_resumes_with_its_linear_map(cli, stored, monkeypatch):
     saved, found = torch.load("stopped_with_external/student/checkpoint.ckpt")["state_dict"], []
 
-    def noted(self, *_):
-        found.append(self.losses["embedding"].linear_maps["external"].weight.detach().cpu().clone())
-        return {}
+    def note(student, _):
+        found.append(student.losses["embedding"].linear_maps["external"].weight.detach().cpu().clone())
 
-    monkeypatch.setattr(MetaDistiller, "extra_losses", noted)
+    before_each_step(monkeypatch, note)
     assert "Resuming" in cli("run", "--out", "stopped_with_external", *DATA).err
     assert torch.equal(found[0], saved["learner.embedding_map.weight"]) and len(found) < 60
 

@@ -5,14 +5,15 @@ from dataclasses import replace
 import pytest
 
 from datamodules import FolderDataModule
-from fewdistill.settings import students
-from fewdistill.settings.students import Candidate, choose, shipped, shortlist
+from fewdistill.planning import students
+from fewdistill.planning.students import Candidate, choose, shipped, shortlist
+from fewdistill.settings.general import General
 from fewdistill_core.errors import FewdistillError
 
 
 def listed(max_ms=None, max_mb=None, student=None, size=None):
     chosen = {"data": {"image_size": size}, "meta_distiller": {"backbone": student}}
-    return shortlist({"max_ms": max_ms, "max_mb": max_mb}, chosen)
+    return shortlist(General(max_ms=max_ms, max_mb=max_mb), chosen)
 
 
 @pytest.fixture
@@ -57,7 +58,9 @@ def test_a_student_or_a_size_that_the_user_names_wins():
 @pytest.mark.parametrize(("lead", "winner"), [(0.05, "known"), (0.6, "surprise")])
 def test_a_few_images_overrule_the_table_only_by_a_wide_lead(colours, monkeypatch, lead, winner):
     held_out = {"known": 0.4, "surprise": 0.4 + lead}
-    monkeypatch.setattr(students, "_tried", lambda own, *_: replace(own, held_out=held_out[own.name]))
+    monkeypatch.setattr(
+        students, "_tried", lambda own, *_: replace(own, held_out=held_out[own.name], images=30)
+    )
     (data := FolderDataModule(str(colours))).load()
     candidates = [Candidate("known", 64, None, 1, 1, 84), Candidate("surprise", 64, None, 1, 1, 83)]
     assert choose(candidates, data, {})[0].name == winner

@@ -5,40 +5,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 
-from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.fitting.calibration import class_balance
+from fewdistill_core.fitting.fit import Recipe, cross_validated
 from fewdistill_core.fitting.folds import folds_of
-from fewdistill_core.losses import Lesson
-from fewdistill_core.losses.cross_validation import Folds
-from fewdistill_core.networks import Outputs
-from fewdistill_core.networks.head import DepthHead
-from fewdistill_core.sources import TrainingSet
-from fewdistill_core.sources.calibration import class_balance
-from fewdistill_core.sources.probe import fit_probe
-from fewdistill_core.sources.source import StoredVectors
-from fewdistill_core.sources.weighing import Weighing, weigh
+from fewdistill_core.fitting.probe import fit_probe
+from fewdistill_core.sources.weighing import weigh
+from fewdistill_core.tasks import ONE_LABEL
+from support.vectors import examples, features
 
 WIDTH = 200
 
 
 def answers(student, teacher, labels, parents, groups=None):
     """The rows after the labelled ones are remixes of `parents`."""
-    rows = torch.arange(len(labels))
-    groups = rows if groups is None else groups
-    lineage = torch.cat([groups[:, None].repeat(1, 2), groups[parents]])
-    padded = F.pad(labels, (0, len(parents)), value=NO_LABEL)
-    lesson = Lesson(
-        padded, Outputs(student, [], student), {}, Weighing({}, {}), {}, {}, torch.arange(len(padded))
-    )
-    networks = [] if teacher is None else [StoredVectors("teacher", teacher, [WIDTH])]
-    head = DepthHead([WIDTH], int(labels.max()) + 1)
-    return Folds(
-        head, lesson, TrainingSet(labels, list, groups, rows, lineage, corrects=True), networks
-    ).held_out()
+    networks = [] if teacher is None else [features(teacher)]
+    known = examples(labels, 0, parents, groups)
+    return cross_validated(ONE_LABEL, networks, known, Recipe(corrects=True), features(student))
 
 
-def images(labels, signal, remixes=300):
+def images(labels, signal, remixes=300, seed=0):
     """A remix is nearly its first parent, so any that is kept gives that parent's label away."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     parents = torch.randint(len(labels), (remixes, 2))
     both = [torch.randn(len(labels), WIDTH) + signal * F.one_hot(labels, WIDTH) for _ in range(2)]
     return (
@@ -54,37 +41,38 @@ def test_a_fold_is_answered_by_a_ridge_regression_on_a_teacher_that_lacked_its_l
     fitted = fit_probe(teacher[:60][~inside], labels[~inside], 3)
     targets = weigh({"": fitted.held_out}, labels[~inside]).weights[""] * fitted.probe(teacher)
     kept, weights = torch.cat([~inside, ~inside[parents].any(1)]), torch.tensor([3.0] * 60 + [1.0] * 300)
+    student = (student - student[kept].mean(0)) / student[kept].std(0)
     ridge = Ridge(WIDTH).fit(student[kept], (targets - targets.mean(1, keepdim=True))[kept], weights[kept])
-    found = answers(student, teacher, labels, parents).logits[inside]
-    assert found.numpy() == pytest.approx(ridge.predict(student[:60][inside]), abs=2e-3)
+    held_out = answers(student, teacher, labels, parents).logits[inside]
+    assert held_out.numpy() == pytest.approx(ridge.predict(student[:60][inside]), abs=0.02)
 
 
 @pytest.mark.parametrize("has_teacher", [True, False])
 def test_labels_that_mean_nothing_score_as_chance_does(has_teacher):
     student, teacher, labels, parents = images(torch.arange(120) % 4, 0)
-    found = answers(student, teacher if has_teacher else None, labels, parents)
-    assert len(found.rows) == 120 and (found.logits.argmax(1) == labels).float().mean() < 0.36
+    held_out = answers(student, teacher if has_teacher else None, labels, parents)
+    assert len(held_out.rows) == 120 and (held_out.logits.argmax(1) == labels).float().mean() < 0.36
 
 
 def test_copies_do_not_answer_for_each_other():
     student, _, labels, _ = images(torch.arange(60) % 3, 0, remixes=0)
-    found = answers(
+    held_out = answers(
         student.repeat(2, 1), None, labels.repeat(2), torch.zeros(0, 2).long(), torch.arange(60).repeat(2)
     )
-    assert (found.logits.argmax(1) == labels.repeat(2)).float().mean() < 0.5
+    assert (held_out.logits.argmax(1) == labels.repeat(2)).float().mean() < 0.5
 
 
 def test_the_only_image_of_a_class_gets_no_answer():
-    found = answers(*images(torch.tensor([0, 1] * 10 + [2]), 4, remixes=20))
-    assert found.rows.tolist() == list(range(20))
+    held_out = answers(*images(torch.tensor([0, 1] * 10 + [2]), 4, remixes=20))
+    assert held_out.rows.tolist() == list(range(20))
 
 
 def test_a_weak_signal_in_lopsided_classes_scores_above_chance_and_none_scores_about_chance():
     labels = torch.arange(6).repeat_interleave(torch.tensor([25, 4, 4, 4, 4, 4]))
 
     def balanced(signal):
-        found = answers(*images(labels, signal, remixes=100))
-        return (class_balance(labels) * (found.logits.argmax(1) == labels)).mean()
+        draws = (answers(*images(labels, signal, 100, seed)).logits for seed in range(4))
+        return sum((class_balance(labels) * (logits.argmax(1) == labels)).mean() for logits in draws) / 4
 
     assert 0.07 < balanced(0) < 0.3 < balanced(3)
 

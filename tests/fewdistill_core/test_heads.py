@@ -8,13 +8,14 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from torch import nn
 
+from fewdistill_core.fitting.discriminant import discriminant
+from fewdistill_core.fitting.head import fit_plain, regress
+from fewdistill_core.fitting.probe import fit_probe
 from fewdistill_core.networks import NetworkSpec, build_network
 from fewdistill_core.networks.head import DepthHead
 from fewdistill_core.networks.layer_rates import LayerRates, hold_frozen_statistics
 from fewdistill_core.networks.stored import Cut
-from fewdistill_core.sources.discriminant import discriminant
 from fewdistill_core.sources.frozen_layers import FrozenLayers
-from fewdistill_core.sources.probe import fit_probe
 from support.networks import images_and_labels
 
 
@@ -32,7 +33,7 @@ def head(features):
 
 def test_the_regression_is_scikit_learns(head, features):
     inputs, targets, weights = head.standardised(features), torch.randn(60, 2), torch.rand(60) + 0.5
-    head.regress(head.linear, inputs, targets, weights)
+    regress(head.linear, inputs, targets, weights, head.penalty)
     expected = Ridge(5).fit(inputs, targets, weights).predict(inputs)
     np.testing.assert_allclose(head(inputs).detach(), expected, atol=1e-4)
 
@@ -46,7 +47,7 @@ def test_an_adopted_probe_and_the_folded_head_give_the_probes_logits(head, featu
 
 def test_the_plain_head_recovers_a_head_that_reads_the_last_depth_alone(head, features):
     head.adopt(torch.randn(5, 2), torch.randn(2))
-    head.fit_plain(inputs := head.standardised(features))
+    fit_plain(head, inputs := head.standardised(features))
     assert (head.plain(features[:, -5:]) - head(inputs)).norm() < 0.02 * head(inputs).norm()
 
 

@@ -6,15 +6,16 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.fitting.calibration import calibrating_factors
+from fewdistill_core.fitting.fit import Recipe, fit
+from fewdistill_core.fitting.judgement import Judgement
+from fewdistill_core.fitting.label_noise import LabelNoise
 from fewdistill_core.losses import LabelLoss, Lesson, SoftLabelLoss
-from fewdistill_core.losses.judgement import Judgement
 from fewdistill_core.networks import Outputs
 from fewdistill_core.sources import Targets
-from fewdistill_core.sources.calibration import calibrating_factors
-from fewdistill_core.sources.label_noise import LabelNoise
-from fewdistill_core.sources.panel import Panel
-from fewdistill_core.sources.source import StoredVectors
 from fewdistill_core.sources.weighing import Weighing
+from fewdistill_core.tasks import ONE_LABEL
+from support.vectors import examples, features
 
 WIDTH = 60
 
@@ -36,8 +37,7 @@ def clusters(truth, signal=4.0):
 
 
 def panel(vectors, labels, corrects=True):
-    rows = torch.arange(len(labels))
-    return Panel.fit([StoredVectors("", vectors, [WIDTH])], rows, labels, rows, int(labels.max()) + 1, corrects)
+    return fit(ONE_LABEL, [features(vectors)], examples(labels), Recipe(corrects)).panel
 
 
 def test_the_share_and_the_scale_are_the_most_likely_and_near_the_truth():

@@ -7,7 +7,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 from fewdistill_core.fitting import ridge
 from fewdistill_core.fitting.folds import folds_of
-from fewdistill_core.sources.probe import fit_probe
+from fewdistill_core.fitting.probe import fit_probe
 
 
 def clusters(per_class, spread, seed=0, width=20):

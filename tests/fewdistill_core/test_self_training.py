@@ -4,19 +4,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from sklearn.decomposition import PCA
-from torch import nn
 
-from fewdistill_core.batches import NO_LABEL
-from fewdistill_core.losses import Lesson
-from fewdistill_core.losses.cross_validation import Folds
-from fewdistill_core.losses.judgement import Judgement
-from fewdistill_core.losses.probe_start import ProbeStart
-from fewdistill_core.networks import Outputs
-from fewdistill_core.networks.head import DepthHead
-from fewdistill_core.sources import TrainingSet
-from fewdistill_core.sources.self_training import joined_directions, self_trained
-from fewdistill_core.sources.source import StoredVectors
-from fewdistill_core.sources.weighing import Weighing
+from fewdistill_core.fitting.fit import Recipe, cross_validated, fit
+from fewdistill_core.fitting.self_training import joined_directions, self_trained
+from fewdistill_core.tasks import ONE_LABEL
+from support.vectors import examples, features
 
 WIDTH, LABELLED, CLASSES = 240, 24, 3
 CENTRES = F.normalize(F.one_hot(torch.arange(WIDTH) % CLASSES).T.float())  # spread out, as in an embedding
@@ -29,32 +21,15 @@ def clouds(pile, signal=3.0, seed=0):
     return torch.randn(len(truth), WIDTH) + signal * CENTRES[truth], truth
 
 
-def lesson_and_training(vectors, truth, remixes=0):
-    rows = torch.arange(len(truth))
-    known = rows[:LABELLED]
-    lesson = Lesson(
-        truth.where(rows < LABELLED, NO_LABEL),
-        Outputs(vectors, [], vectors),
-        {},
-        Weighing({}, {}),
-        {},
-        {},
-        rows,
-    )
-    lineage = rows.where(rows < LABELLED, -1)[:, None].repeat(1, 2)
-    return lesson, TrainingSet(truth[known], list, known, known, lineage, remixes)
+def known(truth, remixes=0):
+    return examples(truth[:LABELLED], len(truth) - LABELLED - remixes, torch.zeros(remixes, 2).long())
 
 
-def folds(vectors, truth, self_trains=True, remixes=0):
-    networks = [StoredVectors("teacher", vectors, [WIDTH])]
-    return Folds(
-        DepthHead([WIDTH], CLASSES), *lesson_and_training(vectors, truth, remixes), networks, self_trains
-    )
-
-
-def answers(own):
-    first = own.answers(own.whole)
-    return first, own.improved(own.whole, first)
+def answers(vectors, truth, self_trains=True, remixes=0):
+    """The teacher's, and those that the student learns."""
+    teachers = [features(vectors)]
+    fitted = fit(ONE_LABEL, teachers, known(truth, remixes), Recipe(self_trains=self_trains), features(vectors))
+    return fitted.panel.answers(teachers), fitted.answers
 
 
 def recalls(logits, truth):
@@ -64,7 +39,7 @@ def recalls(logits, truth):
 
 def test_a_pile_brings_the_answers_over_half_way_to_those_of_the_true_centres():
     vectors, truth = clouds(torch.arange(900) % CLASSES)
-    first, improved = (recalls(own, truth).mean() for own in answers(folds(vectors, truth)))
+    first, improved = (recalls(own, truth).mean() for own in answers(vectors, truth))
     best = recalls(vectors @ CENTRES.T, truth).mean()
     assert best - first > 0.08 and best - improved < (best - first) / 2
 
@@ -73,12 +48,15 @@ def test_a_head_with_no_source_gains_as_much_and_is_cross_validated_with_the_pil
     vectors, truth = clouds(torch.arange(1500) % CLASSES)
 
     def fitted(self_trains):
-        head = DepthHead([WIDTH], CLASSES)
-        network = nn.ModuleDict({"body": nn.Identity()})
-        start = ProbeStart(network, head, self_trains=self_trains)
-        lesson, start.training = lesson_and_training(vectors[:900], truth[:900])
-        start.begin([lesson], [], [], Judgement())
-        return recalls(head(head.standardised(vectors[900:])), truth[900:]).mean(), start.held_out.logits
+        arguments = (
+            ONE_LABEL,
+            [],
+            known(truth[:900]),
+            Recipe(self_trains=self_trains),
+            features(vectors[:900]),
+        )
+        head, held_out = fit(*arguments).head, cross_validated(*arguments)
+        return recalls(head(head.standardised(vectors[900:])), truth[900:]).mean(), held_out.logits
 
     (first, first_held_out), (improved, held_out) = fitted(False), fitted(True)
     best = recalls(vectors[900:] @ CENTRES.T, truth[900:]).mean()
@@ -92,7 +70,7 @@ def test_in_a_lopsided_pile_neither_the_common_class_nor_the_rare_ones_lose(sign
     gains = [
         recalls(improved, own[1]) - recalls(first, own[1])
         for own in trials
-        for first, improved in [answers(folds(*own))]
+        for first, improved in [answers(*own)]
     ]
     common, *rare = torch.stack(gains).mean(0)
     assert min(common, *rare) > -0.01
@@ -103,7 +81,7 @@ def test_in_a_lopsided_pile_neither_the_common_class_nor_the_rare_ones_lose(sign
 def test_a_class_that_the_pile_lacks_keeps_its_recall(signal, held):
     def change(seed):
         vectors, truth = clouds(torch.cat([torch.arange(300) % held, torch.full((200,), 2)]), signal, seed)
-        first, improved = answers(folds(vectors, truth, remixes=200))  # so the last class's are not in the pile
+        first, improved = answers(vectors, truth, remixes=200)  # so the last class's are not in the pile
         return (recalls(improved, truth) - recalls(first, truth))[2]
 
     assert min(map(change, range(4))) > -0.05
@@ -112,10 +90,10 @@ def test_a_class_that_the_pile_lacks_keeps_its_recall(signal, held):
 def test_strangers_in_the_pile_change_no_other_answer():
     vectors, truth = clouds(torch.arange(200) % CLASSES, signal=8)
     strangers = torch.randn(100, WIDTH) - 10 * CENTRES.sum(0)
-    features, known = torch.cat([vectors, strangers]), torch.arange(LABELLED)
+    everything, rows = torch.cat([vectors, strangers]), torch.arange(LABELLED)
     found = [
-        self_trained(features @ CENTRES.T, features, known, F.one_hot(truth[known]).float(), pile)
-        for pile in (torch.arange(LABELLED, len(vectors)), torch.arange(LABELLED, len(features)))
+        self_trained(everything @ CENTRES.T, everything, rows, F.one_hot(truth[rows]).float(), pile)
+        for pile in (torch.arange(LABELLED, len(vectors)), torch.arange(LABELLED, len(everything)))
     ]
     torch.testing.assert_close(*found)
 
@@ -124,14 +102,19 @@ def test_strangers_in_the_pile_change_no_other_answer():
     ("pile", "remixes", "wanted"), [(LABELLED - 1, 0, True), (90, 90, True), (90, 0, False)]
 )
 def test_it_needs_its_setting_and_as_many_real_unlabelled_images_as_labelled_ones(pile, remixes, wanted):
-    first, improved = answers(folds(*clouds(torch.arange(pile) % CLASSES), wanted, remixes))
+    first, improved = answers(*clouds(torch.arange(pile) % CLASSES), wanted, remixes)
     assert improved.equal(first)
 
 
 def test_cross_validation_repeats_it_without_the_held_out_labels():
     def held_out(signal, self_trains):
         trials = [clouds(torch.arange(300) % CLASSES, signal, seed) for seed in range(6)]
-        hits = [folds(*own, self_trains).held_out().logits.argmax(1) == own[1][:LABELLED] for own in trials]
+        recipe, hits = Recipe(self_trains=self_trains), []
+        for vectors, truth in trials:
+            logits = cross_validated(
+                ONE_LABEL, [features(vectors)], known(truth), recipe, features(vectors)
+            ).logits
+            hits.append(logits.argmax(1) == truth[:LABELLED])
         return torch.cat(hits).float().mean()
 
     assert held_out(3, True) > held_out(3, False) + 0.03

@@ -4,7 +4,7 @@ import pytest
 import timm
 import torch
 
-from fewdistill.settings.whole_networks import is_transformer
+from fewdistill.planning.whole_networks import is_transformer
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.networks import NetworkSpec, build_network
 

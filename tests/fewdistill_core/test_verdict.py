@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,8 +8,8 @@ from scipy.stats import binomtest
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 from fewdistill_core.answers import Answers
-from fewdistill_core.judging import verdict_on
 from fewdistill_core.scores import separation
+from fewdistill_core.tasks.judging import verdict_on
 from fewdistill_core.verdict import Verdict, warning_of
 
 
@@ -59,7 +61,7 @@ def test_unrelated_images_get_wilsons_interval():
 def test_copies_share_one_vote():
     torch.manual_seed(0)
     copies = torch.randint(30, (100,))
-    found = Answers(torch.randn(100, 3), copies % 3, copies, copies)
+    found = replace(Answers.of(torch.randn(100, 3), copies % 3), copies=copies, groups=copies)
     scored = found.labels, found.logits.argmax(1)
     weights = 1 / copies.bincount()[copies]
     assert found.accuracy.value == pytest.approx(accuracy_score(*scored, sample_weight=weights))
@@ -74,7 +76,7 @@ def test_the_balanced_interval_holds_the_truth_for_lopsided_classes_whose_groups
     labels, covered = (groups < 12).long(), []
     for _ in range(300):
         misses = (torch.rand(60) < 0.3).long()[groups]
-        share = Answers(F.one_hot(labels ^ misses, 2), labels, torch.arange(len(labels)), groups).balanced
+        share = replace(Answers.of(F.one_hot(labels ^ misses, 2), labels), groups=groups).balanced
         covered.append(share.low < 0.7 < share.high)
     assert 0.91 < np.mean(covered) < 0.99
 

@@ -6,11 +6,11 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 from scipy.stats import entropy
 
+from fewdistill_core.fitting.calibration import balanced_loss, calibrating_factors
 from fewdistill_core.losses import Lesson, SoftLabelLoss
 from fewdistill_core.meta.guidance import Syllabus
 from fewdistill_core.networks import Outputs
 from fewdistill_core.sources import MapUse, Source, Targets, TrainingSet
-from fewdistill_core.sources.calibration import balanced_loss, calibrating_factors
 from fewdistill_core.sources.weighing import Weighing, weigh
 
 LABELS = torch.arange(4).repeat(500)

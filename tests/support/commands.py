@@ -7,8 +7,12 @@ import sys
 import time
 from pathlib import Path
 
+from fewdistill_core.losses import LabelLoss
+from lightning_modules import MetaDistiller
+
 REPOSITORY = Path(__file__).parents[2]
 VERSION_ONE = REPOSITORY / "tests" / "stored" / "version_1"
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(REPOSITORY / "tests")}
 TINY_NETWORK = "{width: 4}"
 TINY = [
     *("--recipe", "quick", "--teachers", "2", "--image_size", "16", "--data.batch_size", "8"),
@@ -48,3 +52,23 @@ def weights(run, stage="student"):
 def snapshot(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and not path.name.endswith(".lock"))
     return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+def before_each_step(monkeypatch, watch):
+    """`watch` gets the student's module and the batch."""
+    step = MetaDistiller.training_step
+
+    def watched(student, batch, number):
+        watch(student, batch)
+        return step(student, batch, number)
+
+    monkeypatch.setattr(MetaDistiller, "training_step", watched)
+
+
+def lessons_of(monkeypatch):
+    """A list that fills with what the student's losses are shown."""
+    lessons, forward = [], LabelLoss.forward
+    monkeypatch.setattr(
+        LabelLoss, "forward", lambda loss, lesson: lessons.append(lesson) or forward(loss, lesson)
+    )
+    return lessons

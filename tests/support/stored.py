@@ -29,3 +29,20 @@ def assert_answers_as_released(cli, model, tolerance=2e-4):
     assert [(row["path"], row["label"]) for row in found] == [(row["path"], row["label"]) for row in expected]
     confidences = [[float(row["confidence"]) for row in rows] for rows in (found, expected)]
     assert confidences[0] == pytest.approx(confidences[1], abs=tolerance)
+
+
+def small_networks(steps=20):
+    """Flags under which the default recipe takes seconds, and downloads nothing."""
+    networks = REPOSITORY / "tests" / "stored" / "version_2" / "networks"
+    return (
+        *("--student", networks / "small", "--external", networks / "strong", "--image_size", 32),
+        *(
+            "--meta_distiller.external_size",
+            32,
+            "--meta_distiller.steps",
+            steps,
+            "--meta_distiller.remixes",
+            40,
+        ),
+        *("--onnx", "false", "--trainer.accelerator", "cpu", "--trainer.precision", "32-true"),
+    )

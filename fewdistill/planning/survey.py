@@ -12,8 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from datamodules import Entry, ImageDataModule
-from fewdistill.settings.overrides import Settings
-from fewdistill.settings.schema import instantiate
+from fewdistill.settings.schema import Configured
 from fewdistill_core.images.reading import UnreadableImage, naming_failures
 from fewdistill_core.images.symmetry import LEAST_PER_CLASS, is_harmless, swaps_classes
 from fewdistill_core.networks import Network, NetworkSpec, build_network
@@ -34,18 +33,18 @@ class Survey:
 
 
 def surveyed_data(
-    settings: Settings, sizes: Sequence[int] = (), like: ImageDataModule | None = None
+    run: Configured, sizes: Sequence[int] = (), like: ImageDataModule | None = None
 ) -> ImageDataModule:
-    data: ImageDataModule = instantiate("data", settings["data"], seed=settings["seed"])
-    data.load(further_sizes=[_JUDGED_SIZE, *embedded_sizes(settings), *sizes], like=like)
+    data = run.new_data()
+    data.load(further_sizes=[_JUDGED_SIZE, *embedded_sizes(run), *sizes], like=like)
     return data
 
 
-def embedded_sizes(settings: Settings) -> list[int]:
+def embedded_sizes(run: Configured) -> list[int]:
     """At which the external network sees whole images, where the settings say."""
-    student = settings["meta_distiller"]
-    size = student["external_size"]
-    return [size] if student["external"] and student["external_once"] and isinstance(size, int) else []
+    student = run.student
+    size = student.external_size
+    return [size] if student.external and student.external_once and isinstance(size, int) else []
 
 
 def survey(data: ImageDataModule) -> Survey:
@@ -53,8 +52,8 @@ def survey(data: ImageDataModule) -> Survey:
     return Survey(len(train), len(data.unlabelled), _median_side([image.entry for image in train.images]))
 
 
-def listed_side(settings: Settings) -> int:
-    listed = instantiate("data", settings["data"]).list_images()
+def listed_side(run: Configured) -> int:
+    listed = run.new_data().list_images()
     return _median_side([entry for entry in listed if entry.split == "train"])
 
 
@@ -111,7 +110,7 @@ class Orientation:
     def _features(self, change: Callable[[Tensor], Tensor]) -> list[Tensor]:
         """What is in each quarter of a picture, which way its lines run, its parts, and what it shows."""
         batches = []
-        for start in range(0, len(self.chosen), _BATCH):
-            maps = self._network(change(self.images.at(self.chosen[start : start + _BATCH]))).maps[1:]
+        for images in self.images.batches(self.chosen, _BATCH):
+            maps = self._network(change(images)).maps[1:]
             batches.append([F.adaptive_avg_pool2d(maps[0], 2).flatten(1), *(own.mean((2, 3)) for own in maps)])
         return [torch.cat(kind) for kind in zip(*batches, strict=True)]

@@ -1,20 +1,20 @@
 """Choosing the student and its input size: the most accurate candidate that fits the user's device."""
 
 import logging
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cache
 from statistics import mean
-from typing import Any
 
 import numpy as np
-import torch
 
 from datamodules import ImageDataModule
 from fewdistill.settings.devices import placement
+from fewdistill.settings.general import General
 from fewdistill.settings.overrides import CONFIGS, Settings, read_config
 from fewdistill_core.errors import FewdistillError
+from fewdistill_core.features.extraction import features_of
+from fewdistill_core.fitting.fit import fit
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
-from fewdistill_core.sources.probe import fit_probe
 from fewdistill_core.sources.source import place
 
 log = logging.getLogger("fewdistill")
@@ -23,7 +23,6 @@ _WITHIN_REACH = 4  # points behind the best in the table, beyond which a candida
 _EVIDENCE_OF_THE_TABLE = 600  # it counts as much as so many of the user's images
 _TRIED_IMAGES, TRIED_CLASSES = 400, 40
 _TIMING_ERROR = 1.5  # of the table's latencies, once they are scaled to this machine
-_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def shipped() -> tuple[Candidate, list[Candidate]]:
     return Candidate(**table["default_budget"]), [Candidate(**row) for row in table["candidates"]]
 
 
-def shortlist(settings: Settings, chosen: Settings) -> list[Candidate]:
+def shortlist(budget: General, chosen: Settings) -> list[Candidate]:
     """Those worth trying, the likeliest first. None for a student that the table lacks."""
     name, size = chosen.get("meta_distiller", {}).get("backbone"), chosen["data"].get("image_size")
     candidates = [
@@ -75,9 +74,9 @@ def shortlist(settings: Settings, chosen: Settings) -> list[Candidate]:
         candidates = list({(own.name, own.blocks, own.int8): own.at(size) for own in by_distance}.values())
     candidates.sort(key=lambda own: (-own.accuracy, own.ms))
     try:
-        return _fitting(candidates, settings["max_ms"], settings["max_mb"]) if candidates else []
+        return _fitting(candidates, budget.max_ms, budget.max_mb) if candidates else []
     except FewdistillError:
-        if name or (size and not (settings["max_ms"] or settings["max_mb"])):  # what the user names wins
+        if name or (size and not (budget.max_ms or budget.max_mb)):  # what the user names wins
             return [min(candidates, key=lambda own: (own.int8, own.ms))]
         raise
 
@@ -141,23 +140,16 @@ def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings
     return sorted(tried, key=lambda own: -scores[own])
 
 
-@torch.no_grad()
 def _tried(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, trainer: Settings) -> Candidate:
-    network, train = freeze(build_network(candidate.spec(), pretrained=True)), data.splits["train"]
+    network = freeze(build_network(candidate.spec(), pretrained=True))
+    train = data.splits["train"].among(positions).renumbered()
     place(network, *placement(trainer))
-    images = data.whole_images(candidate.size)
-    parts = (images.at(positions[at : at + _BATCH]) for at in range(0, len(positions), _BATCH))
-    vectors = torch.cat([network(part.to(network.mean.device)).pooled().float().cpu() for part in parts])
-    names, labels = torch.tensor(train.labels[positions]).unique(return_inverse=True)
-    groups = torch.tensor(train.groups[positions])
-    answers = fit_probe(vectors, labels, len(names), network.widths, groups).answers(labels, groups)
-    if len(answers.labels.unique()) < 2:
+    features = features_of(network, data.whole_images(candidate.size).batches(positions, data.batch_size))
+    answers = train.answers(fit(data.task, [features], train.examples()).panel.held_out).answerable()
+    classes = len(answers.labels.unique())
+    if classes < 1 + data.task.has_classes:
         return candidate
     held_out = answers.balanced.value
-    among = f"{len(answers)} images" + f" of {len(names)} of the classes" * (len(names) < len(data.class_names))
+    among = f"{len(answers)} images" + f" of {classes} of the classes" * (classes < len(data.class_names))
     log.info("Frozen, %s is %.1f%% right on %s, held out.", candidate.title, 100 * held_out, among)
     return replace(candidate, held_out=round(held_out, 4), images=len(answers))
-
-
-def as_settings(tried: list[Candidate]) -> list[dict[str, Any]]:
-    return [asdict(own) | {"ms": round(own.ms, 1)} for own in tried]

@@ -2,13 +2,14 @@
 
 import torch
 
+from fewdistill.planning.survey import Survey
 from fewdistill.settings.devices import uses_cuda
 from fewdistill.settings.overrides import Settings
-from fewdistill.settings.survey import Survey
+from fewdistill.settings.schema import Configured
 from fewdistill_core.networks import BUILT_IN, Network, NetworkSpec, build_network
 from fewdistill_core.networks.layer_rates import parameters_by_depth
 from fewdistill_core.networks.spec import library_of
-from lightning_modules.teacher import backbone_names
+from lightning_modules import MetaDistiller, Teacher
 
 RECIPE: Settings = {
     "teachers": 3,
@@ -33,50 +34,49 @@ _BY_LAYER: Settings = {"lr_by_depth": [0, 0.2, 0.4, 1], "lr_for_norms": 6}
 _RETIRING_TEACHERS: Settings = {"retire_teachers": True, "meta_lr": 3e-3}
 
 
-def student_settings(settings: Settings) -> Settings:
+def student_settings(student: MetaDistiller) -> Settings:
     """Teachers are built like the student, so that maps of one depth are alike."""
-    student = settings["meta_distiller"]
-    pretrained = student["pretrained"] and student["backbone"] != BUILT_IN
+    pretrained = student.pretrained and student.backbone != BUILT_IN
     network = {
-        "backbone": student["backbone"],
-        "backbone_args": student["backbone_args"],
+        "backbone": student.backbone,
+        "backbone_args": student.backbone_args or None,
         "pretrained": pretrained,
     }
     # From random weights, a student needs the merged maps to the end.
     return {"teacher": network, "meta_distiller": network | (_RETIRING_TEACHERS if pretrained else {})}
 
 
-def data_settings(found: Survey, settings: Settings) -> Settings:
-    largest = _LARGEST_SIDE["cuda" if uses_cuda(settings["trainer"]) else "cpu"]
-    side = min(max(found.side // _SIDE_STEP * _SIDE_STEP, _SMALLEST_SIDE), largest)
-    centre = max(_CENTRE_CROP, round(settings["data"]["min_crop"] ** 0.5, 3))  # never tighter than training's
-    return {
-        "data": {"image_size": side, "centre_crop": centre if settings["data"]["framing"] == "centre" else 1.0}
-    }
+def data_settings(surveyed: Survey, run: Configured) -> Settings:
+    largest = _LARGEST_SIDE["cuda" if uses_cuda(run.trainer) else "cpu"]
+    side = min(max(surveyed.side // _SIDE_STEP * _SIDE_STEP, _SMALLEST_SIDE), largest)
+    centre = max(_CENTRE_CROP, round(run.data.augmentation.min_crop**0.5, 3))  # never tighter than training's
+    return {"data": {"image_size": side, "centre_crop": centre if run.data.reader.framing == "centre" else 1.0}}
 
 
-def rates(settings: Settings) -> Settings:
-    student, teacher, size = settings["meta_distiller"], settings["teacher"], settings["data"]["image_size"]
-    own = _rates_of(student, size)
-    alike = all(teacher[key] == student[key] for key in ("backbone", "backbone_args", "pretrained"))
-    return {"meta_distiller": own, "teacher": own if alike else _rates_of(teacher, size)}
+def rates(run: Configured) -> Settings:
+    student, teacher, size = run.student, run.teacher, run.data.image_size
+    students = _rates_of(student, size)
+    alike = all(
+        getattr(teacher, key) == getattr(student, key) for key in ("backbones", "backbone_args", "pretrained")
+    )
+    return {"meta_distiller": students, "teacher": students if alike else _rates_of(teacher, size)}
 
 
-def lengths(found: Survey, settings: Settings) -> Settings:
-    images, batch_size = found.labelled + found.unlabelled, settings["data"]["batch_size"]
+def lengths(surveyed: Survey, run: Configured) -> Settings:
+    images, batch_size = surveyed.labelled + surveyed.unlabelled, run.data.batch_size
     steps = between(500, 40 * images**0.5, 4000)
-    if not uses_cuda(settings["trainer"]):
-        usual = _PIXELS_ON_CPU / (batch_size * settings["data"]["image_size"] ** 2)
+    if not uses_cuda(run.trainer):
+        usual = _PIXELS_ON_CPU / (batch_size * run.data.image_size**2)
         steps = between(300, min(max(usual, _PASSES_ON_CPU * images / batch_size), 2 * usual), steps)
     return {
-        "teacher": {"steps": between(40, found.labelled / 8, steps // 6)},
+        "teacher": {"steps": between(40, surveyed.labelled / 8, steps // 6)},
         "meta_distiller": {"steps": steps},
     }
 
 
-def remixes(found: Survey, settings: Settings) -> Settings:
+def remixes(surveyed: Survey, run: Configured) -> Settings:
     """Remixes make up for missing images."""
-    missing, steps = _ENOUGH_IMAGES - found.labelled - found.unlabelled, settings["meta_distiller"]["steps"]
+    missing, steps = _ENOUGH_IMAGES - surveyed.labelled - surveyed.unlabelled, run.student.steps
     return {"meta_distiller": {"remixes": between(0, missing, _REMIXES_PER_STEP * (steps or _ENOUGH_IMAGES))}}
 
 
@@ -84,16 +84,15 @@ def between(least: int, wanted: float, most: int) -> int:
     return int(round(min(max(wanted, least), most), -1))
 
 
-def _rates_of(section: Settings, size: int) -> Settings:
-    return {"lr": learning_rate(section, size), **(_BY_LAYER if section["pretrained"] else {})}
+def _rates_of(stage: Teacher | MetaDistiller, size: int) -> Settings:
+    return {"lr": learning_rate(stage, size), **(_BY_LAYER if stage.pretrained else {})}
 
 
-def learning_rate(section: Settings, size: int) -> float:
+def learning_rate(stage: Teacher | MetaDistiller, size: int) -> float:
     """A mixed list of teachers gets the gentlest of their rates."""
-    names = backbone_names(section["backbone"])
-    if not section["pretrained"] or not names:
+    if not stage.pretrained:
         return _LR["random"]
-    return min(_pretrained_rate(NetworkSpec(name, 2, size, section["backbone_args"] or {})) for name in names)
+    return min(_pretrained_rate(NetworkSpec(name, 2, size, stage.backbone_args)) for name in stage.backbones)
 
 
 def _pretrained_rate(spec: NetworkSpec) -> float:

@@ -62,11 +62,6 @@ class LabelNoise:
         ).log()
 
 
-def as_probabilities(labels: Tensor, beliefs: Tensor | None, classes: int) -> Tensor:
-    """The beliefs or, where no label was corrected, rows that are sure of the labels."""
-    return F.one_hot(labels, classes).float() if beliefs is None else beliefs
-
-
 def can_be_judged(held_out: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
     """A class that is tiny, or mostly missed, shows the classifier's limits and not the labels' faults."""
     classes = held_out.shape[1]

@@ -1,14 +1,15 @@
 """Better answers for unlabelled images, from where those images gather."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fewdistill_core.fitting.examples import LABELLED_WEIGHT
+from fewdistill_core.fitting.ridge import regression
 from fewdistill_core.seeding import seeded
 
-LABELLED_WEIGHT = 3.0  # of a labelled image in a regression, against one that is only answered
 _ROUNDS = 8
 _SHARPNESS = 1.5  # of the answers that a round learns from
 _KEPT = 0.2  # of the first answers, in every round's
@@ -16,20 +17,18 @@ _PENALTY = 0.5
 _DIRECTIONS = 256
 _LOPSIDED = 2.0  # the commonest class, over the mean of the others
 _SCARCE, _PLENTY = 0.4, 0.8  # of an even share of the pile
+_COMPARED = 2000  # images at a time, with all the labelled ones
 _LONELIEST = 0.02  # the share of labelled images that are as far from the others as a stranger is
 
 
-def is_worth_self_training(unlabelled: int, labelled: int) -> bool:
-    """A small pile says less of where images gather than the labelled ones do."""
-    return unlabelled >= labelled
-
-
-def joined_directions(embeddings: Sequence[Tensor], classes: int) -> Tensor:
+def joined_directions(embeddings: Iterable[Tensor], classes: int) -> Tensor:
     """The main directions of several networks' standardised embeddings, each network counting equally."""
-    joined = torch.cat([F.normalize(own) for own in embeddings], 1) / len(embeddings) ** 0.5
+    parts = [F.normalize(vectors) for vectors in embeddings]
+    scale, joined = len(parts) ** -0.5, torch.cat(parts, 1)
+    del parts
     with seeded(0, "main directions"):
         vectors, lengths, _ = torch.pca_lowrank(joined, min(max(_DIRECTIONS, 2 * classes), *joined.shape))
-    return vectors * lengths
+    return vectors * lengths * scale
 
 
 def self_trained(logits: Tensor, features: Tensor, labelled: Tensor, targets: Tensor, pile: Tensor) -> Tensor:
@@ -47,10 +46,8 @@ def self_trained(logits: Tensor, features: Tensor, labelled: Tensor, targets: Te
         wanted = torch.cat([targets, (_SHARPNESS * found[pile]).softmax(1)])
         weights = usual * (wanted @ (1 / (usual @ wanted).clamp(min=1)))
         weights *= usual.sum() / weights.sum()
-        centred = features - weights @ features[rows] / weights.sum()
-        weighted = centred[rows] * weights[:, None]
-        gram = weighted.T @ centred[rows] + _PENALTY * torch.eye(features.shape[1])
-        scores = centred @ torch.linalg.solve(gram, weighted.T @ wanted)
+        slopes, intercept = regression(features[rows], wanted, weights, _PENALTY)
+        scores = features @ slopes + intercept - weights @ wanted / weights.sum()
         found = (scores * first[rows].std() / (scores[rows].std() + 1e-12)).lerp(first, _KEPT)
         found += _lift_of_common(first[pile], found[pile])
     return _sparing_scarce(first, found, pile) if len(pile) else first
@@ -86,5 +83,6 @@ def _lift_of_common(first: Tensor, found: Tensor) -> Tensor:
 
 def _are_akin(pile: Tensor, labelled: Tensor) -> Tensor:
     pile, labelled = F.normalize(pile), F.normalize(labelled)
-    least = (labelled @ labelled.T).fill_diagonal_(-1).amax(1).quantile(_LONELIEST)
-    return torch.cat([(part @ labelled.T).amax(1) for part in pile.split(4096)]) >= least
+    asked = torch.arange(len(labelled))[:: 1 + len(labelled) // _COMPARED]
+    least = (labelled[asked] @ labelled.T).scatter_(1, asked[:, None], -1).amax(1).quantile(_LONELIEST)
+    return torch.cat([(part @ labelled.T).amax(1) for part in pile.split(_COMPARED)]) >= least

@@ -25,8 +25,7 @@ class Judgement:
         return replace(self, weights=_table(rows, weights, 1))
 
     def shifted(self, rows: Tensor, shifts: Tensor) -> "Judgement":
-        """On top of any earlier shifts of the same rows."""
-        return replace(self, shifts=_table(rows, shifts, 0) + (0 if self.shifts is None else self.shifts))
+        return replace(self, shifts=_table(rows, shifts, 0))
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: own for name, own in vars(self).items() if own is not None}

@@ -4,16 +4,21 @@ It reads held-out evidence, and learns through the head's closed form: the head 
 its weights, and judged on that fold's labels.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from fewdistill_core.losses.closed_form import usual_weights
-from fewdistill_core.losses.cross_validation import Fold, Folds
+from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.fitting.examples import Examples
+from fewdistill_core.fitting.fit import Objective, Recipe, fit, folds_in
+from fewdistill_core.fitting.label_noise import LabelNoise
+from fewdistill_core.fitting.panel import Panel, pooled
+from fewdistill_core.fitting.ridge import regression
 from fewdistill_core.seeding import seeded
-from fewdistill_core.sources.label_noise import LabelNoise
 
 _HIDDEN, _STEPS, _LR = 16, 20, 0.02
 _REACH = 2.0  # the log of the most by which it scales a weight or a say
@@ -47,53 +52,54 @@ class Trial:
     judged_labels: Tensor
     penalty: float
 
-    @classmethod
-    def of(cls, folds: Folds, fold: Fold, features: Tensor) -> "Trial":
-        votes = fold.panel.votes(folds.networks, fold.kept)
-        return cls(
-            evidence_of(folds, fold, votes),
-            votes - votes.mean(2, keepdim=True),
-            usual_weights(folds.labels[fold.kept]),
-            features[fold.kept],
-            features[fold.judged],
-            folds.labels[fold.judged],
-            folds.head.penalty,
-        )
-
     def logits(self, weigher: ImageWeigher) -> Tensor:
         """Of the judged images, from the head's ridge regression."""
         factors, shifts = weigher(self.evidence, self.votes)
-        weights, targets = self.weights * factors, self.votes.sum(0) + shifts
-        centre, level = (weights @ own / weights.sum() for own in (self.features, targets))
-        weighted = (self.features - centre) * weights[:, None]
-        gram = weighted.T @ (self.features - centre) + self.penalty * torch.eye(len(centre))
-        return (self.judged_features - centre) @ torch.linalg.solve(gram, weighted.T @ targets) + level
+        slopes, intercept = regression(
+            self.features, self.votes.sum(0) + shifts, self.weights * factors, self.penalty
+        )
+        return self.judged_features @ slopes + intercept
 
 
-def evidence_of(folds: Folds, fold: Fold, votes: Tensor) -> Tensor:
-    """A standardised row for each kept image. A labelled one's answers are from fits that left it out."""
-    is_known, lineage = torch.isin(fold.kept, fold.known), folds.lineage[fold.kept]
-    says = torch.tensor(fold.panel.says)[:, None, None]
-    logits = votes / says
-    logits[:, is_known] = torch.stack([own.held_out for own in fold.panel.probes])
-    each, pooled = logits.softmax(2), (says * logits).sum(0).softmax(1)
-    doubt = torch.zeros(len(pooled))
-    doubt[is_known] = 1 - pooled[is_known].gather(1, folds.labels[fold.known, None])[:, 0]
-    unit = F.normalize(folds.networks[0].vectors[fold.kept, -folds.networks[0].widths[-1] :].float())
-    is_kin = (lineage[:, :, None] == lineage[is_known, 0]).any(1)
+def evidence_of(panel: Panel, networks: Sequence[Features], examples: Examples) -> Tensor:
+    """A standardised row for each image. A labelled one's answers are from fits that left it out."""
+    is_known, logits = examples.is_counted, torch.stack(panel.votes(networks))
+    logits[:, is_known] = torch.stack([probe.held_out for probe in panel.probes])
+    each, joint = logits.softmax(2), pooled(list(logits), panel.says).softmax(1)
+    doubt = torch.zeros(len(joint))
+    doubt[is_known] = 1 - joint[is_known].gather(1, examples.classes[is_known, None])[:, 0]
+    unit = F.normalize(networks[0].vectors[:, -networks[0].widths[-1] :].float())
+    is_kin = (examples.lineage[:, :, None] == examples.groups[is_known]).any(1)
     likeness = (unit @ unit[is_known].T).masked_fill(is_kin, 0).amax(1)
-    disagreement = (each - pooled).abs().sum(2).mean(0)
-    is_real = folds.rows[fold.kept] < folds.real_images
-    found = torch.stack([is_known, is_real, doubt, likeness, disagreement, pooled.amax(1), *each.amax(2)], 1)
-    return (found - found.mean(0)) / (found.std(0) + 1e-6)
+    disagreement = (each - joint).abs().sum(2).mean(0)
+    is_real = examples.in_pile | (examples.classes != NO_LABEL)
+    signs = torch.stack([is_known, is_real, doubt, likeness, disagreement, joint.amax(1), *each.amax(2)], 1)
+    return (signs - signs.mean(0)) / (signs.std(0) + 1e-6)
 
 
-def learn_image_weights(folds: Folds) -> tuple[Tensor, Tensor]:
-    """The weight of each of the lesson's images, and the shift of its pooled logits."""
-    centred = folds.embeddings - folds.embeddings.mean(0)
+def learn_image_weights(
+    task: Objective,
+    networks: Sequence[Features],
+    examples: Examples,
+    recipe: Recipe,
+    standardised: Tensor,
+    penalty: float,
+) -> tuple[Tensor, Tensor]:
+    """The weight of each image, and the shift of its pooled logits, for a head with that input and penalty."""
+    centred = standardised - standardised.mean(0)
     features = centred @ torch.linalg.eigh(centred.T @ centred)[1][:, -_DIRECTIONS:]
-    trials = [Trial.of(folds, fold, features) for fold in folds.each]
-    whole = Trial.of(folds, folds.whole, features)
+
+    def trial(judged: Tensor, kept: Tensor) -> Trial:
+        teachers, known = [network.at(kept) for network in networks], examples[kept]
+        panel = fit(task, teachers, known, recipe).panel
+        votes = torch.stack(panel.votes(teachers)) * torch.tensor(panel.says)[:, None, None]
+        evidence, votes = evidence_of(panel, teachers, known), votes - votes.mean(2, keepdim=True)
+        return Trial(
+            evidence, votes, known.weights, features[kept], features[judged], examples.classes[judged], penalty
+        )
+
+    trials = [trial(*fold) for fold in folds_in(examples)]
+    whole = trial(torch.arange(0), torch.arange(len(examples)))
     with seeded(0, "image weights"):
         weigher = ImageWeigher(whole.evidence.shape[1], len(whole.votes))
     if any(len(own.judged_labels) for own in trials):

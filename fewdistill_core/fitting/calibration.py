@@ -32,7 +32,7 @@ def balanced_loss(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def spread(scores: Tensor) -> float:
-    return scores.var(1).mean().sqrt().item() + 1e-12
+    return (scores.var(1).mean() if scores.shape[1] > 1 else scores.var()).sqrt().item() + 1e-12
 
 
 def calibrating_factors(scores: Sequence[Tensor], labels: Tensor) -> tuple[list[float], float]:

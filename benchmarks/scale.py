@@ -1,0 +1,63 @@
+"""The fit on many made-up vectors, which are as wide as the default recipe's."""
+
+import sys
+from functools import partial
+
+import torch
+
+from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.fitting import fit
+from fewdistill_core.fitting.examples import Examples
+from fewdistill_core.fitting.probe import fit_probe
+from fewdistill_core.sources.weighing import weigh
+from fewdistill_core.tasks import ONE_LABEL
+from timing import seconds
+from whole_run import with_peak
+
+_DINOV2, _EFFICIENTNET = [384, 384, 384, 768], [24, 40, 112, 1280]
+_CLASSES = 10
+
+
+def _features(labels: torch.Tensor, widths: list[int], signal: float = 0.1) -> Features:
+    """In half precision, as they are stored."""
+    centres = (signal * torch.randn(int(labels.max()) + 1, sum(widths))).half()
+    return Features(torch.randn(len(labels), sum(widths), dtype=torch.float16).add_(centres[labels]), widths)
+
+
+def many_classes() -> float:
+    """Seconds to fit a probe to 10,000 images of 1,000 classes, and to weigh two sources."""
+    labels = torch.arange(10_000) % 1000
+    vectors, other = (
+        _features(labels, _DINOV2, 0.3).vectors.float(),
+        torch.randn(10_000, 1000) + 4 * torch.eye(1000)[labels],
+    )
+    return seconds(lambda: weigh({"a": fit_probe(vectors, labels, 1000, _DINOV2).held_out, "b": other}, labels))
+
+
+def five_groups() -> float:
+    """A probe's time on 8,000 images in five groups, over its time without groups."""
+    labels = torch.arange(8000) % _CLASSES
+    probe = partial(fit_probe, _features(labels, _DINOV2).vectors.float(), labels, _CLASSES, _DINOV2)
+    return seconds(partial(probe, torch.arange(8000) // 1600)) / seconds(probe)
+
+
+def apart(function: str, labelled: int, unlabelled: int) -> tuple[float, float]:
+    """The seconds and the peak GB of `fit` or `cross_validated` with self-training, in a process of its own."""
+    printed, peak_gb = with_peak([sys.executable, __file__, function, labelled, unlabelled])
+    return float(printed.split()[-1]), peak_gb
+
+
+def _timed(function: str, labelled: int, unlabelled: int) -> float:
+    rows = torch.arange(labelled + unlabelled)
+    truth, has_label = rows % _CLASSES, rows < labelled
+    labels, lineage = truth.where(has_label, NO_LABEL), rows.where(has_label, -1)[:, None].repeat(1, 2)
+    examples = Examples(_CLASSES, labels, labels, lineage, has_label, ~has_label)
+    networks = [_features(truth, widths) for widths in (_DINOV2, _EFFICIENTNET)]
+    student = Features(networks[1].vectors.float(), _EFFICIENTNET)
+    recipe = fit.Recipe(corrects=True, self_trains=True)
+    return seconds(partial(getattr(fit, function), ONE_LABEL, networks, examples, recipe, student))
+
+
+if __name__ == "__main__":
+    print(_timed(sys.argv[1], *map(int, sys.argv[2:])), file=sys.stderr)

@@ -1,0 +1,236 @@
+"""The plan: the route, the student and the settings that follow them. What the user gave wins."""
+
+import logging
+from dataclasses import asdict, dataclass, field
+from statistics import mean
+
+import numpy as np
+
+from datamodules import ImageDataModule
+from fewdistill.planning import students, whole_networks
+from fewdistill.planning.students import Candidate
+from fewdistill.planning.survey import Orientation, Survey, listed_side, survey, surveyed_data
+from fewdistill.planning.whole_networks import between, learning_rate
+from fewdistill.settings.devices import uses_cuda
+from fewdistill.settings.general import Plan, Route
+from fewdistill.settings.inheritance import flat
+from fewdistill.settings.overrides import Settings, left_open, merged
+from fewdistill.settings.resolve import without_teachers
+from fewdistill.settings.schema import Configured
+from fewdistill_core.fitting.head import share_of_training
+from fewdistill_core.images.symmetry import LEAST_PER_CLASS
+from fewdistill_core.networks import BUILT_IN
+
+log = logging.getLogger("fewdistill")
+_UNLISTED_SIZE = 160  # for a student that the table lacks
+_ENOUGH_IMAGES = {"cpu": 1400, "cuda": 5000}  # with remixes
+_PASSES = 5  # over all images
+_STEPS = {"cpu": (100, 600), "cuda": (500, 3000)}
+_BAGS = 20  # as in the paper
+_CONVINCING = 50  # images that a probe must get all right, to leave nothing to gain
+_BLIND = 0.3  # the share of the way from chance to all right, below which frozen networks miss what matters
+_HEAD_ALONE: Settings = {"baseline": False, "meta_distiller": {"steps": 0, "lr_by_depth": [0]}}
+_NO_SOURCES: Settings = {
+    "teachers": 0,
+    "meta_distiller": {
+        "external": None,
+        "soft_labels": 0.0,
+        "embedding": 0.0,
+        "beta": 0.0,
+        "views": 0,
+        "remixes": 0,
+    },
+}
+
+
+@dataclass
+class Draft(Configured):
+    """Each rule sees what the earlier ones and the user have set."""
+
+    chosen: Settings
+    automatic: set[str] = field(default_factory=set)
+    candidates: list[Candidate] | None = None
+
+    def apply(self, wanted: Settings) -> None:
+        wanted = left_open(wanted, self.chosen)
+        self.settings, self.automatic = merged(self.settings, wanted), self.automatic | flat(wanted).keys()
+
+    def given(self, section: str, *keys: str) -> bool:
+        return any(key in (self.chosen.get(section) or {}) for key in keys)
+
+    @property
+    def device(self) -> str:
+        return "cuda" if uses_cuda(self.trainer) else "cpu"
+
+
+def planned(settings: Settings, chosen: Settings) -> tuple[Settings, ImageDataModule | None]:
+    """Settings that have a plan keep it. The data comes back too, if it was read."""
+    draft = Draft(settings, chosen)
+    route: Route = "as_given"
+    if draft.general.plan:
+        return settings, None
+    if draft.general.recipe != "default":
+        data = surveyed_data(draft) if _judged(draft) else None
+        draft.apply(_orientation(draft, Orientation(data)) if data else {})
+    elif _asks_for_whole_networks(draft):
+        route, data = "whole_networks", _on_whole_networks(draft, None)
+    else:
+        route, data = _on_frozen_networks(draft)
+    tried = (
+        None
+        if draft.candidates is None
+        else [asdict(each) | {"ms": round(each.ms, 1)} for each in draft.candidates]
+    )
+    plan = Plan(route, tried, sorted(draft.automatic), sorted(flat(chosen)))
+    return draft.settings | {"plan": asdict(plan)}, data
+
+
+def in_brief(run: Configured) -> str:
+    data, student = run.data, run.student
+    named = f"The student is {student.backbone} at {data.image_size} px."
+    if not student.takes_steps:
+        return f"{named} Only its head is fitted."
+    length = f"{student.epochs} epochs" if student.epochs else f"{student.steps} steps"
+    flip, rotate = (str(is_on).lower() for is_on in (data.augmentation.flip, data.augmentation.rotate))
+    return (
+        f"{named} It trains for {length} at a learning rate of {student.lr:g}, with {student.remixes} "
+        f"remixes; data.flip is {flip} and data.rotate is {rotate}."
+    )
+
+
+def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
+    shortlist = students.shortlist(draft.general, draft.chosen)
+    draft.apply({"data": {"image_size": shortlist[0].size if shortlist else _UNLISTED_SIZE}})
+    data = surveyed_data(draft, [candidate.size for candidate in shortlist])
+    draft.candidates = tried = students.choose(shortlist, data, draft.trainer) if shortlist else []
+    draft.apply(_orientation(draft, judge := Orientation(data)))
+    if tried:
+        draft.apply({"meta_distiller": {"backbone": tried[0].name, "blocks": tried[0].blocks}})
+    # Published networks are trained to ignore which way a thing faces.
+    if data.task.has_classes and (
+        _are_blind(tried, data) or (not draft.data.augmentation.flip and judge.tells_classes_apart())
+    ):
+        log.info("Frozen networks miss what tells these classes apart, so whole networks are trained.")
+        return "whole_networks", _on_whole_networks(draft, data)
+    draft.apply({"data": {"image_size": tried[0].size}} if tried else {})
+    draft.apply(_teachers(draft))
+    if _has_no_test_split(draft, data):
+        draft.apply({"data": {"test_share": 0.0}})
+        data = surveyed_data(draft, like=data)
+    if not any(len(data.splits[name]) for name in ("val", "test")):
+        draft.apply({"baseline": False})  # nothing could compare it with the student
+    is_free = not _says_how_to_train(draft.chosen)
+    if tried and is_free and (tried[0].is_foundation or _is_faultless(tried[0], data)):
+        log.info("Frozen, the student leaves nothing to gain from training its layers.")
+        draft.apply(
+            merged(
+                _HEAD_ALONE, _NO_SOURCES, {"meta_distiller": {"self_train": not _is_faultless(tried[0], data)}}
+            )
+        )
+        return "head", data
+    surveyed = survey(data)
+    for rule in (_remixes, _steps):
+        draft.apply(rule(surveyed, draft))
+    if is_free and not share_of_training(data.training_set().labels):
+        log.info(
+            "The classes are so uneven that trained layers would miss the small ones, so they stay frozen."
+        )
+        draft.apply(_HEAD_ALONE)
+        return "head", data
+    return "tuned", data
+
+
+def _asks_for_whole_networks(draft: Draft) -> bool:
+    student = draft.student
+    is_random = not student.pretrained or (
+        student.backbone == BUILT_IN and draft.given("meta_distiller", "backbone")
+    )
+    has_own_teachers = (
+        draft.given("teacher", "backbone", "pretrained", "frozen_at") and not draft.teacher.frozen_at
+    )
+    return is_random or has_own_teachers or student.start_from_teachers or not student.start_from_probe
+
+
+def _on_whole_networks(draft: Draft, data: ImageDataModule | None) -> ImageDataModule:
+    draft.apply(whole_networks.RECIPE)
+    if not (draft.general.max_ms or draft.general.max_mb):
+        draft.apply({"meta_distiller": {"backbone": "resnet18"}})  # the default budget, to the letter
+    elif not data and (shortlist := students.shortlist(draft.general, draft.chosen)):
+        draft.apply({"meta_distiller": {"backbone": shortlist[0].name, "blocks": shortlist[0].blocks}})
+    draft.apply(whole_networks.student_settings(draft.student))
+    draft.apply({} if draft.general.teachers else without_teachers(draft.settings, {}))
+    if not data:
+        # A guess from the files' headers, so that they are decoded at the right size at once.
+        draft.apply(whole_networks.data_settings(Survey(0, 0, listed_side(draft)), draft))
+        draft.apply(_orientation(draft, Orientation(data := surveyed_data(draft))))
+    surveyed = survey(data)
+    for rule in (whole_networks.data_settings, whole_networks.lengths, whole_networks.remixes):
+        draft.apply(rule(surveyed, draft))
+    draft.apply(whole_networks.rates(draft))
+    return data
+
+
+def _are_blind(tried: list[Candidate], data: ImageDataModule) -> bool:
+    train, classes = data.splits["train"], min(len(data.class_names), students.TRIED_CLASSES)
+    # A class of one or two images is missed when held out, however well the network sees it.
+    if not tried or not tried[0].images or np.bincount(train.labels[train.counted]).min() < LEAST_PER_CLASS:
+        return False
+    return mean(candidate.held_out or 0 for candidate in tried) - 1 / classes < _BLIND * (1 - 1 / classes)
+
+
+def _has_no_test_split(draft: Draft, data: ImageDataModule) -> bool:
+    """Cross-validation then gives the accuracy. `per_class` leaves images over, which may as well test."""
+    is_listed = any(image.entry.split == "test" for image in data.store.images)
+    return not (is_listed or data.selection.per_class or draft.given("data", "test_share"))
+
+
+def _says_how_to_train(chosen: Settings) -> bool:
+    given = {key for section in ("teacher", "merger", "meta_distiller") for key in chosen.get(section) or ()}
+    return bool(given - {"backbone", "blocks", "cache_gb", "self_train"} or chosen.get("teachers"))
+
+
+def _is_faultless(best: Candidate, data: ImageDataModule) -> bool:
+    # Validation images are a sign of a sweep, which needs the sources.
+    return best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
+
+
+def _teachers(draft: Draft) -> Settings:
+    """A head on the external network, and one on the student's. They do as well as bags, and take no step."""
+    if not draft.general.teachers:
+        return without_teachers(draft.settings, {})
+    student = draft.student
+    sizes = {student.backbone: draft.data.image_size}
+    if student.external and student.external_pretrained and isinstance(student.external_size, int):
+        sizes = {student.external: student.external_size} | sizes
+    heads: Settings = {"backbone": list(sizes), "frozen_at": list(sizes.values())}
+    heads |= {} if draft.given("teacher", "lr", "optimizer", "weight_decay", "tasks") else {"steps": 0}
+    if draft.given("teacher", "bag_size", "ensemble"):
+        return {"teachers": _BAGS, "teacher": heads | {"first_takes_all": False}}
+    return {"teachers": len(draft.teacher.frozen_at or sizes), "teacher": heads}
+
+
+def _remixes(surveyed: Survey, draft: Draft) -> Settings:
+    """Remixes make up for missing images."""
+    enough = _ENOUGH_IMAGES[draft.device]
+    missing = max(enough - surveyed.labelled - surveyed.unlabelled, enough / 2 - surveyed.unlabelled)
+    most = draft.data.batch_size * (draft.student.steps or enough) // 2
+    return {"meta_distiller": {"remixes": between(0, missing, most)}}
+
+
+def _steps(surveyed: Survey, draft: Draft) -> Settings:
+    (least, most) = _STEPS[draft.device]
+    images = surveyed.labelled + surveyed.unlabelled + draft.student.remixes
+    steps = between(least, _PASSES * images / draft.data.batch_size, most)
+    return {"meta_distiller": {"steps": steps, "lr": learning_rate(draft.student, draft.data.image_size)}}
+
+
+def _orientation(draft: Draft, judge: Orientation) -> Settings:
+    """Mirror, and in the default recipe turn, where a pretrained network finds that it changes no label."""
+    rules = {"flip": judge.allows_mirroring, "rotate": judge.allows_turning}
+    return {"data": {key: rules[key]() for key in _judged(draft)}}
+
+
+def _judged(draft: Draft) -> list[str]:
+    can_judge = draft.data.task.has_classes and (draft.teacher.pretrained or draft.student.pretrained)
+    keys = ["flip", "rotate"] if draft.general.recipe == "default" else ["flip"]
+    return [key for key in keys if can_judge and not draft.given("data", key)]

@@ -1,0 +1,133 @@
+"""The student's job, step by step. The frozen networks' features and the teachers are ready by then."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from datamodules import ImageDataModule
+from fewdistill.runs.results import SOURCE_TITLES
+from fewdistill.training.views import record_views
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.fitting.examples import Examples
+from fewdistill_core.fitting.fit import Recipe, cross_validated, fit
+from fewdistill_core.fitting.head import fit_plain, regress, share_of_training
+from fewdistill_core.fitting.image_weights import learn_image_weights
+from fewdistill_core.fitting.judgement import Judgement
+from fewdistill_core.losses import Lesson, Loss
+from fewdistill_core.networks.head import DepthHead
+from fewdistill_core.progress import shown_if_long
+from lightning_modules import MetaDistiller
+
+log = logging.getLogger("fewdistill")
+_KEPT = 0.75  # of the way from the starting weights, which training on few images wears down
+
+
+def teach(
+    student: MetaDistiller,
+    data: ImageDataModule,
+    tune: Callable[[], bool],
+    caches: Sequence[Path],
+    beliefs: Tensor | None,
+    corrects: bool,
+    resumes: bool,
+) -> None:
+    """`tune` takes the steps, and says whether this rank goes on. `beliefs` are the teachers' labels."""
+    student.weigh(data.training_set(beliefs))
+    _announce_sources(student)
+    student.judgement = Judgement.of_labels(beliefs, torch.tensor(data.splits["train"].counted))
+    student.place()
+    record_views(student, data, caches)
+    if not (head := student.network.head):  # as in the paper, every weight is trained
+        tune()
+        return
+    published = _layers_of(student)
+    examples = data.examples(student.remixes)
+    if not resumes:  # or the checkpoint holds the fit
+        _fit_head(student, head, _lesson(student, data), examples, corrects)
+    if student.takes_steps and tune():
+        _move_back(student, published, _KEPT * share_of_training(examples.classes[examples.is_counted]))
+        if student.guidance.sources:  # without any, the head stays as it was trained
+            _refit_head(head, _lesson(student, data).judged_by(student.judgement), examples)
+
+
+@torch.no_grad()
+def _fit_head(
+    student: MetaDistiller, head: DepthHead, lesson: Lesson, examples: Examples, corrects: bool
+) -> None:
+    """Fit and cross-validate it on the frozen layers, and keep the fit's answers as the soft labels."""
+    rows, sources, task = cast(Tensor, lesson.rows), student.sources.values(), student.task
+    features = Features(cast(Tensor, lesson.student.embedding) * head.std.cpu() + head.mean.cpu(), head.widths)
+    stored = {name: vectors for source in sources for name, vectors in source.stored_features().items()}
+    networks = [vectors.at(rows) for vectors in stored.values()]
+    known, pooled = examples[rows], lesson.pooled_logits()
+    # A source that runs on each batch cannot be refitted.
+    recipe = Recipe(corrects, student.self_train and bool(stored or not sources))
+    are_probes = all(source.is_probe for source in sources if source.classes)
+    fitted = fit(task, networks, known, recipe, features, None if are_probes else pooled)
+    if held_out := cross_validated(task, networks, known, recipe, features):
+        student.held_out = held_out._replace(rows=rows[held_out.rows])
+    head.load_state_dict(cast(DepthHead, fitted.head).state_dict())
+    standardised, answers = head.standardised(features.vectors.to(head.mean)), fitted.answers
+    if pooled is None:
+        student.judgement = Judgement.of_labels(fitted.panel.beliefs, rows[known.is_counted])
+    if student.weigh_images:
+        weights, shifts = learn_image_weights(task, networks, known, recipe, standardised.cpu(), head.penalty)
+        student.judgement = student.judgement.with_weights(rows, weights)
+        answers = None if answers is None else answers + shifts
+    if answers is not None:
+        student.judgement = student.judgement.shifted(rows, answers if pooled is None else answers - pooled)
+    lesson = replace(lesson, student=replace(lesson.student, embedding=standardised)).judged_by(
+        student.judgement
+    )
+    _refit_head(head, lesson, examples, cast(list[Loss], list(student.losses.values())))
+
+
+@torch.no_grad()
+def _refit_head(head: DepthHead, lesson: Lesson, examples: Examples, losses: Sequence[Loss] = ()) -> None:
+    """To the soft labels, if there are any. `losses` fit their own linear maps too."""
+    standardised, factors = cast(Tensor, lesson.student.embedding).to(head.mean), lesson.judgement.weights
+    weights = examples[cast(Tensor, lesson.rows)].weights * (1 if factors is None else factors)
+
+    def regressed(linear: nn.Linear, targets: Tensor) -> None:
+        regress(linear, standardised, targets, weights, head.penalty)
+
+    if (answers := lesson.pooled_logits()) is not None:
+        regressed(head.linear, lesson.task.for_regression(answers))
+    fit_plain(head, standardised)
+    for loss in losses:
+        loss.start(lesson, regressed)
+
+
+def _lesson(student: MetaDistiller, data: ImageDataModule) -> Lesson:
+    batches = shown_if_long(data.train_dataloader().each_once(), "head", student.trainer.is_global_zero)
+    return Lesson.joined(student.lessons(batches))
+
+
+def _layers_of(student: MetaDistiller) -> dict[str, Tensor]:
+    state = student.network.body.state_dict().items()
+    return {
+        name: tensor.clone()
+        for name, tensor in state
+        if tensor.is_floating_point() and not name.startswith("depth_head.")
+    }
+
+
+def _move_back(student: MetaDistiller, published: dict[str, Tensor], kept: float) -> None:
+    state = student.network.body.state_dict()
+    for name, tensor in published.items():
+        state[name].lerp_(tensor.to(state[name]), 1 - kept)
+
+
+def _announce_sources(student: MetaDistiller) -> None:
+    weighing = student.guidance.weighing
+    for name, accuracy in weighing.accuracy.items() if student.trainer.is_global_zero else ():
+        title, trust = SOURCE_TITLES.get(name, name), weighing.trust[name]
+        outcome = f"trust {trust:.2f}" if trust else "not run in training, as the rest do as well alone"
+        log.info(
+            "Held out, the %s: %.1f%% right, as a mean over the classes; %s.", title, 100 * accuracy, outcome
+        )

@@ -1,0 +1,87 @@
+"""Store the distiller's sources and its student's frozen layers on the fixed views, within a disk budget."""
+
+import itertools
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from datamodules import ImageDataModule
+from datamodules.loaders import TrainingBatches
+from fewdistill_core.files import digest_of
+from fewdistill_core.progress import progress_bar
+from fewdistill_core.sources import Source
+from fewdistill_core.sources.frozen_layers import FrozenLayers
+from fewdistill_core.sources.source import fingerprint
+from fewdistill_core.sources.view_cache import ViewCache
+from lightning_modules import MetaDistiller
+
+log = logging.getLogger("fewdistill")
+_LAYOUT_VERSION = 2
+
+
+def record_views(distiller: MetaDistiller, data: ImageDataModule, folders: Sequence[Path]) -> None:
+    """New records go to the first of `folders` that can be written."""
+    trainer, batches = distiller.trainer, data.train_dataloader()
+    wanted = min(batches.views, distiller.epochs or max(1, math.ceil((distiller.steps or 0) / len(batches))))
+    live = [
+        source for source in map(distiller.sources.get, distiller.guidance.sources) if source and source.is_live
+    ]
+    if cut := distiller.learner.cut:
+        live.append(frozen := FrozenLayers(cut))
+        frozen.prepare(distiller.device, distiller.compute_dtype, torch.empty(0))
+    if not wanted or not live:
+        return
+    caches = {
+        source.name: ViewCache.among(
+            folders,
+            _name(source, distiller, data, batches),
+            source,
+            len(batches.examples.members),
+            distiller.compute_dtype,
+            wanted,
+        )
+        for source in live
+    }
+    views = min(wanted, _affordable_views(list(caches.values()), distiller.cache_gb))
+    if views < wanted and trainer.is_global_zero:
+        log.info(
+            "%d of %d views fit in meta_distiller.cache_gb (%g); the others are computed live.",
+            *(views, wanted, distiller.cache_gb),
+        )
+    with progress_bar("views", views, trainer.is_global_zero) as bar:
+        for turn in range(views):
+            view = (turn + trainer.global_rank) % views  # ranks start on different views
+            for cache in caches.values():
+                cache.open(view, batches.images_of_view(view))
+            bar.update()
+    distiller.caches = caches
+    data.feed.imageless_views = views if cut and type(distiller) is MetaDistiller else 0  # a subclass may look
+
+
+def _name(source: Source, distiller: MetaDistiller, data: ImageDataModule, batches: TrainingBatches) -> str:
+    key = digest_of(
+        _LAYOUT_VERSION,
+        fingerprint(source),
+        digest_of(data.fingerprint, data.unlabelled_fingerprint, data.look),
+        batches.seed,
+        batches.stream,
+        distiller.remixes,
+        asdict(batches.augmentation),
+        str(distiller.compute_dtype),
+        source.shapes,
+        *[True] * batches.starts_plain,
+    )
+    return f"{source.name}-{key}"
+
+
+def _affordable_views(caches: Sequence[ViewCache], budget_gb: float) -> int:
+    """Records made under other settings count against the budget too."""
+    own = {cache.folder for cache in caches}
+    files = (file for parent in {folder.parent for folder in own} for file in parent.glob("*/view-*.bin"))
+    taken = sum(file.stat().st_size for file in files if file.parent not in own)
+    recorded = next(view for view in itertools.count() if not all(c.is_recorded(view) for c in caches))
+    return max(recorded, int((budget_gb * 1e9 - taken) // sum(cache.view_bytes for cache in caches)))

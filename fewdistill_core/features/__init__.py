@@ -1,0 +1,1 @@
+"""From images to a frozen network's vectors, and their store."""

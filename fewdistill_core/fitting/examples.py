@@ -1,0 +1,46 @@
+"""What a fit knows of its images, besides their features."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from fewdistill_core.batches import NO_LABEL
+from fewdistill_core.fitting.calibration import class_balance
+
+LABELLED_WEIGHT = 3.0  # of a labelled image in a regression, against one that is only answered
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Tensors by image, in the order of the features' rows."""
+
+    outputs: int  # of the head
+    targets: Tensor  # as the task spells them, with its mark where they are unknown
+    classes: Tensor  # by which folds are dealt and images are weighed; NO_LABEL without a label
+    lineage: Tensor  # (images, 2): the groups whose pixels each holds; -1 for none
+    is_counted: Tensor  # labelled, and the first of its copies
+    in_pile: Tensor  # a real image without a label
+
+    @classmethod
+    def labelled(cls, outputs: int, targets: Tensor, classes: Tensor, groups: Tensor) -> Self:
+        is_counted = torch.ones(len(classes), dtype=torch.bool)
+        return cls(outputs, targets, classes, groups[:, None].repeat(1, 2), is_counted, ~is_counted)
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return type(self)(self.outputs, *(tensor[rows] for tensor in [*vars(self).values()][1:]))
+
+    @property
+    def groups(self) -> Tensor:
+        return self.lineage[:, 0]
+
+    @property
+    def weights(self) -> Tensor:
+        """In the regression of a head. Every class's labelled images weigh the same."""
+        weights, has_label = torch.ones(len(self)), self.classes != NO_LABEL
+        weights[has_label] = LABELLED_WEIGHT * class_balance(self.classes[has_label]).float()
+        return weights

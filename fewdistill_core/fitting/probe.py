@@ -1,0 +1,141 @@
+"""A probe: a linear map of a frozen network's vectors, fitted to the labelled images in closed form."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from operator import itemgetter
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.fitting.calibration import calibrating_factors, class_balance, likeliest
+from fewdistill_core.fitting.discriminant import discriminant
+from fewdistill_core.fitting.folds import folds_of
+from fewdistill_core.fitting.ridge import Ridge
+
+_RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
+_MANY_CLASSES = 30
+_FOLDS = 50
+_EVEN = 0.1  # the deviation of classes' log sizes below which they count as equally large
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A linear classifier on the standardised embeddings of the deepest few depths."""
+
+    mean: Tensor
+    std: Tensor
+    weight: Tensor  # (D, classes)
+    bias: Tensor
+    depths: int
+
+    def standardised(self, embeddings: Tensor) -> Tensor:
+        """The columns of those depths."""
+        return (embeddings[:, -len(self.mean) :] - self.mean) / self.std
+
+    def __call__(self, embeddings: Tensor) -> Tensor:
+        with torch.autocast(embeddings.device.type, enabled=False):
+            return self.standardised(embeddings) @ self.weight + self.bias
+
+    def folded(self) -> tuple[Tensor, Tensor]:
+        """The weight and the bias that give its logits from those columns as they come."""
+        weight = self.weight / self.std[:, None]
+        return weight, self.bias - self.mean @ weight
+
+    def to(self, device: torch.device) -> "Probe":
+        mean, std, weight, bias = (part.to(device) for part in (self.mean, self.std, self.weight, self.bias))
+        return Probe(mean, std, weight, bias, self.depths)
+
+
+class FittedProbe(NamedTuple):
+    probe: Probe
+    held_out: Tensor  # each image's logits from a fit that leaves it and its group out
+
+    def scaled(self, scale: float, offset: Tensor) -> "FittedProbe":
+        probe = replace(self.probe, weight=scale * self.probe.weight, bias=scale * self.probe.bias + offset)
+        return FittedProbe(probe, scale * self.held_out + offset)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {**vars(self.probe), "depths": torch.tensor(self.probe.depths), "held_out": self.held_out}
+
+    @classmethod
+    def blank(cls, width: int, images: int, classes: int) -> "FittedProbe":
+        probe = Probe(
+            torch.zeros(width), torch.ones(width), torch.zeros(width, classes), torch.zeros(classes), 1
+        )
+        return cls(probe, torch.zeros(images, classes))
+
+    @classmethod
+    def from_tensors(cls, saved: Mapping[str, Tensor]) -> "FittedProbe":
+        probe = Probe(saved["mean"], saved["std"], saved["weight"], saved["bias"], int(saved["depths"]))
+        return cls(probe, saved["held_out"])
+
+
+def ridge_probes(
+    features: Features,
+    targets: Tensor,
+    classes: Tensor,
+    groups: Tensor,
+    counts: Tensor | None,
+    depths: int | None,
+) -> Iterator[FittedProbe]:
+    """Regressions of (images, outputs) targets on the last depth, on the last two, and so on; or on `depths`.
+
+    The deepest tells objects apart, and earlier ones textures. Classes weigh the same; a row `counts` times.
+    """
+    variance, mean = torch.var_mean(features.vectors.double(), 0, correction=0)
+    std = torch.cat([(part + 0.01 * part.mean() + 1e-12).sqrt() for part in variance.split(features.widths)])
+    standardised, folds = (features.vectors - mean) / std, folds_of(classes, groups, _FOLDS)
+    weights = class_balance(classes) * (1 if counts is None else counts / counts.double().mean())
+    for count, width in enumerate(accumulate(reversed(features.widths)), 1):
+        if depths in (None, count):
+            ridge = Ridge(standardised[:, -width:], targets.double(), weights)
+            penalty = ridge.best_penalty([share * width for share in _RIDGES], folds)
+            scales, slopes, intercept = (mean[-width:].float(), std[-width:].float()), *ridge.fitted(penalty)
+            yield FittedProbe(
+                Probe(*scales, slopes.float(), intercept.float(), count), ridge.held_out(penalty, folds).float()
+            )
+
+
+def fit_probe(
+    embeddings: Tensor,
+    labels: Tensor,
+    classes: int,
+    widths: list[int] | None = None,
+    groups: Tensor | None = None,
+    counts: Tensor | None = None,
+    only_depths: int | None = None,
+) -> FittedProbe:
+    """The best of those regressions as a calibrated classifier or, for many classes, a better discriminant.
+
+    `labels` may be rows of probabilities.
+    """
+    features = Features(embeddings, widths or [embeddings.shape[1]])
+    groups = torch.arange(len(labels)) if groups is None else groups
+    targets = labels if labels.ndim == 2 else F.one_hot(labels, classes).float()
+    # With more features than images, a fit passes through every image whatever it weighs, and still slights
+    # small classes on new ones. A bias by rarity makes up for that.
+    rarity = -targets.sum(0).clamp(min=1).log()
+    rarity -= rarity.mean()
+
+    def calibrated(fitted: FittedProbe) -> tuple[float, FittedProbe]:
+        terms = [fitted.held_out, rarity.expand_as(fitted.held_out)][: 1 + bool(rarity.std() > _EVEN)]
+        (scale, *lift), loss = calibrating_factors(terms, labels)
+        return loss, fitted.scaled(scale, sum(lift) * rarity)
+
+    regressions = ridge_probes(features, targets, likeliest(labels), groups, counts, only_depths)
+    best = min(map(calibrated, regressions), key=itemgetter(0))
+    if classes >= _MANY_CLASSES:
+        probe = best[1].probe
+        slopes, intercept, held_out = discriminant(
+            probe.standardised(embeddings), likeliest(labels), classes, groups
+        )
+        best = min(
+            best,
+            calibrated(FittedProbe(replace(probe, weight=slopes, bias=intercept), held_out)),
+            key=itemgetter(0),
+        )
+    return best[1]
