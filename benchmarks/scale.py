@@ -4,12 +4,14 @@ import sys
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 
 from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting import fit
 from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.fitting.probe import fit_probe
+from fewdistill_core.fitting.self_training import joined_directions, self_trained
 from fewdistill_core.sources.weighing import weigh
 from fewdistill_core.tasks import ONE_LABEL
 from timing import seconds
@@ -43,7 +45,7 @@ def five_groups() -> float:
 
 
 def apart(function: str, labelled: int, unlabelled: int) -> tuple[float, float]:
-    """The seconds and the peak GB of `fit` or `cross_validated` with self-training, in a process of its own."""
+    """The seconds and the peak GB of `self_trained` or `cross_validated`, in a process of its own."""
     printed, peak_gb = with_peak([sys.executable, __file__, function, labelled, unlabelled])
     return float(printed.split()[-1]), peak_gb
 
@@ -54,9 +56,16 @@ def _timed(function: str, labelled: int, unlabelled: int) -> float:
     labels, lineage = truth.where(has_label, NO_LABEL), rows.where(has_label, -1)[:, None].repeat(1, 2)
     examples = Examples(_CLASSES, labels, labels, lineage, has_label, ~has_label)
     networks = [_features(truth, widths) for widths in (_DINOV2, _EFFICIENTNET)]
+    if function == "self_trained":
+        targets = F.one_hot(truth, _CLASSES).float()
+        directions = joined_directions((network.vectors.float() for network in networks), _CLASSES)
+        logits = 3 * targets + torch.randn_like(targets)
+        return seconds(
+            partial(self_trained, logits, directions, rows[has_label], targets[has_label], rows[~has_label])
+        )
     student = Features(networks[1].vectors.float(), _EFFICIENTNET)
     recipe = fit.Recipe(corrects=True, self_trains=True)
-    return seconds(partial(getattr(fit, function), ONE_LABEL, networks, examples, recipe, student))
+    return seconds(partial(fit.cross_validated, ONE_LABEL, networks, examples, recipe, student))
 
 
 if __name__ == "__main__":

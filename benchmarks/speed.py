@@ -140,7 +140,7 @@ class Benchmark:
     many_classes, five_groups = staticmethod(scale.many_classes), staticmethod(scale.five_groups)
 
     def many_labels_gb(self) -> float:
-        return scale.apart("fit", 50_000, 50_000)[1]
+        return scale.apart("self_trained", 50_000, 50_000)[1]
 
     def large_pile_gb(self) -> float:
         return self._large_pile[1]

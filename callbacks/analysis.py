@@ -56,7 +56,8 @@ def record_analysis(
                 images.split(_BATCH), logits[worst].argmax(1).to(images.device).split(_BATCH), strict=True
             )
             heat = [
-                heat_maps(distiller.network, centre_of(own, data.centre_crop), guess) for own, guess in parts
+                heat_maps(distiller.network, centre_of(images, data.centre_crop), guess)
+                for images, guess in parts
             ]
             tensors["mistake_heat"] = torch.cat(heat)
     if any(distiller.sources[phase.source].is_live for phase in distiller.guidance.matched):
@@ -90,9 +91,11 @@ def _suspects(
     train, weighing = data.splits["train"], distiller.guidance.weighing
     if weighing.accuracy:
         rows, weights = torch.tensor(train.counted), weighing.weights
-        logits = torch.stack([weights[name] * own for name, own in distiller.sources_held_out.items()]).sum(0)
-        for own in distiller.sources_held_out.values():  # an image may be in every teacher's bag
-            logits = logits.where(logits.isfinite(), own)
+        logits = torch.stack(
+            [weights[name] * answers for name, answers in distiller.sources_held_out.items()]
+        ).sum(0)
+        for fallback in distiller.sources_held_out.values():  # an image may be in every teacher's bag
+            logits = logits.where(logits.isfinite(), fallback)
     elif held_out := distiller.held_out:
         rows, logits = held_out
     else:
@@ -116,8 +119,8 @@ def _worst_mistakes(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 def _transfer(distiller: MetaDistiller, pixels: np.ndarray) -> dict[str, Tensor]:
-    name = next(own.source for own in distiller.guidance.matched if distiller.sources[own.source].is_live)
-    source, found = distiller.sources[name], defaultdict(list)
+    name = next(phase.source for phase in distiller.guidance.matched if distiller.sources[phase.source].is_live)
+    source, collected = distiller.sources[name], defaultdict(list)
     for part in torch.tensor(pixels).split(_BATCH):
         images = to_images(part).to(distiller.network.mean)
         maps = source(images).maps
@@ -127,11 +130,11 @@ def _transfer(distiller: MetaDistiller, pixels: np.ndarray) -> dict[str, Tensor]
             weightings["learned"] = learned
         results = saliency(distiller.learner, images, name, maps, list(weightings.values()))
         for weighting, result in zip(weightings, results, strict=True):
-            found[f"saliency_{weighting}"].append(result)
-            found[f"ratio_{weighting}"].append(effective_pixel_ratio(result))
+            collected[f"saliency_{weighting}"].append(result)
+            collected[f"ratio_{weighting}"].append(effective_pixel_ratio(result))
         for depth, decoder in enumerate(source.merge.decoders if isinstance(source, MergedTeachers) else ()):
-            found[f"merged_{depth + 1}"].append(decoder(maps[depth]) / 4 + 0.5)  # undoes the scaling of e_k
+            collected[f"merged_{depth + 1}"].append(decoder(maps[depth]) / 4 + 0.5)  # undoes the scaling of e_k
     tensors = {
-        key: torch.cat(parts)[: None if key.startswith("ratio") else _SHOWN] for key, parts in found.items()
+        key: torch.cat(parts)[: None if key.startswith("ratio") else _SHOWN] for key, parts in collected.items()
     }
     return tensors | {"pixels": torch.tensor(pixels[:_SHOWN])}

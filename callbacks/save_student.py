@@ -101,9 +101,9 @@ class SaveStudent(SaveClassifier):
     def _familiarity(self, student: Classifier) -> Familiarity:
         data, train, classes = self.data, self.data.splits["train"], len(self.data.class_names)
         chosen = train.first_of_each(range(classes), max(_LEAST_PER_CLASS, _REFERENCES // classes))
-        found = []
+        measures = []
         for batch in data.whole_images(data.image_size).batches(chosen, data.batch_size):
             images = centre_of(batch.to(student.network.mean), data.centre_crop)
-            found.append((signatures(student.network(images).maps).cpu(), contrasts(images).cpu()))
-        references, contrast = map(torch.cat, zip(*found, strict=True))
+            measures.append((signatures(student.network(images).maps).cpu(), contrasts(images).cpu()))
+        references, contrast = map(torch.cat, zip(*measures, strict=True))
         return Familiarity.of(references, contrast, torch.tensor(train.groups[chosen]))

@@ -34,7 +34,7 @@ class Arrangement:
         notes: list[str] = []
         labelled = [image for image in store.images if image.entry.split != UNLABELLED]
         members = choose_splits(store, labelled, classes, selection, notes)
-        splits = {name: [store.images[row] for row, *_ in own] for name, own in members.items()}
+        splits = {name: [store.images[row] for row, *_ in chosen] for name, chosen in members.items()}
         members[UNLABELLED] = [(row, row, row) for row in choose_unlabelled(store, splits, selection, notes)]
         if reader.by_file:
             return cls(members, None, _only_depth(store.images) or reader.bit_depth, notes)
@@ -70,18 +70,18 @@ def _range_of(images: Sequence[Stored]) -> ValueRange | None:
     extremes = [ValueRange(*image.extremes or ()) for image in images]
     if not extremes:
         return None
-    found = shared_range(extremes)
+    value_range = shared_range(extremes)
     fractions = [
         image.entry.name
-        for image, own in zip(images, extremes, strict=True)
-        if full_scale(own).high == 1 and own.high % 1
+        for image, ends in zip(images, extremes, strict=True)
+        if full_scale(ends).high == 1 and ends.high % 1
     ]
     require(
-        not fractions or found.high < 100,
-        f"The deep images' values reach {found.high:g}, but these run from 0 to 1 and would be black:"
+        not fractions or value_range.high < 100,
+        f"The deep images' values reach {value_range.high:g}, but these run from 0 to 1 and would be black:"
         f"{bullets(fractions, 3)}\nSave all of them on one scale.",
     )
-    return found
+    return value_range
 
 
 def _note_on(deep: Sequence[Stored], value_range: ValueRange) -> str:

@@ -68,8 +68,8 @@ def _unwrapped(images: list[File]) -> list[File]:
         inside[parts[0]].add(parts[1] if len(parts) > 3 else "")
     wrapped = {
         top
-        for top, (own, *others) in inside.items()
-        if split_named(top) and not others and (split_named(own) == split_named(top) or own == "images")
+        for top, (folder, *others) in inside.items()
+        if split_named(top) and not others and (split_named(folder) == split_named(top) or folder == "images")
     }
     return [(path, (parts[0], *parts[2:]) if parts[0] in wrapped else parts) for path, parts in images]
 
@@ -79,7 +79,7 @@ def _splits_first(images: list[File], root: Path, refuses_products: bool) -> lis
     inside = defaultdict(list)
     for _, parts in images:
         inside[parts[0]].append(parts[1:])
-    split_up = [top for top, own in inside.items() if not split_named(top) and _holds_splits(own)]
+    split_up = [top for top, names in inside.items() if not split_named(top) and _holds_splits(names)]
     if not split_up or any(map(split_named, inside)):
         return images
     trained = [
@@ -92,7 +92,7 @@ def _splits_first(images: list[File], root: Path, refuses_products: bool) -> lis
         "Give one of them as --data.",
     )
     require(
-        len(split_up) == sum(any(own) for own in inside.values()),
+        len(split_up) == sum(any(names) for names in inside.values()),
         f"{root / split_up[0]} holds train and held-out folders, and the folders beside it do not. "
         "Give that folder as --data, or split every class alike.",
     )
@@ -100,8 +100,8 @@ def _splits_first(images: list[File], root: Path, refuses_products: bool) -> lis
 
 
 def _holds_splits(paths: Iterable[tuple[str, ...]]) -> bool:
-    found = {split_named(parts[0]) for parts in paths if len(parts) > 1}
-    return "train" in found and bool(found & {"val", "test"})
+    splits = {split_named(parts[0]) for parts in paths if len(parts) > 1}
+    return "train" in splits and bool(splits & {"val", "test"})
 
 
 def _has_splits(images: list[tuple[str, ...]], root: Path) -> bool:

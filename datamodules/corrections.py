@@ -123,9 +123,9 @@ class _Listing:
     def _twin(self, content: str, place: str) -> str | None:
         """The listed file with those bytes or, of several, the one whose path ends most like that place."""
         twins = [
-            own for own in self._by_size.get(content.partition(":")[0], ()) if self._content(own) == content
+            twin for twin in self._by_size.get(content.partition(":")[0], ()) if self._content(twin) == content
         ]
-        return max(twins, key=lambda own: _shared_end(own, place), default=None)
+        return max(twins, key=lambda twin: _shared_end(twin, place), default=None)
 
     def _namesake(self, place: str) -> str | None:
         """The listed image that has the same path within its data's folder."""

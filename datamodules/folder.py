@@ -97,7 +97,9 @@ class FolderDataModule(ImageDataModule):
         listed = {entry.image.absolute() for entry in entries if isinstance(entry.image, Path)}
         unlisted = [path.relative_to(root) for path, _ in images if path.absolute() not in listed]
         missed = [
-            path for path in unlisted if not any(own.casefold().startswith("test") for own in path.parent.parts)
+            path
+            for path in unlisted
+            if not any(part.casefold().startswith("test") for part in path.parent.parts)
         ]
         if len(missed) > len(entries):
             self.notes += ["The label files list under half of the images, and are passed over."] * bool(

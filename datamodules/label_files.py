@@ -54,12 +54,12 @@ def rows_of(file: Path, classes: Collection[str], recorded: Collection[Row]) -> 
         "Format the column as text, and type them again.",
     )
     spellings, known = dict[str, str](), {(row.path, row.label): row for row in recorded}
-    found = []
+    labelled = []
     for (line, cells), label, was in zip(rows.items(), labels, before, strict=True):
         label = label if label in classes else spellings.setdefault(label.casefold(), label)
         row = Row(line, as_typed(cells["path"]).replace("\\", "/"), label, was)
-        found += [replace(known.get((row.path, label), row), line=line)] * bool(label)
-    return found
+        labelled += [replace(known.get((row.path, label), row), line=line)] * bool(label)
+    return labelled
 
 
 def record_of(run: str) -> Mapping[str, list[Row]]:

@@ -201,8 +201,8 @@ class TrainingBatches:
         """Of the labelled members; None where the classes are even as they are."""
         examples = self.examples
         labelled = examples.members[: len(examples.members) - examples.unlabelled]
-        found = repeats(examples.classes[labelled])
-        return found if self.balance and found.max() > 1 else None
+        times = repeats(examples.classes[labelled])
+        return times if self.balance and times.max() > 1 else None
 
     def _view(self, slots: np.ndarray, view: int) -> Batch:
         if view < self.imageless_views:

@@ -56,7 +56,7 @@ def entries_in(table: Table, file: Path, notes: list[str], split: str = "train")
         if classes
         else {n: row["label"] for n, row in rows.items()}
     )
-    headings = {column: own for column, own in headings.items() if column not in classes}
+    headings = {column: heading for column, heading in headings.items() if column not in classes}
     names, splits = _names(rows), splits_of(rows, headings, flags, file, notes)
     locate = Locator(file, list(names.values()))
     files = {
@@ -84,16 +84,21 @@ def _splits_by_folder(
     files: dict[int, Path], labels: dict[int, str], file: Path, notes: list[str]
 ) -> dict[int, str]:
     """Where no column says, files in train/ and test/ are in those splits."""
-    found = {}
+    splits = {}
     for line, path in files.items():
         folders = path.parent.parts[len(file.parent.parts) if path.is_relative_to(file.parent) else 0 :]
-        found[line] = next(
-            (split_named(own) for own in reversed(folders) if split_named(own) and own != labels[line]), None
+        splits[line] = next(
+            (
+                split_named(folder)
+                for folder in reversed(folders)
+                if split_named(folder) and folder != labels[line]
+            ),
+            None,
         )
-    if "train" not in found.values() or not {"val", "test"} & set(found.values()):
+    if "train" not in splits.values() or not {"val", "test"} & set(splits.values()):
         return dict.fromkeys(files, "train")
     notes.append(f"{file.name} has no split column, so the folders of its files give the splits.")
-    return {line: own or "train" for line, own in found.items()}
+    return {line: named or "train" for line, named in splits.items()}
 
 
 def tidied(entries: list[Entry], notes: list[str]) -> list[Entry]:

@@ -46,13 +46,19 @@ def following(selection: Selection, run: str, entries: Sequence[Entry], keeps_sp
         {"val": selection.val_share, "test": selection.test_share} if selection.rules.follows_images else {}
     )
     splits = {split: split if shares.get(split, 1) else "train" for split in (UNLABELLED, *SPLITS)}
-    return replace(selection, earlier={own: splits[split] for split in splits for own in seen.get(split, ())})
+    return replace(
+        selection, earlier={digest: splits[split] for split in splits for digest in seen.get(split, ())}
+    )
 
 
 def with_earlier_copies(selection: Selection, run: str, pictures: Pictures) -> Selection:
     """An image that has been resized or saved again since that run keeps its split too."""
     earlier, originals = selection.earlier, SeenImages.of(student_artifact(run)).originals(pictures, SPLITS)
-    copies = {digest: earlier[own] for digest, own in zip(pictures.digests, originals, strict=True) if own}
+    copies = {
+        digest: earlier[original]
+        for digest, original in zip(pictures.digests, originals, strict=True)
+        if original
+    }
     return replace(selection, earlier=earlier | copies)
 
 

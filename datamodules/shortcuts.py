@@ -46,7 +46,7 @@ def shortcuts_in(store: ImageStore, split: Split, classes: Sequence[str]) -> Ite
     def separations(logits: Tensor) -> Tensor:
         """(2, classes): of each class from the others."""
         scores = logits.log_softmax(1).T.contiguous()
-        return torch.tensor([separation(own, labels == at, groups) for at, own in enumerate(scores)]).T
+        return torch.tensor([separation(score, labels == at, groups) for at, score in enumerate(scores)]).T
 
     def fitted(features: Tensor) -> FittedProbe:
         return fit_probe(features, labels, len(classes), groups=groups)
@@ -88,7 +88,7 @@ def _grids(pixels: np.ndarray) -> tuple[Tensor, Tensor]:
 
 def _grid(images: Tensor) -> Tensor:
     """The colour and the contrast of each cell."""
-    colours, squares = (F.adaptive_avg_pool2d(own, _CELLS) for own in (images, images.square()))
+    colours, squares = (F.adaptive_avg_pool2d(power, _CELLS) for power in (images, images.square()))
     contrasts = (squares - colours.square()).mean(1, keepdim=True).clamp(min=0).sqrt()
     return torch.cat([colours, (contrasts + 0.01).log()], 1)
 

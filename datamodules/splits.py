@@ -100,28 +100,31 @@ def choose_splits(
     copies = kinship.copy_sets(store, ordered, selection.near_copies, selection.rules.finds_groups)
     rows = [image.row for image in ordered]
     kin = Kin(
-        *(dict(zip(rows, own.tolist(), strict=True)) for own in (copies, kinship.groups(ordered, copies)))
+        *(
+            dict(zip(rows, numbers.tolist(), strict=True))
+            for numbers in (copies, kinship.groups(ordered, copies))
+        )
     )
     notes += _report_kin(ordered, kin)
     chosen = _divide(ordered, classes, kin, selection, notes)
-    found: dict[str, list[tuple[int, int, int]]] = {}
+    placed: dict[str, list[tuple[int, int, int]]] = {}
     taken: set[int] = set()
     for split in SPLITS:
         wanted = {image.row for image in chosen[split] if kin.groups[image.row] not in taken}
         members = [image for image in ordered if image.row in wanted]
         taken |= {kin.groups[image.row] for image in members}
         firsts = {(kin.copies[image.row], image.entry.label): image.row for image in reversed(members)}
-        found[split] = [(i.row, kin.groups[i.row], firsts[kin.copies[i.row], i.entry.label]) for i in members]
+        placed[split] = [(i.row, kin.groups[i.row], firsts[kin.copies[i.row], i.entry.label]) for i in members]
         if not selection.rules.knows_kin:
-            found[split] = [(image.row,) * 3 for image in members]
+            placed[split] = [(image.row,) * 3 for image in members]
         elif not selection.rules.scores_copies and split != "train":
-            found[split] = [(row, group, first) for row, group, first in found[split] if row == first]
-    if found["test"] and not any(image.entry.split == "test" for image in images):
+            placed[split] = [(row, group, first) for row, group, first in placed[split] if row == first]
+    if placed["test"] and not any(image.entry.split == "test" for image in images):
         notes.append(
-            f"The data has no test split, so {len(found['test'])} images are held out for testing. "
+            f"The data has no test split, so {len(placed['test'])} images are held out for testing. "
             "--data.test_share 0 trains on them too."
         )
-    return found
+    return placed
 
 
 def _divide(
@@ -152,28 +155,32 @@ def _divide(
     def more_of(split: str, share: float) -> dict[str, int]:
         """What an earlier run held out counts towards a class's share."""
         held = Counter(image.entry.label for image in chosen[split])
-        wanted = {name: max(1, round(share * (len(own) + held[name]))) for name, own in by_class.items()}
-        return {name: own - held[name] for name, own in wanted.items()}
+        wanted = {
+            name: max(1, round(share * (len(members) + held[name]))) for name, members in by_class.items()
+        }
+        return {name: count - held[name] for name, count in wanted.items()}
 
     if is_drawn["test"] and selection.test_share:
         wanted = {
-            name: max(len(by_class[name]) - (selection.per_class or len(by_class[name])), own)
-            for name, own in more_of("test", selection.test_share).items()
+            name: max(len(by_class[name]) - (selection.per_class or len(by_class[name])), count)
+            for name, count in more_of("test", selection.test_share).items()
         }
         chosen["test"] += _hold_out(by_class, wanted, kin.groups, movable)
         tested = {image.entry.label for image in chosen["test"]}
-        if lacking := [name for name, own in by_class.items() if len(own) > 1 and name not in tested]:
+        if lacking := [name for name, members in by_class.items() if len(members) > 1 and name not in tested]:
             notes.append(
                 f"These classes are copies or one group, and so have no test image:{bullets(lacking, 10)}"
             )
-    by_class = {name: own[: selection.per_class] for name, own in by_class.items()}
+    by_class = {name: members[: selection.per_class] for name, members in by_class.items()}
     if short := [
-        f"{name}: {len(own)}" for name, own in by_class.items() if 0 < len(own) < (selection.per_class or 0)
+        f"{name}: {len(members)}"
+        for name, members in by_class.items()
+        if 0 < len(members) < (selection.per_class or 0)
     ]:
         notes.append(f"per_class is {selection.per_class}, but these classes have fewer:{bullets(short, 10)}")
     if is_drawn["val"] and selection.val_share:
         chosen["val"] += _hold_out(by_class, more_of("val", selection.val_share), kin.groups, movable)
-    return chosen | {"train": [image for own in by_class.values() for image in own] + added}
+    return chosen | {"train": [image for members in by_class.values() for image in members] + added}
 
 
 def _hold_out(
@@ -184,8 +191,8 @@ def _hold_out(
 ) -> list[Stored]:
     """Take whole groups out of `by_class`: some of each class if possible, and never its last image."""
     sizes: dict[int, Counter[str]] = defaultdict(Counter)
-    for name, own in by_class.items():
-        for image in own:
+    for name, members in by_class.items():
+        for image in members:
             sizes[groups[image.row]][name] += 1
     held: Counter[str] = Counter()
     taken: set[int] = set()
@@ -198,18 +205,18 @@ def _hold_out(
             taken.add(group)
             held.update(sizes[group])
 
-    for name, own in by_class.items():
-        for image in own:
+    for name, members in by_class.items():
+        for image in members:
             if held[name] < wanted[name]:
                 take_if_within(groups[image.row], 1.5)
-    for name, own in by_class.items():
-        for group in sorted((groups[image.row] for image in own), key=lambda group: sizes[group].total()):
+    for name, members in by_class.items():
+        for group in sorted((groups[image.row] for image in members), key=lambda group: sizes[group].total()):
             if wanted[name] > 0 and not held[name]:
                 take_if_within(group, np.inf)
-    found = [image for own in by_class.values() for image in own if groups[image.row] in taken]
-    for own in by_class.values():
-        own[:] = [image for image in own if groups[image.row] not in taken]
-    return found
+    held_out = [image for members in by_class.values() for image in members if groups[image.row] in taken]
+    for members in by_class.values():
+        members[:] = [image for image in members if groups[image.row] not in taken]
+    return held_out
 
 
 def _report_kin(images: Sequence[Stored], kin: Kin) -> list[str]:

@@ -83,13 +83,13 @@ class ImageStore:
                 goal, start = len(images) + wanted, 0
                 while chunk := queue[start : start + min(_CHUNK, goal - len(images))]:
                     start += len(chunk)
-                    for entry, found in zip(
+                    for entry, outcome in zip(
                         chunk, pool.map(lambda e: _read(e, sizes, reader), chunk), strict=True
                     ):
-                        if isinstance(found, str):
-                            unreadable.append((entry, found))
+                        if isinstance(outcome, str):
+                            unreadable.append((entry, outcome))
                         else:
-                            squares, *facts = found
+                            squares, *facts = outcome
                             for array, square in zip(arrays, squares, strict=True):
                                 array[len(images)] = square
                             images.append(Stored(entry, len(images), *facts))

@@ -45,11 +45,11 @@ def choose_unlabelled(
     store: ImageStore, splits: Mapping[str, Sequence[Stored]], selection: Selection, notes: list[str]
 ) -> list[int]:
     """The rows of those that are new and no kin of a held-out image, in an order that content fixes."""
-    found = {image.digest: image for image in store.images if image.entry.split == UNLABELLED}
-    if not found:
+    by_digest = {image.digest: image for image in store.images if image.entry.split == UNLABELLED}
+    if not by_digest:
         return []
     held_out = [*splits["val"], *splits["test"]]
-    compared = [*held_out, *found.values()]
+    compared = [*held_out, *by_digest.values()]
     groups = kinship.groups(
         compared,
         kinship.copy_sets(
@@ -58,14 +58,14 @@ def choose_unlabelled(
     )
     is_kin = np.isin(groups[len(held_out) :], groups[: len(held_out)])
     leaks = {
-        digest: image.entry.name for (digest, image), kin in zip(found.items(), is_kin, strict=True) if kin
+        digest: image.entry.name for (digest, image), kin in zip(by_digest.items(), is_kin, strict=True) if kin
     }
     if leaks:
         notes.append(
             "These unlabelled images are validation or test images, or their copies or of their group, "
             f"and are left out:{bullets(leaks.values(), 3)}"
         )
-    kept = sorted(found.keys() - leaks.keys() - {image.digest for image in splits["train"]})
+    kept = sorted(by_digest.keys() - leaks.keys() - {image.digest for image in splits["train"]})
     if not kept:
         notes.append("Every unlabelled image is a copy of a labelled one, so none is used.")
-    return [found[digest].row for digest in kept]
+    return [by_digest[digest].row for digest in kept]

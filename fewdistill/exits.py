@@ -40,7 +40,7 @@ def stop_now(*_: object) -> None:
 
 
 @contextmanager
-def on_sigterm(handler: Callable[[int, object], None]) -> Iterator[None]:
+def on_sigterm(handler: Callable[[int, object], None] | signal.Handlers) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # which alone may handle signals
         yield
         return

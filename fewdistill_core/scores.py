@@ -43,7 +43,9 @@ def paired_gain(ours: Tensor, theirs: Tensor, votes: Tensor | None = None) -> tu
     The interval is Agresti and Min's (2005): half an image is added to each of the four outcomes.
     """
     votes = torch.ones(len(ours)) if votes is None else votes
-    wins, losses, images = (own.sum().item() for own in (votes[ours & ~theirs], votes[theirs & ~ours], votes))
+    wins, losses, images = (
+        counted.sum().item() for counted in (votes[ours & ~theirs], votes[theirs & ~ours], votes)
+    )
     centre = (wins - losses) / (images + 2)
     radius = _Z_95 * math.sqrt(((wins + losses + 1) / (images + 2) - centre**2) / (images + 2))
     return (wins - losses) / images, max(-1.0, centre - radius), min(1.0, centre + radius)

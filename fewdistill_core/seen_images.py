@@ -48,18 +48,19 @@ class SeenImages:
     @classmethod
     def of(cls, student: Artifact) -> Self:
         listed, sketched = (
-            student.tensors(own) if own in student.manifest["files"] else {} for own in (SEEN_IMAGES, SKETCHES)
+            student.tensors(name) if name in student.manifest["files"] else {}
+            for name in (SEEN_IMAGES, SKETCHES)
         )
         return cls(
-            {split: _as_hex(own.numpy()) for split, own in listed.items()},
-            Sketched(**{key: own.numpy() for key, own in sketched.items()}) if sketched else None,
+            {split: _as_hex(hashes.numpy()) for split, hashes in listed.items()},
+            Sketched(**{key: tensor.numpy() for key, tensor in sketched.items()}) if sketched else None,
         )
 
     def files(self) -> dict[str, dict[str, Tensor]]:
         assert self.sketched
         return {
-            SEEN_IMAGES: {split: torch.tensor(_as_bytes(own)) for split, own in self.digests.items()},
-            SKETCHES: {key: torch.tensor(own) for key, own in self.sketched._asdict().items()},
+            SEEN_IMAGES: {split: torch.tensor(_as_bytes(hashes)) for split, hashes in self.digests.items()},
+            SKETCHES: {key: torch.tensor(array) for key, array in self.sketched._asdict().items()},
         }
 
     def within(self, splits: Collection[str]) -> set[str]:
@@ -73,7 +74,10 @@ class SeenImages:
         known = self.within(splits)
         originals = [digest if digest in known else None for digest in pictures.digests]
         if sketched := self._sketched_in(known):
-            unknown, digests = [at for at, own in enumerate(originals) if not own], _as_hex(sketched.digests)
+            unknown, digests = (
+                [at for at, original in enumerate(originals) if not original],
+                _as_hex(sketched.digests),
+            )
             rows = originals_of(pictures.thumbnails[unknown], sketched.sketches, sketched.copies)
             for at, row in zip(unknown, rows, strict=True):
                 originals[at] = digests[row] if row >= 0 else None
@@ -83,13 +87,13 @@ class SeenImages:
         """Whether each picture is an image of those splits, a copy of one, or of the same group."""
         sketched, groups = self._sketched_in(self.within(splits)), _hashed(pictures.groups)
         is_kin = np.isin(groups, sketched.groups if sketched else []) & (groups != 0)
-        return is_kin | np.array([bool(own) for own in self.originals(pictures, splits)], bool)
+        return is_kin | np.array([bool(original) for original in self.originals(pictures, splits)], bool)
 
     def _sketched_in(self, digests: Collection[str]) -> Sketched | None:
         if not self.sketched:
             return None
-        rows = [at for at, own in enumerate(_as_hex(self.sketched.digests)) if own in digests]
-        return Sketched(*(own[rows] for own in self.sketched))
+        rows = [at for at, digest in enumerate(_as_hex(self.sketched.digests)) if digest in digests]
+        return Sketched(*(column[rows] for column in self.sketched))
 
 
 def _as_bytes(digests: Sequence[str]) -> np.ndarray:

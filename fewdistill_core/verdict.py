@@ -32,7 +32,11 @@ class Verdict:
     @classmethod
     def stored(cls, manifest: Mapping[str, Any]) -> Self | None:
         """None for a student from before format version 3."""
-        return cls.of(Reason(**own) for own in manifest["verdict_reasons"]) if "verdict" in manifest else None
+        return (
+            cls.of(Reason(**reason) for reason in manifest["verdict_reasons"])
+            if "verdict" in manifest
+            else None
+        )
 
     @property
     def word(self) -> Word:

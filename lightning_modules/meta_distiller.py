@@ -157,7 +157,11 @@ class MetaDistiller(DistillerSettings):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        if self.network.head:
+        if head := self.network.head:
+            require(
+                not head.std.eq(1).all(),
+                "start_from_probe needs its head fitted first. Use `fewdistill run` or `fewdistill fit`.",
+            )
             hold_frozen_statistics(self.network)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -39,7 +39,7 @@ def roles_of(headings: Sequence[str], label_column: str | None = None) -> list[s
     columns, names = [column_name(heading) for heading in headings], _NAMES
     if label_column:
         names = {"label": (column_name(label_column),)} | {
-            role: own for role, own in names.items() if role != "label"
+            role: spellings for role, spellings in names.items() if role != "label"
         }
         if names["label"] != ("label",):
             columns = ["other_label" if column == "label" else column for column in columns]

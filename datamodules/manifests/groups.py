@@ -33,17 +33,17 @@ def grouped(entries: list[Entry], column: str | None, notes: list[str]) -> list[
         return _by(entries, column)
     if "group" in columns:
         return entries
-    found = {name: _by(entries, name) for name in columns if _HEADING.fullmatch(name)}
-    counts = {name: len({entry.group for entry in own} - {""}) for name, own in found.items()}
-    usable = [name for name, own in found.items() if counts[name] > 1 and not _are_the_classes(own)]
+    by_column = {name: _by(entries, name) for name in columns if _HEADING.fullmatch(name)}
+    counts = {name: len({entry.group for entry in members} - {""}) for name, members in by_column.items()}
+    usable = [name for name, members in by_column.items() if counts[name] > 1 and not _are_the_classes(members)]
     if not usable:
         return entries
-    column = min(usable, key=lambda name: (sum(not entry.group for entry in found[name]), counts[name]))
+    column = min(usable, key=lambda name: (sum(not entry.group for entry in by_column[name]), counts[name]))
     notes.append(
         f"The column {column!r} names {counts[column]} groups, and each stays on one side of every split. "
         "--data.group_column names another column, or none."
     )
-    return found[column]
+    return by_column[column]
 
 
 def note_shared_prefixes(entries: Sequence[Entry], notes: list[str]) -> None:

@@ -33,23 +33,25 @@ class Locator:
         # Path.is_file raises on an overlong name.
         if os.path.isfile(path):  # noqa: PTH113
             return path
-        found = self._named(name)
+        matches = self._named(name)
         if (
             "/" not in name and self._homes
         ):  # a held-out row is then no file of test/ that happens to have its name
-            found, label, split = [file for file in found if file.parent in self._homes], "", "train"
+            matches, label, split = [file for file in matches if file.parent in self._homes], "", "train"
         for is_likelier in (
             lambda folder: _folded(folder) == _folded(self.manifest.stem),
             lambda folder: folder == label,
             lambda folder: split_named(folder) == split,
             lambda folder: _folded(folder) == "images",
         ):
-            found = [f for f in found if any(map(is_likelier, f.relative_to(self.top).parts[:-1]))] or found
+            matches = [
+                f for f in matches if any(map(is_likelier, f.relative_to(self.top).parts[:-1]))
+            ] or matches
         require(
-            len(found) < 2,
-            f"In {self.manifest}, {name!r} could be {' or '.join(map(str, found[:2]))}. Give its path.",
+            len(matches) < 2,
+            f"In {self.manifest}, {name!r} could be {' or '.join(map(str, matches[:2]))}. Give its path.",
         )
-        return found[0] if found else path
+        return matches[0] if matches else path
 
     def _named(self, name: str) -> list[Path]:
         if upload := _UPLOAD.search(name):  # in Label Studio's own folder, or as it was before the upload

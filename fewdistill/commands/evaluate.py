@@ -22,5 +22,5 @@ def evaluate(
     columns = columns_in(flags)
     from fewdistill.curating import evaluating
 
-    found = evaluating.evaluate(model, data, against=against, **columns)
-    print(dumps(found.metrics, indent=1) if json else found)
+    evaluation = evaluating.evaluate(model, data, against=against, **columns)
+    print(dumps(evaluation.metrics, indent=1) if json else evaluation)

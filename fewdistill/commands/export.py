@@ -83,5 +83,5 @@ def _cost_of_plain_head(manifest: Mapping[str, Any]) -> str:
     split = judged_split(manifest)
     if not split:
         return ", whose accuracy is unknown without held-out images"
-    plain, own = (manifest["metrics"][f"{kind}{split}_accuracy"] for kind in ("plain_", ""))
-    return f", which gets {plain:.1%} of the held-out images right against {own:.1%}"
+    plain, full = (manifest["metrics"][f"{kind}{split}_accuracy"] for kind in ("plain_", ""))
+    return f", which gets {plain:.1%} of the held-out images right against {full:.1%}"

@@ -60,9 +60,11 @@ def test(flags: RunFlags, out: Path | None = None, bag: int | None = None) -> No
 
 
 def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | None) -> None:
-    own = [flag for flag in flags if flag.name.startswith(_LIGHTNING_FLAGS) and flag.name not in _STAGE_LENGTHS]
-    overrides = overrides_from([flag for flag in flags if flag not in own])
-    own[:0] = [
+    for_lightning = [
+        flag for flag in flags if flag.name.startswith(_LIGHTNING_FLAGS) and flag.name not in _STAGE_LENGTHS
+    ]
+    overrides = overrides_from([flag for flag in flags if flag not in for_lightning])
+    for_lightning[:0] = [
         Flag(f"--{key}", str(value))
         for key in _LIGHTNING_KEYS
         if (value := overrides.pop(key, None)) is not None
@@ -83,19 +85,23 @@ def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | Non
         raise FewdistillError(
             "Name the stage: --config configs/teacher.yaml, merger.yaml or meta_distiller.yaml."
         )
-    require(out or any(flag.name == "--print_config" for flag in own), "Give the run's folder as --out.")
+    require(
+        out or any(flag.name == "--print_config" for flag in for_lightning), "Give the run's folder as --out."
+    )
     if type(bag) is not int or not 0 <= bag < MAX_TEACHERS or (bag and section != "teacher"):
         raise FewdistillError(f"--bag is {bag}; it numbers a teacher, from 0 to {MAX_TEACHERS - 1}.")
     run, job = Run.resolve(Path(str(out or ".")), overrides), Job(section, bag)
     if section == "teacher":
         run.settings["teachers"] = max(run.general.teachers, bag + 1)
-    own.insert(0, Flag("--trainer", json.dumps(run.own_trainer_settings())))
+    for_lightning.insert(0, Flag("--trainer", json.dumps(run.own_trainer_settings())))
     if is_baseline:
         job, run.settings["baseline"] = BASELINE, True
         run.artifact(STUDENT)
         run.check_all(data := run.load_data())  # its settings follow the student's, and cannot be changed
         check_baseline(run, data)
-    cli = StageCLI(run, job, command, [word for flag in own for word in flag.as_typed()], announce=True)
+    cli = StageCLI(
+        run, job, command, [word for flag in for_lightning for word in flag.as_typed()], announce=True
+    )
     if command != "fit" or not cli.trainer.is_global_zero:
         return
     if job in (STUDENT, BASELINE):

@@ -11,8 +11,10 @@ import yaml
 from fewdistill.methods import SHIPPED, load_method
 from fewdistill.planning.routes import planned
 from fewdistill.runs.foreign_files import refuse_foreign_files
+from fewdistill.runs.mismatch import changed_settings
 from fewdistill.runs.scoreboard import COMPARISON
 from fewdistill.runs.shaping import WITHOUT_EFFECT
+from fewdistill.settings.inheritance import flat
 from fewdistill.settings.overrides import CONFIG, Settings, merged, normalise, parse_yaml, read_stored
 from fewdistill.settings.resolve import resolve
 from fewdistill.settings.schema import STAGES
@@ -73,7 +75,7 @@ class Plan:
             f"seeds is {seeds}; it counts them, from 1 to {_MAX_SEEDS}. --seed sets the first.",
         )
         require(
-            isinstance(variants, dict) and all(isinstance(own, dict) for own in variants.values()),
+            isinstance(variants, dict) and all(isinstance(variant, dict) for variant in variants.values()),
             "variants must map each name to its settings.",
         )
         data = asked.get("data") or {}
@@ -95,16 +97,16 @@ class Plan:
         return cls(out, shared, sizes, seeds, contenders, variants)
 
     def settings_of(self, per_class: int | None, number: int) -> Settings:
-        own = {"seed": self.shared["seed"] + number, "data": {"per_class": per_class}, "report": False}
-        return merged(self.shared, own)
+        differences = {"seed": self.shared["seed"] + number, "data": {"per_class": per_class}, "report": False}
+        return merged(self.shared, differences)
 
     def save(self) -> None:
-        own = {
+        changes = {
             "methods": [each.name for each in self.contenders],
             "seeds": self.seeds,
             "variants": self.variants,
         }
-        content = merged(own, self.shared, {"data": {"per_class": self.sizes}})
+        content = merged(changes, self.shared, {"data": {"per_class": self.sizes}})
         write_bytes(self.folder / COMPARISON, yaml.safe_dump(content, sort_keys=False).encode())
 
 
@@ -114,31 +116,27 @@ def _contender(name: str, variants: Settings, shared: Settings) -> Contender:
         f"{name!r} cannot name a method. List them as in --methods '[scratch, ensemble]'.",
     )
     name = name.lower() if name.lower() in (*SHIPPED, *variants) else name
-    own = normalise(variants.get(name, {}))
-    method = load_method(str(own.pop("method", name)))
+    variant = normalise(variants.get(name, {}))
+    method = load_method(str(variant.pop("method", name)))
     require(
-        "seed" not in own and not any(key in (own.get("data") or ()) for key in _FIXED_FOR_ALL),
+        "seed" not in variant and not any(key in (variant.get("data") or ()) for key in _FIXED_FOR_ALL),
         f"variants.{name} changes the seed, the images or their splits, which all methods must share.",
     )
-    require(hasattr(method, "settings") or not own, f"{name} trains no student, so it takes no settings.")
+    require(hasattr(method, "settings") or not variant, f"{name} trains no student, so it takes no settings.")
     changes = normalise(method.settings(shared)) if hasattr(method, "settings") else {}
-    return Contender(name, method, merged(changes, own))
+    return Contender(name, method, merged(changes, variant))
 
 
 def _refuse_changes(out: Path, stored: Settings, shared: Settings) -> None:
-    changes = [
-        f"{section}.{key} was {stored[section][key]} and is now {value}"
-        for section in ("data", *STAGES)
-        for key, value in shared[section].items()
-        if stored.get(section, {}).get(key, value) != value
-        and f"{section}.{key}" not in {*WITHOUT_EFFECT, "data.per_class"}
-    ]
-    for key in ("recipe", "teachers"):
-        if stored.get(key, shared[key]) != shared[key]:
-            changes.append(f"{key} was {stored[key]} and is now {shared[key]}")
+    before, now = flat(stored), flat(shared)
+    shaping = (now.keys() & before.keys()) - {*WITHOUT_EFFECT, "data.per_class"}
+    sections = ("data", *STAGES, "recipe", "teachers")
+    changes = changed_settings(
+        before, {key: now[key] for key in now if key in shaping and key.partition(".")[0] in sections}
+    )
     require(
         not changes,
-        f"{out} holds a comparison under other settings:{bullets(changes)}\n"
+        f"{out} holds a comparison under other settings:{bullets(changes.values())}\n"
         "Nothing was changed. Choose another --out.",
     )
 

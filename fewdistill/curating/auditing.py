@@ -88,7 +88,7 @@ def audit(
     limits = [*_unjudged(doubted, classes), *map(str, shortcuts_in(store, images, classes))]
     for limit in limits:
         log.warning(limit)
-    found = [
+    problems = [
         *(
             Finding(path_of(entry), entry.label, UNREADABLE, "", 1.0, cause)
             for entry, cause in store.unreadable
@@ -97,7 +97,7 @@ def audit(
         *_copies(store, copies),
     ]
     worst: dict[str, Finding] = {}
-    for finding in sorted(found, key=lambda own: -own.score):
+    for finding in sorted(problems, key=lambda doubt: -doubt.score):
         worst.setdefault(finding.path, finding)
     if sheet:
         _write(sheet, list(worst.values()), store, len(entries), limits)
@@ -105,7 +105,7 @@ def audit(
 
 
 def in_words(findings: Sequence[Finding]) -> str:
-    counts = Counter(own.problem for own in findings)
+    counts = Counter(finding.problem for finding in findings)
     kinds = {
         WRONG_LABEL: "Likely wrong labels",
         OUTLIER: "outliers",
@@ -167,7 +167,7 @@ def _copies(store: ImageStore, copies: np.ndarray) -> Iterator[Finding]:
     entries, sets = [image.entry for image in store.images], defaultdict(list)
     for row, number in enumerate(copies.tolist()):
         sets[number].append(row)
-    for rows in (own for own in sets.values() if len(own) > 1):
+    for rows in (members for members in sets.values() if len(members) > 1):
         key = next(
             (key for key in ("label", "split") if len({getattr(entries[at], key) for at in rows}) > 1), None
         )
@@ -200,17 +200,20 @@ def _write(
     sheet: Sheet, findings: Sequence[Finding], store: ImageStore, images: int, limits: Sequence[str]
 ) -> None:
     shown: dict[str, list[dict[str, object]]] = defaultdict(list)
-    for line, own in enumerate(findings, 2):
-        if len(shown[own.problem]) < MOST_PICTURES:
-            pictures = [thumbnail(torch.tensor(store.pixels[row])) for row in own.rows]
-            name = store.images[own.rows[0]].entry.name if own.rows else own.path
-            shown[own.problem].append({"line": line, "name": name, "finding": own, "pictures": pictures})
+    for line, listed in enumerate(findings, 2):
+        if len(shown[listed.problem]) < MOST_PICTURES:
+            pictures = [thumbnail(torch.tensor(store.pixels[row])) for row in listed.rows]
+            name = store.images[listed.rows[0]].entry.name if listed.rows else listed.path
+            shown[listed.problem].append({"line": line, "name": name, "finding": listed, "pictures": pictures})
     sheet.write(
         ["path", "label", "problem", "guess", "score", "was"],
-        [[own.path, own.label, own.problem, own.guess, f"{own.score:.4f}", own.label] for own in findings],
+        [
+            [finding.path, finding.label, finding.problem, finding.guess, f"{finding.score:.4f}", finding.label]
+            for finding in findings
+        ],
         {
             "shown": dict(shown),
-            "counts": Counter(own.problem for own in findings),
+            "counts": Counter(finding.problem for finding in findings),
             "summary": in_words(findings),
             "images": images,
             "limits": limits,

@@ -35,34 +35,34 @@ class Evaluation:
         return self.metrics["accuracy"]
 
     def __str__(self) -> str:
-        found, (low, high) = self.metrics, self.metrics["interval"]
+        figures, (low, high) = self.metrics, self.metrics["interval"]
         lines = [
-            f"{found['accuracy']:.1%} of {found['images']:,} images are right "
-            f"(95% interval {low:.1%} to {high:.1%}); balanced, {found['balanced_accuracy']:.1%}.",
-            *found["caveats"],
-            *[f"{len(found['copies']):,} of them are copies of others, and each set shares one vote."]
-            * bool(found["copies"]),
-            f"Confidence is off by {100 * found['calibration_error']:.1f} points on average.",
+            f"{figures['accuracy']:.1%} of {figures['images']:,} images are right "
+            f"(95% interval {low:.1%} to {high:.1%}); balanced, {figures['balanced_accuracy']:.1%}.",
+            *figures["caveats"],
+            *[f"{len(figures['copies']):,} of them are copies of others, and each set shares one vote."]
+            * bool(figures["copies"]),
+            f"Confidence is off by {100 * figures['calibration_error']:.1f} points on average.",
             *self._comparison(),
             *self._left_out(),
         ]
-        if found["unfamiliar"]:
-            lines.append(f"{found['unfamiliar']} of the scored images are unlike the training images.")
-        classes = [[own["name"], own["images"], own["recall"], own["precision"]] for own in found["classes"]]
+        if figures["unfamiliar"]:
+            lines.append(f"{figures['unfamiliar']} of the scored images are unlike the training images.")
+        classes = [[row["name"], row["images"], row["recall"], row["precision"]] for row in figures["classes"]]
         lines += _table(["class", "images", "recall", "precision"], classes)
         lines += _table(
             ["true class", "taken for", "images"],
-            [[*pair, f"{votes:g}"] for *pair, votes in found["confusions"]],
+            [[*pair, f"{votes:g}"] for *pair, votes in figures["confusions"]],
         )
         thresholds = [
-            [f"{own['threshold']:g}", own["answered"], own["accuracy"]] for own in found["thresholds"]
+            [f"{row['threshold']:g}", row["answered"], row["accuracy"]] for row in figures["thresholds"]
         ]
         return "\n".join(lines + _table(["confidence from", "answered", "right"], thresholds))
 
     def _comparison(self) -> list[str]:
         if not (other := self.metrics["against"]):
             return []
-        low, high = (100 * own for own in other["gain_interval"])
+        low, high = (100 * end for end in other["gain_interval"])
         chance = ", which may be chance" * (low <= 0 <= high)
         return [
             f"On the {other['images']:,} images of classes that both know, it gets "
@@ -71,13 +71,13 @@ class Evaluation:
         ]
 
     def _left_out(self) -> list[str]:
-        found, who = self.metrics, "one of the models" if self.metrics["against"] else "the model"
+        figures, who = self.metrics, "one of the models" if self.metrics["against"] else "the model"
         kinds = {
-            "of classes that the model lacks": [f"{n}: {k}" for n, k in found["missing_classes"].items()],
-            f"that {who} learnt from, and their copies": found["trained_on"],
-            "that cannot be read": found["unreadable"],
+            "of classes that the model lacks": [f"{n}: {k}" for n, k in figures["missing_classes"].items()],
+            f"that {who} learnt from, and their copies": figures["trained_on"],
+            "that cannot be read": figures["unreadable"],
         }
-        counts = [sum(found["missing_classes"].values()), *map(len, list(kinds.values())[1:])]
+        counts = [sum(figures["missing_classes"].values()), *map(len, list(kinds.values())[1:])]
         return [
             f"Images {why} are left out ({count}):{bullets(names, 10 if number == 0 else 5)}"
             for number, (count, (why, names)) in enumerate(zip(counts, kinds.items(), strict=True))
@@ -97,7 +97,10 @@ def evaluate(
 
     Images that either model learnt from are left out, and so are classes that `model` lacks.
     """
-    artifacts, notes = [student_artifact(own) for own in (model, against) if own is not None], list[str]()
+    artifacts, notes = (
+        [student_artifact(folder) for folder in (model, against) if folder is not None],
+        list[str](),
+    )
     (student := Student(artifacts[0])).require_classes("evaluate")
     classes = student.classes
     store = decoded(
@@ -118,8 +121,8 @@ def evaluate(
             )
     for note in notes:
         log.warning(note)
-    missing = Counter(own.entry.label for own in store.images if own.entry.label not in classes)
-    new = [own for own in store.images if own.entry.label in classes and not is_learnt[own.row]]
+    missing = Counter(image.entry.label for image in store.images if image.entry.label not in classes)
+    new = [image for image in store.images if image.entry.label in classes and not is_learnt[image.row]]
     require(
         new,
         f"Nothing in {data} is left to score: {is_learnt.sum()} images were trained on, "
@@ -127,7 +130,7 @@ def evaluate(
         f"{', '.join(classes[:10])}{' and more' * (len(classes) > 10)}. "
         "Give new images, in a folder per class or a manifest.",
     )
-    scored, entries = Split.of(new, classes, kinship.copy_sets(store, new)), [own.entry for own in new]
+    scored, entries = Split.of(new, classes, kinship.copy_sets(store, new)), [image.entry for image in new]
     probabilities, unfamiliar = _answers(student, entries)
     answers = scored.answers(probabilities.clamp(min=1e-30).log())
     other = (
@@ -140,7 +143,9 @@ def evaluate(
             "unfamiliar": unfamiliar,
             "missing_classes": dict(missing),
             "trained_on": [
-                own.entry.name for own in store.images if is_learnt[own.row] and own.entry.label in classes
+                image.entry.name
+                for image in store.images
+                if is_learnt[image.row] and image.entry.label in classes
             ],
             "copies": [entry.name for entry in np.delete(np.array(entries), scored.counted)],
             "unreadable": [cause for _, cause in store.unreadable],
@@ -152,10 +157,12 @@ def evaluate(
 def _answers(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, int | None]:
     """The probabilities, and how many images are unfamiliar."""
     probabilities, unfamiliar = torch.zeros(len(entries), len(student.classes)), 0
-    for row, found in enumerate(student.predict((entry.source for entry in entries), len(student.classes))):
-        by_name = dict(found.top)
+    for row, prediction in enumerate(
+        student.predict((entry.source for entry in entries), len(student.classes))
+    ):
+        by_name = dict(prediction.top)
         probabilities[row] = torch.tensor([by_name[name] for name in student.classes])
-        unfamiliar += not found.familiar
+        unfamiliar += not prediction.familiar
     return probabilities, unfamiliar if student.familiarity else None
 
 
@@ -177,7 +184,9 @@ def _against(other: Student, name: str, entries: Sequence[Entry], answers: Answe
     shared = [at for at, entry in enumerate(entries) if entry.label in other.classes]
     require(shared, f"{name} knows none of these images' classes, so the two cannot be compared.")
     predictions, ours = other.predict(entries[at].source for at in shared), answers[torch.tensor(shared)]
-    theirs = torch.tensor([own.label == entries[at].label for own, at in zip(predictions, shared, strict=True)])
+    theirs = torch.tensor(
+        [prediction.label == entries[at].label for prediction, at in zip(predictions, shared, strict=True)]
+    )
     gain, low, high = ours.gain_over(theirs)
     return {
         "model": name,

@@ -52,9 +52,8 @@ def suggest(
     artifact, folder, notes = student_artifact(model), Path(images).expanduser(), list[str]()
     store = decoded(list_unlabelled(folder, [], notes, "--images"))
     if store.unreadable:
-        notes.append(
-            f"These images cannot be read, and are left out:{bullets((own for _, own in store.unreadable), 5)}"
-        )
+        causes = (cause for _, cause in store.unreadable)
+        notes.append(f"These images cannot be read, and are left out:{bullets(causes, 5)}")
     seen = seen_by(artifact)
     labelled_digests = seen.within(SPLITS)
     pile = distinct(store, [image for image in store.images if image.digest not in labelled_digests])
@@ -73,16 +72,18 @@ def suggest(
     for note in notes:
         log.warning(note)
     confidence, guesses = probabilities.max(1)
-    found = [
+    picks = [
         Suggestion(Path(path_of(entries[at])), student.classes[guesses[at]], confidence[at].item(), entries[at])
         for at in picked
     ]
     if sheet:
-        shown = [(own, thumbnail(torch.tensor(student.pixels(own.path)), 160)) for own in found[:MOST_PICTURES]]
-        rows = [[str(own.path), "", own.guess] for own in found]
-        values = {"shown": shown, "count": len(found), "images": len(store.images), "classes": student.classes}
+        shown = [
+            (pick, thumbnail(torch.tensor(student.pixels(pick.path)), 160)) for pick in picks[:MOST_PICTURES]
+        ]
+        rows = [[str(pick.path), "", pick.guess] for pick in picks]
+        values = {"shown": shown, "count": len(picks), "images": len(store.images), "classes": student.classes}
         sheet.write(["path", "label", "guess"], rows, values)
-    return found
+    return picks
 
 
 @torch.no_grad()
@@ -91,7 +92,7 @@ def _looked_at(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, Tens
     parts = []
     for at in range(0, len(entries), _BATCH):
         images = student.inputs(np.stack([student.pixels(entry.source) for entry in entries[at : at + _BATCH]]))
-        found = student.network(images)
-        parts.append((student.decided(found.logits), signatures(found.maps), contrasts(images) < BLANK))
+        outputs = student.network(images)
+        parts.append((student.decided(outputs.logits), signatures(outputs.maps), contrasts(images) < BLANK))
     probabilities, vectors, is_blank = map(torch.cat, zip(*parts, strict=True))
     return probabilities, vectors, is_blank

@@ -25,10 +25,10 @@ def entries_for(student: Student, data: str | None) -> list[Entry]:
     """Those of `data`, or the run's. None where that is gone; nothing is downloaded for this."""
     if data is not None:
         folder = Path(data).expanduser()
-        is_flat = folder.is_dir() and all(not own.is_dir() for own in folder.iterdir())
+        is_flat = folder.is_dir() and all(not path.is_dir() for path in folder.iterdir())
         if (
             is_flat
-            and all(own.suffix not in SUFFIXES for own in folder.iterdir())
+            and all(path.suffix not in SUFFIXES for path in folder.iterdir())
             and any(map(is_image_name, folder.iterdir()))
         ):
             return list_unlabelled(folder, [], [], "--data")
@@ -53,7 +53,9 @@ def trial_of(student: Student, entries: list[Entry]) -> Trial:
     """The images that give the accuracy have no say in the calibration or in the form."""
     student.require_classes("--int8")
     held_out = [entry for entry in entries if entry.split == "test"]
-    store = decoded(spread(held_out, _SCORED) + spread([own for own in entries if own.split != "test"], _READ))
+    store = decoded(
+        spread(held_out, _SCORED) + spread([entry for entry in entries if entry.split != "test"], _READ)
+    )
     require(
         len(store.images) >= _LEAST,
         f"--int8 needs {_LEAST} or more real images to calibrate on, and {len(store.images)} are at hand. "
@@ -62,9 +64,11 @@ def trial_of(student: Student, entries: list[Entry]) -> Trial:
     seen = seen_by(student.artifact)
     is_spent = seen.has_met(store.pictures(), LEARNT_FROM) | (not seen.digests)
     is_spent |= [
-        own.entry.split == UNLABELLED or own.entry.label not in student.classes for own in store.images
+        image.entry.split == UNLABELLED or image.entry.label not in student.classes for image in store.images
     ]
-    spent, new = ([own.entry for own in store.images if is_spent[own.row] == kind] for kind in (True, False))
+    spent, new = (
+        [image.entry for image in store.images if is_spent[image.row] == kind] for kind in (True, False)
+    )
     if len(spent) < _LEAST:
         taken = min(2 * _CALIBRATED, max(_LEAST, len(new) // 4))
         spent, new = spent + new[-taken:], new[:-taken]

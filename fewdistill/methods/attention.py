@@ -47,5 +47,5 @@ class Attention(MetaDistiller):
 
 
 def settings(shared: Settings) -> Settings:
-    own = MAPS_ONLY | {"class_path": f"{__name__}.Attention", "beta": 0, "gamma": 0}
-    return {"meta_distiller": own, "external": external_of(shared)}
+    student = MAPS_ONLY | {"class_path": f"{__name__}.Attention", "beta": 0, "gamma": 0}
+    return {"meta_distiller": student, "external": external_of(shared)}

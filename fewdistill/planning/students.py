@@ -65,19 +65,19 @@ def shortlist(budget: General, chosen: Settings) -> list[Candidate]:
     """Those worth trying, the likeliest first. None for a student that the table lacks."""
     name, size = chosen.get("meta_distiller", {}).get("backbone"), chosen["data"].get("image_size")
     candidates = [
-        own
-        for own in shipped()[1]
-        if not name or (name in (own.name, own.name.partition(".")[0]) and not own.blocks)
+        candidate
+        for candidate in shipped()[1]
+        if not name or (name in (candidate.name, candidate.name.partition(".")[0]) and not candidate.blocks)
     ]
     if size:  # each network once, from its nearest size
-        by_distance = sorted(candidates, key=lambda own: -abs(own.size - size))
-        candidates = list({(own.name, own.blocks, own.int8): own.at(size) for own in by_distance}.values())
-    candidates.sort(key=lambda own: (-own.accuracy, own.ms))
+        by_distance = sorted(candidates, key=lambda candidate: -abs(candidate.size - size))
+        candidates = list({(row.name, row.blocks, row.int8): row.at(size) for row in by_distance}.values())
+    candidates.sort(key=lambda candidate: (-candidate.accuracy, candidate.ms))
     try:
         return _fitting(candidates, budget.max_ms, budget.max_mb) if candidates else []
     except FewdistillError:
         if name or (size and not (budget.max_ms or budget.max_mb)):  # what the user names wins
-            return [min(candidates, key=lambda own: (own.int8, own.ms))]
+            return [min(candidates, key=lambda candidate: (candidate.int8, candidate.ms))]
         raise
 
 
@@ -85,30 +85,30 @@ def _fitting(candidates: list[Candidate], max_ms: float | None, max_mb: float | 
     is_timed = max_ms is not None
     if max_ms is None and max_mb is None:
         max_ms, max_mb = shipped()[0].ms, shipped()[0].mb
-    small = [own for own in candidates if own.mb <= (max_mb or np.inf)]
+    small = [candidate for candidate in candidates if candidate.mb <= (max_mb or np.inf)]
     cheapest = (
-        min(small, key=lambda own: own.ms) if small else min(candidates, key=lambda own: (own.mb, own.ms))
+        min(small, key=lambda row: row.ms) if small else min(candidates, key=lambda row: (row.mb, row.ms))
     )
     pace = _timed(cheapest).ms / cheapest.ms if is_timed else 1.0
-    found: list[Candidate] = []
-    for own in small:
-        if len(found) == _TRIED or (found and own.accuracy < found[0].accuracy - _WITHIN_REACH):
+    fitting: list[Candidate] = []
+    for entrant in small:
+        if len(fitting) == _TRIED or (fitting and entrant.accuracy < fitting[0].accuracy - _WITHIN_REACH):
             break
-        own = (
-            replace(own, ms=own.ms * pace)
-            if not is_timed or not _is_close(own.ms * pace, max_ms)
-            else _timed(own)
+        entrant = (
+            replace(entrant, ms=entrant.ms * pace)
+            if not is_timed or not _is_close(entrant.ms * pace, max_ms)
+            else _timed(entrant)
         )
         # A second size of one network says little that the table does not.
-        if own.ms <= (max_ms or np.inf) and own.name not in {other.name for other in found}:
-            found.append(own)
-    if not found:
+        if entrant.ms <= (max_ms or np.inf) and entrant.name not in {other.name for other in fitting}:
+            fitting.append(entrant)
+    if not fitting:
         asked = " and ".join(f"{value:g} {unit}" for value, unit in ((max_ms, "ms"), (max_mb, "MB")) if value)
         raise FewdistillError(
             f"No candidate is within {asked}. The cheapest is {cheapest.title}, which takes "
             f"{cheapest.ms * pace:.1f} ms and {cheapest.mb:.1f} MB. Raise the budget, or name a --student."
         )
-    return found
+    return fitting
 
 
 def _is_close(ms: float, max_ms: float | None) -> bool:
@@ -132,12 +132,13 @@ def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings
     per_class = max(5, _TRIED_IMAGES // len(classes))
     positions = train.first_of_each(classes, per_class)
     tried = [_tried(candidate, data, positions, trainer) for candidate in candidates]
-    surprises = [100 * (own.held_out or 0) - own.accuracy for own in tried]
+    surprises = [100 * (candidate.held_out or 0) - candidate.accuracy for candidate in tried]
     say = tried[0].images / (tried[0].images + _EVIDENCE_OF_THE_TABLE)
     scores = {
-        own: own.accuracy + say * (gap - mean(surprises)) for own, gap in zip(tried, surprises, strict=True)
+        candidate: candidate.accuracy + say * (gap - mean(surprises))
+        for candidate, gap in zip(tried, surprises, strict=True)
     }
-    return sorted(tried, key=lambda own: -scores[own])
+    return sorted(tried, key=lambda candidate: -scores[candidate])
 
 
 def _tried(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, trainer: Settings) -> Candidate:

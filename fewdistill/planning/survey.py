@@ -112,5 +112,7 @@ class Orientation:
         batches = []
         for images in self.images.batches(self.chosen, _BATCH):
             maps = self._network(change(images)).maps[1:]
-            batches.append([F.adaptive_avg_pool2d(maps[0], 2).flatten(1), *(own.mean((2, 3)) for own in maps)])
+            batches.append(
+                [F.adaptive_avg_pool2d(maps[0], 2).flatten(1), *(depth.mean((2, 3)) for depth in maps)]
+            )
         return [torch.cat(kind) for kind in zip(*batches, strict=True)]

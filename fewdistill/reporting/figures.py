@@ -73,7 +73,7 @@ def answered(answers: Answers) -> bytes:
     """Accuracy on the most confident images, as more and more are answered."""
     figure, (axes,) = panels(1, 4.4, 3.0)
     order = answers.confidence.argsort(descending=True, stable=True)
-    votes, hits = (own[order].cumsum(0) for own in (answers.votes, answers.votes * answers.hits))
+    votes, hits = (counts[order].cumsum(0) for counts in (answers.votes, answers.votes * answers.hits))
     shown = slice(len(hits) // 20, None)  # the first few swing wildly
     axes.plot(100 * votes[shown] / votes[-1], 100 * (hits / votes)[shown], clip_on=False)
     axes.set(xlabel="images answered %", ylabel="of those, right %", xlim=(0, 100), ylim=(None, 100))

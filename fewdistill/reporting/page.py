@@ -156,8 +156,8 @@ def _add_training(report: Report, evidence: Evidence, rival: Evidence | None) ->
         stages["student"][f"label, {_RIVAL}"] = rival.curves(STUDENT).get("label_loss")
     drawn = {
         stage: kept
-        for stage, found in stages.items()
-        if (kept := {k: c for k, c in found.items() if c and len(c) > 1})
+        for stage, history in stages.items()
+        if (kept := {k: c for k, c in history.items() if c and len(c) > 1})
     }
     if drawn:
         report.figures["losses"] = figures.losses(drawn)

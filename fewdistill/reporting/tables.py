@@ -106,7 +106,7 @@ def calibration(answers: Answers, bins: int = 10) -> tuple[Tensor, float]:
     """(confidence, accuracy, share of votes) of each bin that has any, and the expected calibration error."""
     confidence, shares = answers.confidence, answers.votes / answers.votes.sum()
     which = (confidence * bins).long().clamp(max=bins - 1).unique(return_inverse=True)[1]
-    sure, right, share = (which.bincount(shares * own) for own in (confidence, answers.hits, 1))
+    sure, right, share = (which.bincount(shares * values) for values in (confidence, answers.hits, 1))
     return torch.stack([sure / share, right / share, share], 1), (sure - right).abs().sum().item()
 
 

@@ -55,12 +55,12 @@ class Run(Configured):
     @cached_property
     def bases(self) -> list[Path]:
         """The run that `reuse` names, the one that it reused, and so on."""
-        found: list[Path] = []
+        bases: list[Path] = []
         folder, settings = self.folder.resolve(), self.settings
-        while settings.get("reuse") and (folder := (folder / settings["reuse"]).resolve()) not in found:
-            found.append(folder)
+        while settings.get("reuse") and (folder := (folder / settings["reuse"]).resolve()) not in bases:
+            bases.append(folder)
             settings = stored_settings(folder)
-        return found
+        return bases
 
     @property
     def earlier(self) -> list[Path]:
@@ -84,15 +84,17 @@ class Run(Configured):
     def embedded_networks(self) -> list[tuple[NetworkSpec, bool]]:
         """Each with whether it is pretrained. The external network comes first."""
         student, size = self.stage(STUDENT), self.data.image_size
-        found = [(student.external_spec(size), student.external_pretrained)] if self.probes_external else []
-        shared = found if student.external_once else []  # otherwise it sees the student's pixels
-        return found + [own for at, own in enumerate(self._frozen) if own not in (*shared, *self._frozen[:at])]
+        external = [(student.external_spec(size), student.external_pretrained)] if self.probes_external else []
+        shared = external if student.external_once else []  # otherwise it sees the student's pixels
+        return external + [
+            network for at, network in enumerate(self._frozen) if network not in (*shared, *self._frozen[:at])
+        ]
 
     @property
     def teachers_networks(self) -> list[int]:
         """For each backbone of teachers that are heads, its place among `embedded_networks`."""
         last = len(self.embedded_networks) - 1
-        return [last - self.embedded_networks[::-1].index(own) for own in self._frozen]
+        return [last - self.embedded_networks[::-1].index(network) for network in self._frozen]
 
     @cached_property
     def _frozen(self) -> list[tuple[NetworkSpec, bool]]:
@@ -155,19 +157,19 @@ class Run(Configured):
 
     def home(self, job: Job) -> Path:
         """Its own folder, unless a reused run has that teacher or merger with the same settings."""
-        own = self.folder / job.folder
+        usual = self.folder / job.folder
         if job == EMBEDDINGS:
             return next(
-                filter(self._has_current_embeddings, (own, *(base / job.name for base in self.bases))), own
+                filter(self._has_current_embeddings, (usual, *(base / job.name for base in self.bases))), usual
             )
-        if job in (STUDENT, BASELINE) or is_finished(own):
-            return own
+        if job in (STUDENT, BASELINE) or is_finished(usual):
+            return usual
         for folder in filter(is_finished, (base / job.name for base in self.bases)):
             theirs = Artifact.open(folder, job.kind).manifest["settings"]
             # The images are compared by fingerprint; other sizes, batches or augmentation reach later stages.
             if all(key.startswith(("data.", "trainer.")) for key in self._changed(job, theirs)):
                 return folder
-        return own
+        return usual
 
     def is_done(self, job: Job) -> bool:
         return (self._has_current_embeddings if job == EMBEDDINGS else is_finished)(self.home(job))

@@ -46,7 +46,7 @@ def options_of(
     except FewdistillError:  # it cannot be exported
         return None
     ours, pace = replace(ours, ms=ms, mb=mb), ms / listed.ms if listed else 1.0
-    scores = [student.manifest["metrics"].get(own) for own in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
+    scores = [student.manifest["metrics"].get(name) for name in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
     rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
     needs_int8 = any(row.get("int8") for row in run.plan.candidates[:1])
     if needs_int8 and (small := _listed(replace(ours, int8=True))):
@@ -54,14 +54,16 @@ def options_of(
     if baseline:
         rows.append(Option(f"the same by {baseline['name']}", "baseline", baseline.get(key), None, ms, mb))
     frozen = _frozen_networks(run)
-    rows += [_frozen_option(own, metrics, key, ours, pace) for own, metrics in frozen]
+    rows += [_frozen_option(network, metrics, key, ours, pace) for network, metrics in frozen]
     # Candidates are tried on some of many classes, which is an easier task than the other rows'.
     is_same_task = len(student.manifest["classes"]) <= TRIED_CLASSES
-    shown = {own.title for own, _ in frozen} | (set() if is_same_task else {ours.title})
-    for own in (Candidate(**row) for row in run.plan.candidates):
-        if own.title not in shown:
-            known, held_out = _listed(own) or own, own.held_out if is_same_task else None
-            rows.append(Option(f"{own.title}, frozen", "candidate", None, held_out, known.ms * pace, own.mb))
+    shown = {network.title for network, _ in frozen} | (set() if is_same_task else {ours.title})
+    for candidate in (Candidate(**row) for row in run.plan.candidates):
+        if candidate.title not in shown:
+            known, held_out = _listed(candidate) or candidate, candidate.held_out if is_same_task else None
+            rows.append(
+                Option(f"{candidate.title}, frozen", "candidate", None, held_out, known.ms * pace, candidate.mb)
+            )
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
     advice = _advice(verdict, baseline, needs_int8)
     advice += _step_up(
@@ -83,15 +85,15 @@ def _frozen_networks(run: Run) -> list[tuple[Candidate, Metrics]]:
     if EMBEDDINGS not in run.jobs or not run.is_done(EMBEDDINGS):
         return []
     networks = run.artifact(EMBEDDINGS).manifest["networks"]
-    return [(_candidate(own["architecture"]), own["metrics"]) for own in networks]
+    return [(_candidate(network["architecture"]), network["metrics"]) for network in networks]
 
 
-def _frozen_option(own: Candidate, metrics: Metrics, key: str, ours: Candidate, pace: float) -> Option:
+def _frozen_option(network: Candidate, metrics: Metrics, key: str, ours: Candidate, pace: float) -> Option:
     scores = metrics.get(key), metrics.get(_HELD_OUT)
-    if own.title == ours.title:
+    if network.title == ours.title:
         return Option("the same, frozen", "frozen", *scores, ours.ms, ours.mb)
-    cost = (known.ms * pace, known.mb) if (known := _listed(own)) else (None, None)
-    return Option(f"{own.name}, {own.size} px, frozen", "frozen", *scores, *cost)
+    cost = (known.ms * pace, known.mb) if (known := _listed(network)) else (None, None)
+    return Option(f"{network.name}, {network.size} px, frozen", "frozen", *scores, *cost)
 
 
 def as_lines(options: dict[str, Any], heading: str) -> list[str]:
@@ -116,11 +118,11 @@ def _listed(wanted: Candidate) -> Candidate | None:
     """The table's nearest entry, at that size."""
     name = _IN_THE_TABLE.get(wanted.name, wanted.name).partition(".")[0]
     known = [
-        own
-        for own in (shipped()[0], *shipped()[1])
-        if (own.name.partition(".")[0], own.blocks, own.int8) == (name, wanted.blocks, wanted.int8)
+        row
+        for row in (shipped()[0], *shipped()[1])
+        if (row.name.partition(".")[0], row.blocks, row.int8) == (name, wanted.blocks, wanted.int8)
     ]
-    return min(known, key=lambda own: abs(own.size - wanted.size)).at(wanted.size) if known else None
+    return min(known, key=lambda row: abs(row.size - wanted.size)).at(wanted.size) if known else None
 
 
 def _advice(verdict: str, baseline: dict[str, Any] | None, needs_int8: bool) -> str:
@@ -145,8 +147,8 @@ def _step_up(
     """A larger network is offered only where it leads on this run's held-out images, and is not guessing."""
     rivals = [
         (metrics[_HELD_OUT], known)
-        for own, metrics in frozen
-        if (known := _listed(own)) and known.title != ours.title and _HELD_OUT in metrics
+        for network, metrics in frozen
+        if (known := _listed(network)) and known.title != ours.title and _HELD_OUT in metrics
     ]
     if held_out is None or not rivals:
         return ""

@@ -67,7 +67,8 @@ class Result:
             lines.append(corrections_in_words(corrections))
         if suspects := self.metrics.get("suspects"):
             named = (
-                f"{own['name']} is labelled {own['label']}, and looks like {own['guess']}" for own in suspects
+                f"{image['name']} is labelled {image['label']}, and looks like {image['guess']}"
+                for image in suspects
             )
             lines.append(
                 f"Check these labels; `fewdistill audit` lists all that are in doubt:{bullets(named, 5)}"
@@ -186,8 +187,8 @@ def finished_baseline(run: Run) -> Artifact | None:
     baseline = baseline_of(run)
     if not run.general.baseline or not baseline.is_done(STUDENT) or baseline.has_changed(STUDENT):
         return None
-    found, student = baseline.artifact(STUDENT), run.artifact(STUDENT)
-    return found if found.manifest["data_fingerprint"] == student.manifest["data_fingerprint"] else None
+    theirs, student = baseline.artifact(STUDENT), run.artifact(STUDENT)
+    return theirs if theirs.manifest["data_fingerprint"] == student.manifest["data_fingerprint"] else None
 
 
 def baseline_metrics(run: Run) -> dict[str, Any] | None:
@@ -196,7 +197,7 @@ def baseline_metrics(run: Run) -> dict[str, Any] | None:
     metrics = {"name": baseline_name(run), "verdict": verdict_of(baseline).word, **baseline.manifest["metrics"]}
     if split := judged_split(baseline.manifest):
         ours, theirs = (
-            Answers.stored(own.tensors(PREDICTIONS), split) for own in (run.artifact(STUDENT), baseline)
+            Answers.stored(model.tensors(PREDICTIONS), split) for model in (run.artifact(STUDENT), baseline)
         )
         gain, low, high = ours.gain_over(theirs.hits)
         metrics |= {"gain": gain, "gain_interval": [low, high]}

@@ -32,12 +32,12 @@ _SHAPING_EMBEDDINGS = [
 
 def of_stage(settings: Settings, job: Job, inputs: Sequence[Job]) -> Settings:
     sections = ["data", *dict.fromkeys(earlier.section for earlier in (*inputs, job))]
-    own = {"bag": job.bag} if job.section == "teacher" else {"teachers": len(set(inputs) - {MERGER})}
+    counts = {"bag": job.bag} if job.section == "teacher" else {"teachers": len(set(inputs) - {MERGER})}
     classes = {f"{section}.class_path": None for section in sections}
     trainer = {f"trainer.{key}": settings["trainer"].get(key) for key in SHAPING}
     everything = {
         **{key: settings[key] for key in _SHAPING_ALL},
-        **own,
+        **counts,
         **classes,
         **_flat(settings, sections),
         **trainer,
@@ -53,11 +53,11 @@ def of_embeddings(
     is_at_own_size = flat["meta_distiller.external_once"] and flat["meta_distiller.external_size"] != "student"
     kept = _SHAPING_EMBEDDINGS + ["data.image_size"] * (not is_at_own_size)
     networks = [[Path(spec.name).name, spec.image_size, spec.args, pretrained] for spec, pretrained in teachers]
-    own = {key: settings[key] for key in _SHAPING_ALL} | {
+    shared = {key: settings[key] for key in _SHAPING_ALL} | {
         "probes_external": probes_external,
         "teachers": networks,
     }
-    return own | {key: flat.get(key) for key in kept}
+    return shared | {key: flat.get(key) for key in kept}
 
 
 def _flat(settings: Settings, sections: Sequence[str]) -> Settings:

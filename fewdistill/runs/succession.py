@@ -30,16 +30,18 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
     scored = data.splits["train" if split == CROSS_VALIDATED else split]
     positions = [at for at, image in enumerate(scored.images) if image.digest in ours]
     images = [scored.images[at] for at in positions]
-    of_new_classes = [own for own in images if own.entry.label not in old.manifest["classes"]]
-    theirs = _unspoilt_answers(old, data, [own for own in images if own.entry.label in old.manifest["classes"]])
-    shared = [own for own in images if own.digest in theirs]
+    of_new_classes = [image for image in images if image.entry.label not in old.manifest["classes"]]
+    theirs = _unspoilt_answers(
+        old, data, [image for image in images if image.entry.label in old.manifest["classes"]]
+    )
+    shared = [image for image in images if image.digest in theirs]
     if not shared:
         log.info(
             "The old model may have learnt from all of these held-out images, so the two are not compared."
         )
         return None
     new_hits, old_hits = (
-        torch.tensor([own[i.digest] == i.entry.label for i in shared]) for own in (ours, theirs)
+        torch.tensor([guesses[i.digest] == i.entry.label for i in shared]) for guesses in (ours, theirs)
     )
     votes = votes_of(
         torch.tensor(scored.copies[[at for at in positions if scored.images[at].digest in theirs]])
@@ -54,23 +56,23 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
         "gain_interval": [low, high],
         "new_classes": sorted(set(new.manifest["classes"]) - set(old.manifest["classes"])),
         "images_of_new_classes": len(of_new_classes),
-        "right_in_new_classes": sum(ours[own.digest] == own.entry.label for own in of_new_classes),
+        "right_in_new_classes": sum(ours[image.digest] == image.entry.label for image in of_new_classes),
     }
 
 
-def in_words(found: dict[str, Any]) -> str:
-    low, high = (100 * own for own in found["gain_interval"])
-    how = "cross-validated" if found["split"] == CROSS_VALIDATED else "held-out"
+def in_words(figures: dict[str, Any]) -> str:
+    low, high = (100 * end for end in figures["gain_interval"])
+    how = "cross-validated" if figures["split"] == CROSS_VALIDATED else "held-out"
     words = (
-        f"Old against new, on {found['images']:,} {how} images of the classes that both know: "
-        f"{found['old_accuracy']:.1%} before and {found['new_accuracy']:.1%} now, "
-        f"{100 * found['gain']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
+        f"Old against new, on {figures['images']:,} {how} images of the classes that both know: "
+        f"{figures['old_accuracy']:.1%} before and {figures['new_accuracy']:.1%} now, "
+        f"{100 * figures['gain']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
         f"{', which may be chance' * (low <= 0 <= high)}."
     )
-    if found["new_classes"]:
-        words += f" New classes: {', '.join(found['new_classes'])}."
-    if count := found["images_of_new_classes"]:
-        words += f" Of their {count} images, {found['right_in_new_classes']} are right."
+    if figures["new_classes"]:
+        words += f" New classes: {', '.join(figures['new_classes'])}."
+    if count := figures["images_of_new_classes"]:
+        words += f" Of their {count} images, {figures['right_in_new_classes']} are right."
     return words
 
 
@@ -98,5 +100,5 @@ def _held_out_answers(student: Artifact, split: str) -> dict[str, str]:
     digests = (
         [seen["train"][row] for row in saved[f"{split}_rows"]] if split == CROSS_VALIDATED else seen[split]
     )
-    answers = (student.manifest["classes"][own] for own in saved[f"{split}_logits"].argmax(1))
+    answers = (student.manifest["classes"][number] for number in saved[f"{split}_logits"].argmax(1))
     return dict(zip(digests, answers, strict=True))

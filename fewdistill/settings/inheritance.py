@@ -45,11 +45,11 @@ def refuse_touching(earlier: Path, out: Path) -> None:
 
 def flat(settings: Settings) -> Settings:
     """By dotted name."""
-    found: Settings = {}
+    dotted: Settings = {}
     for name, value in settings.items():
         is_section = name in ("data", "trainer", "wandb", *STAGES) and isinstance(value, dict)
-        found |= {f"{name}.{key}": own for key, own in value.items()} if is_section else {name: value}
-    return found
+        dotted |= {f"{name}.{key}": setting for key, setting in value.items()} if is_section else {name: value}
+    return dotted
 
 
 def _nested(key: str, value: object) -> Settings:

@@ -106,12 +106,14 @@ def place_model(overrides: Settings) -> tuple[str | None, Settings]:
         model.get("class_path"),
         "`model` needs a class_path; give a stage's config, such as configs/teacher.yaml.",
     )
-    found = import_class(model["class_path"])
+    named = import_class(model["class_path"])
     for section, stage in STAGES.items():
-        if issubclass(found, stage):
+        if issubclass(named, stage):
             # The stage's usual class must not displace a subclass that the run's folder names.
-            own = {key: value for key, value in model.items() if key != "class_path" or found is not stage}
-            return section, merged({section: own}, rest)
+            arguments = {
+                key: value for key, value in model.items() if key != "class_path" or named is not stage
+            }
+            return section, merged({section: arguments}, rest)
     raise FewdistillError(
         f"model is {model['class_path']}, which is not a Teacher, a Merger or a MetaDistiller."
     )
@@ -133,7 +135,7 @@ def _with_absolute_folders(overrides: Settings) -> Settings:
             overrides = merged(overrides, {section: {key: os.path.abspath(path)}})  # noqa: PTH100 (keeps links)
     if isinstance(files := (overrides.get("data") or {}).get("labels"), list):
         overrides = merged(
-            overrides, {"data": {"labels": [str(Path(str(own)).expanduser().absolute()) for own in files]}}
+            overrides, {"data": {"labels": [str(Path(str(file)).expanduser().absolute()) for file in files]}}
         )
     return overrides
 

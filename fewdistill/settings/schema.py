@@ -69,19 +69,19 @@ def class_of(section: str, values: Settings) -> type:
     usual = STAGES.get(section, ImageDataModule)
     if not values.get("class_path"):
         return datamodule_for(values["source"]) if section == "data" else usual
-    found = import_class(values["class_path"])
-    require(issubclass(found, usual), f"{section}.class_path must be a subclass of {usual.__name__}.")
-    return found
+    subclass = import_class(values["class_path"])
+    require(issubclass(subclass, usual), f"{section}.class_path must be a subclass of {usual.__name__}.")
+    return subclass
 
 
 def import_class(class_path: str) -> type:
     shipped = {stage.__name__: stage for stage in STAGES.values()}
     try:
-        found = shipped.get(class_path) or resolve_name(class_path)
+        imported = shipped.get(class_path) or resolve_name(class_path)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
         raise FewdistillError(f"Cannot import the class_path {class_path!r}: {error}.") from error
-    require(isinstance(found, type), f"The class_path {class_path!r} is not a class.")
-    return found
+    require(isinstance(imported, type), f"The class_path {class_path!r} is not a class.")
+    return imported
 
 
 def instantiate(section: str, values: Settings, **extra: Any) -> Any:
@@ -104,13 +104,13 @@ def complete(settings: Settings) -> Settings:
     General(**result)
     for section in ("data", *STAGES):
         values = settings.get(section) or {}
-        found = class_of(section, values)
+        schema = class_of(section, values)
         custom = (
             {"class_path": values["class_path"]}
-            if values.get("class_path") and found not in STAGES.values()
+            if values.get("class_path") and schema not in STAGES.values()
             else {}
         )
-        result[section] = custom | checked(found, init_args(values), f"{section}.")
+        result[section] = custom | checked(schema, init_args(values), f"{section}.")
         instantiate(section, result[section])  # constructors check ranges, and do nothing else
     del result["data"]["seed"]
     return result | {

@@ -30,6 +30,10 @@ def check_types(trainer: Settings) -> None:
 def refuse_cutting_short(trainer: Settings) -> None:
     for key, remedy in _CUTTING_SHORT.items():
         require(not trainer.get(key), f"trainer.{key} would save a part-trained stage as finished. {remedy}")
+    require(
+        not any(word in str(trainer.get("strategy")) for word in ("spawn", "fork", "notebook")),
+        "That trainer.strategy would lose the student's best weights and its history. Use ddp.",
+    )
 
 
 @contextmanager

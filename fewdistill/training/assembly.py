@@ -93,7 +93,7 @@ def rehearse(run: Run, data: ImageDataModule) -> Rehearsal | None:
     if run.is_done(STUDENT):
         return None
     _require_suited_to_task(run, data)
-    embedded = [frozen_network(run, *own) for own in run.embedded_networks]
+    embedded = [frozen_network(run, *network) for network in run.embedded_networks]
     stored = StoredNetworks.blank(embedded, data, run.student.remixes)
     heads = Heads(run, stored, data) if run.teachers_networks else None
     teachers, feed, merger, merged = [], Feed(vectors=heads.by_store_row() if heads else None), None, None
@@ -152,7 +152,7 @@ def _stored_networks(run: Run, data: ImageDataModule) -> StoredNetworks:
     """A finished student may outlive its embeddings; it is only evaluated, and needs just their shapes."""
     if run.is_done(EMBEDDINGS):
         return StoredNetworks.of(run)
-    networks = [frozen_network(run, *own) for own in run.embedded_networks]
+    networks = [frozen_network(run, *network) for network in run.embedded_networks]
     return StoredNetworks.blank(networks, data, run.student.remixes)
 
 

@@ -71,7 +71,7 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
         started = time.monotonic()
         remove_partial_files(folder)
         (folder / FAILURE).unlink(missing_ok=True)
-        networks, found, shelves = list[Settings](), [], []
+        networks, by_network, shelves = list[Settings](), [], []
         for number, (spec, pretrained) in enumerate(run.embedded_networks):
             network = frozen_network(run, spec, pretrained)
             parts = images_to_embed(run, data, number, network)
@@ -84,22 +84,22 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
             networks.append(
                 {"architecture": asdict(network.spec or spec), "widths": embeddings.widths, "key": shelf.key}
             )
-            found.append(embeddings)
+            by_network.append(embeddings)
             if is_finished(folder):
                 shelf.add([embeddings])  # so that a kill between the two artifacts loses nothing
-        panel, files = _panel(run, found, data), {WEIGHTS: dict[str, Tensor]()}
-        for number, (embeddings, fitted) in enumerate(zip(found, panel.probes, strict=True)):
+        panel, files = _panel(run, by_network, data), {WEIGHTS: dict[str, Tensor]()}
+        for number, (embeddings, fitted) in enumerate(zip(by_network, panel.probes, strict=True)):
             networks[number]["metrics"] = _metrics(fitted, embeddings, data, _sees_whole_images(run, number))
             files[vectors_file(number)] = embeddings.tensors()
             files[WEIGHTS] |= {f"{number}.{name}": tensor for name, tensor in fitted.tensors().items()}
         files[WEIGHTS] |= {} if panel.beliefs is None else {BELIEFS: panel.beliefs}
         (folder / MANIFEST).unlink(missing_ok=True)
-        own = {
+        entries = {
             "architecture": networks[0]["architecture"],
             "networks": networks,
             "preprocessing": asdict(data.reader),
         }
-        write_artifact(folder, {"kind": KIND, **run.provenance(EMBEDDINGS, data), **own}, files)
+        write_artifact(folder, {"kind": KIND, **run.provenance(EMBEDDINGS, data), **entries}, files)
         write_json(folder / HISTORY, {"seconds": time.monotonic() - started, "rows": []})
         for shelf in shelves:
             shelf.clear_own()
@@ -112,14 +112,16 @@ class _Shelf:
         self.key, self.parts = key, []
         places = [cache / f"embeddings-{key}" for cache in run.caches]
         self._own = places[-1]
-        self._writable = next((own for own in places if os.access(own.parent, os.W_OK)), self._own)
+        self._writable = next((shelf for shelf in places if os.access(shelf.parent, os.W_OK)), self._own)
         for folder in filter(
-            is_finished, (own / EMBEDDINGS.name for own in (*run.earlier, *run.bases, run.folder))
+            is_finished, (base / EMBEDDINGS.name for base in (*run.earlier, *run.bases, run.folder))
         ):
             with suppress(FewdistillError):  # what is damaged is made again
                 networks = enumerate(Artifact.open(folder, KIND).manifest["networks"])
-                self.parts += [Embeddings.open(folder, number) for number, own in networks if own["key"] == key]
-        for file in (file for own in places for file in sorted(own.glob("*.safetensors"))):
+                self.parts += [
+                    Embeddings.open(folder, number) for number, network in networks if network["key"] == key
+                ]
+        for file in (file for shelf in places for file in sorted(shelf.glob("*.safetensors"))):
             with suppress(SafetensorError, OSError):
                 self.parts.append(Embeddings.from_tensors(safetensors.torch.load(file.read_bytes())))
 
@@ -166,9 +168,9 @@ def _sees_whole_images(run: Run, number: int) -> bool:
     return bool(number or not run.probes_external or run.student.external_once)
 
 
-def _panel(run: Run, found: Sequence[Embeddings], data: ImageDataModule) -> Panel:
+def _panel(run: Run, by_network: Sequence[Embeddings], data: ImageDataModule) -> Panel:
     counted, recipe = data.splits["train"].counted, Recipe(run.general.correct_labels)
-    networks = [Features(embeddings.vectors[counted], embeddings.widths) for embeddings in found]
+    networks = [Features(embeddings.vectors[counted], embeddings.widths) for embeddings in by_network]
     return fit(data.task, networks, data.splits["train"].among(counted).examples(), recipe).panel
 
 
@@ -178,6 +180,6 @@ def _metrics(
     train = data.splits["train"]
     metrics = train.among(train.counted).answers(fitted.held_out).answerable().metrics("held_out")
     for name in ("val", "test") if has_held_out else ():
-        own = embeddings.of(image.digest for image in data.splits[name].images).vectors.float()
-        metrics |= data.splits[name].answers(fitted.probe(own)).metrics(name)
+        vectors = embeddings.of(image.digest for image in data.splits[name].images).vectors.float()
+        metrics |= data.splits[name].answers(fitted.probe(vectors)).metrics(name)
     return metrics

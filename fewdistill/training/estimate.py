@@ -66,8 +66,8 @@ def estimate(
         each = seconds_of(partial(network, images[:8])) / len(images[:8])
         seconds["embeddings"] = seconds.get("embeddings", 0) + count * each
     if pending := [job for job in run.jobs if job.section == "teacher" and not run.is_done(job)]:
-        own = [_JOB + whole(teacher, rehearsal.teachers_feed) for teacher in rehearsal.teachers]
-        seconds["teachers"] = len(pending) * sum(own) / len(own)
+        by_backbone = [_JOB + whole(teacher, rehearsal.teachers_feed) for teacher in rehearsal.teachers]
+        seconds["teachers"] = len(pending) * sum(by_backbone) / len(by_backbone)
     if rehearsal.merger and not run.is_done(MERGER):
         rehearsal.merger.requires_grad_()  # the rehearsed student's source froze it
         feed = Feed(unlabelled=True, vectors=rehearsal.teachers_feed.vectors)
@@ -78,7 +78,7 @@ def estimate(
     if student.views and not student.network.head:
         recorded = max(0, steps - student.views * len(data.train_dataloader()))
         live = [source for source in student.sources.values() if source.is_live]
-        spared = recorded * sum(seconds_of(lambda own=own: own.to(images.device)(images)) for own in live)  # type: ignore[misc]
+        spared = recorded * sum(seconds_of(partial(source.to(images.device), images)) for source in live)
         seconds["student"] = max(seconds["student"] - spared, seconds["student"] / 10)
     if baseline:
         seconds["baseline"] = whole(baseline, feed_of(baseline, data))

@@ -33,12 +33,12 @@ class StoredNetworks:
         networks, saved = artifact.manifest["networks"], artifact.tensors()
         numbers = range(len(networks))
         tensors = [
-            {name.partition(".")[2]: own for name, own in saved.items() if name.startswith(f"{n}.")}
+            {name.partition(".")[2]: tensor for name, tensor in saved.items() if name.startswith(f"{n}.")}
             for n in numbers
         ]
         return cls(
-            [NetworkSpec(**own["architecture"]) for own in networks],
-            [own["widths"] for own in networks],
+            [NetworkSpec(**network["architecture"]) for network in networks],
+            [network["widths"] for network in networks],
             [Embeddings.open(artifact.folder, number).vectors for number in numbers],
             list(map(FittedProbe.from_tensors, tensors)),
             saved.get(BELIEFS),
@@ -47,13 +47,13 @@ class StoredNetworks:
     @classmethod
     def blank(cls, networks: list[Network], data: ImageDataModule, remixes: int) -> Self:
         """Of the right shapes, for checking and timing a run before its images are embedded."""
-        widths, rows = [own.widths for own in networks], len(data.store.images) + remixes
+        widths, rows = [network.widths for network in networks], len(data.store.images) + remixes
         shape = len(data.splits["train"].counted), len(data.outputs)
         return cls(
             [cast(NetworkSpec, network.spec) for network in networks],
             widths,
-            [torch.zeros(sum(own), dtype=torch.float16).expand(rows, -1) for own in widths],
-            [FittedProbe.blank(sum(own), *shape) for own in widths],
+            [torch.zeros(sum(depths), dtype=torch.float16).expand(rows, -1) for depths in widths],
+            [FittedProbe.blank(sum(depths), *shape) for depths in widths],
         )
 
 
@@ -69,10 +69,10 @@ class Heads:
         data = self.data
         trained = np.concatenate([data.splits["train"].rows, data.unlabelled.rows])
         held_out = np.concatenate([data.splits["val"].rows, data.splits["test"].rows])
-        found = np.zeros((len(data.store.images), self.vectors.shape[1]), np.float16)
-        found[trained] = self.vectors[: len(trained)]
-        found[held_out] = self.vectors[len(self.vectors) - len(held_out) :]
-        return found
+        by_row = np.zeros((len(data.store.images), self.vectors.shape[1]), np.float16)
+        by_row[trained] = self.vectors[: len(trained)]
+        by_row[held_out] = self.vectors[len(self.vectors) - len(held_out) :]
+        return by_row
 
     def sample(self) -> Tensor:
         return self.vectors[: len(self.data.splits["train"])].float()

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import signal
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -108,9 +109,9 @@ class StageCLI(LightningCLI):
         settings = self.run.settings
         config = {"seed_everything": settings["seed"], "trainer": settings["trainer"]}
         for key, section in {"model": self.job.section, "data": "data"}.items():
-            found = class_of(section, settings[section])
+            schema = class_of(section, settings[section])
             config[key] = {
-                "class_path": f"{found.__module__}.{found.__name__}",
+                "class_path": f"{schema.__module__}.{schema.__name__}",
                 "init_args": init_args(settings[section]),
             }
         config["data"]["init_args"]["seed"] = settings["seed"]
@@ -126,7 +127,7 @@ class StageCLI(LightningCLI):
         self._embed_if_missing()
         self._saver, self._beliefs = assemble(self.run, self.job, self.model, self.datamodule)
         distributed = str(given["devices"]) != "1" or given["num_nodes"] != 1
-        own: Settings = {
+        arguments: Settings = {
             "accelerator": accelerator_of(given),
             "precision": precision_of(given),
             "default_root_dir": self.folder,
@@ -136,10 +137,10 @@ class StageCLI(LightningCLI):
             "callbacks": _listed(given["callbacks"]),
         }
         if self.command == "fit":
-            own |= self._schedule()
-            own["callbacks"] = [*own["callbacks"], *self._fit_callbacks()]
+            arguments |= self._schedule()
+            arguments["callbacks"] = [*arguments["callbacks"], *self._fit_callbacks()]
         with as_trainer_error():
-            return super().instantiate_trainer(**own)
+            return super().instantiate_trainer(**arguments)
 
     def _embed_if_missing(self) -> None:
         run, data = self.run, self.datamodule
@@ -217,16 +218,14 @@ class StageCLI(LightningCLI):
         with ExitStack() as stack:
             stack.enter_context(on_sigterm(stop_now))
 
-            def tune() -> bool:
+            def tune() -> None:
                 self._take_steps(**kwargs)
                 stack.enter_context(on_sigterm(lambda number, _: self._stops.append(number)))
                 stage.to(self.trainer.strategy.root_device)
                 data.trainer = None  # from here on one rank works alone, on every image
-                return self.trainer.is_global_zero
 
             if self.job == STUDENT:
-                corrects, resumes = self.run.general.correct_labels, bool(kwargs["ckpt_path"])
-                teach(stage, data, tune, self.run.caches, self._beliefs, corrects, resumes)
+                teach(stage, data, tune, self.run.caches, self._beliefs, self.run.general.correct_labels)
             elif stage.takes_steps:
                 tune()
             if self.trainer.is_global_zero:
@@ -236,7 +235,8 @@ class StageCLI(LightningCLI):
 
     def _take_steps(self, **kwargs: Any) -> None:
         try:
-            self.trainer.fit(**kwargs)
+            with on_sigterm(signal.SIG_DFL):  # Lightning would call ours too, before the step is saved
+                self.trainer.fit(**kwargs)
         except SIGTERMException:
             raise Terminated from None  # Lightning's own would exit with 0
         except SystemExit:

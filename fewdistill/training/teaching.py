@@ -30,29 +30,29 @@ _KEPT = 0.75  # of the way from the starting weights, which training on few imag
 def teach(
     student: MetaDistiller,
     data: ImageDataModule,
-    tune: Callable[[], bool],
+    tune: Callable[[], None],
     caches: Sequence[Path],
     beliefs: Tensor | None,
     corrects: bool,
-    resumes: bool,
 ) -> None:
-    """`tune` takes the steps, and says whether this rank goes on. `beliefs` are the teachers' labels."""
+    """`tune` takes the steps, from a checkpoint if there is one. `beliefs` are the teachers' labels."""
     student.weigh(data.training_set(beliefs))
     _announce_sources(student)
     student.judgement = Judgement.of_labels(beliefs, torch.tensor(data.splits["train"].counted))
     student.place()
     record_views(student, data, caches)
-    if not (head := student.network.head):  # as in the paper, every weight is trained
+    if not (head := student.network.head):  # the paper's way: no fit, and every weight is trained
+        return tune()
+    # The default recipe: fit the head, tune the last layers, move them part of the way back, and refit it.
+    published, examples = _layers_of(student), data.examples(student.remixes)
+    _fit_head(student, head, _lesson(student, data), examples, corrects)
+    if student.takes_steps:
         tune()
-        return
-    published = _layers_of(student)
-    examples = data.examples(student.remixes)
-    if not resumes:  # or the checkpoint holds the fit
-        _fit_head(student, head, _lesson(student, data), examples, corrects)
-    if student.takes_steps and tune():
+    if student.takes_steps and student.trainer.is_global_zero:
         _move_back(student, published, _KEPT * share_of_training(examples.classes[examples.is_counted]))
         if student.guidance.sources:  # without any, the head stays as it was trained
             _refit_head(head, _lesson(student, data).judged_by(student.judgement), examples)
+    return None
 
 
 @torch.no_grad()
@@ -61,13 +61,14 @@ def _fit_head(
 ) -> None:
     """Fit and cross-validate it on the frozen layers, and keep the fit's answers as the soft labels."""
     rows, sources, task = cast(Tensor, lesson.rows), student.sources.values(), student.task
-    features = Features(cast(Tensor, lesson.student.embedding) * head.std.cpu() + head.mean.cpu(), head.widths)
+    features = Features((cast(Tensor, lesson.student.embedding) * head.std + head.mean).cpu(), head.widths)
     stored = {name: vectors for source in sources for name, vectors in source.stored_features().items()}
     networks = [vectors.at(rows) for vectors in stored.values()]
     known, pooled = examples[rows], lesson.pooled_logits()
+    pooled = None if pooled is None else pooled.cpu()
     # A source that runs on each batch cannot be refitted.
     recipe = Recipe(corrects, student.self_train and bool(stored or not sources))
-    are_probes = all(source.is_probe for source in sources if source.classes)
+    are_probes = student.weigh_sources and all(source.is_probe for source in sources if source.classes)
     fitted = fit(task, networks, known, recipe, features, None if are_probes else pooled)
     if held_out := cross_validated(task, networks, known, recipe, features):
         student.held_out = held_out._replace(rows=rows[held_out.rows])
@@ -91,7 +92,7 @@ def _fit_head(
 def _refit_head(head: DepthHead, lesson: Lesson, examples: Examples, losses: Sequence[Loss] = ()) -> None:
     """To the soft labels, if there are any. `losses` fit their own linear maps too."""
     standardised, factors = cast(Tensor, lesson.student.embedding).to(head.mean), lesson.judgement.weights
-    weights = examples[cast(Tensor, lesson.rows)].weights * (1 if factors is None else factors)
+    weights = examples[cast(Tensor, lesson.rows)].weights * (1 if factors is None else factors.cpu())
 
     def regressed(linear: nn.Linear, targets: Tensor) -> None:
         regress(linear, standardised, targets, weights, head.penalty)
@@ -127,7 +128,7 @@ def _announce_sources(student: MetaDistiller) -> None:
     weighing = student.guidance.weighing
     for name, accuracy in weighing.accuracy.items() if student.trainer.is_global_zero else ():
         title, trust = SOURCE_TITLES.get(name, name), weighing.trust[name]
-        outcome = f"trust {trust:.2f}" if trust else "not run in training, as the rest do as well alone"
+        outcome = f"trust {trust:.2f}" if trust else "trust 0, as the rest do as well alone"
         log.info(
             "Held out, the %s: %.1f%% right, as a mean over the classes; %s.", title, 100 * accuracy, outcome
         )

@@ -80,8 +80,8 @@ def _name(source: Source, distiller: MetaDistiller, data: ImageDataModule, batch
 
 def _affordable_views(caches: Sequence[ViewCache], budget_gb: float) -> int:
     """Records made under other settings count against the budget too."""
-    own = {cache.folder for cache in caches}
-    files = (file for parent in {folder.parent for folder in own} for file in parent.glob("*/view-*.bin"))
-    taken = sum(file.stat().st_size for file in files if file.parent not in own)
+    current = {cache.folder for cache in caches}
+    files = (file for parent in {folder.parent for folder in current} for file in parent.glob("*/view-*.bin"))
+    taken = sum(file.stat().st_size for file in files if file.parent not in current)
     recorded = next(view for view in itertools.count() if not all(c.is_recorded(view) for c in caches))
     return max(recorded, int((budget_gb * 1e9 - taken) // sum(cache.view_bytes for cache in caches)))

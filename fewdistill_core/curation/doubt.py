@@ -44,7 +44,7 @@ def doubts(held_out: Tensor, labels: Tensor, groups: Tensor, lead: float = 1.0) 
 
 def strangeness(vectors: Tensor, widths: Sequence[int], groups: Tensor) -> Tensor:
     """Above 1 for an image whose nearest neighbour is much further off than other images' are."""
-    unit = F.normalize(torch.cat([F.normalize(own) for own in vectors.float().split(list(widths), 1)], 1))
+    unit = F.normalize(torch.cat([F.normalize(depth) for depth in vectors.float().split(list(widths), 1)], 1))
     distances = (1 - likeness_to_others(unit, groups)).clamp(min=0).sqrt()
     gaps = distances - distances.median()
     deviation = torch.maximum(1.4826 * gaps.abs().median(), _LEAST_DEVIATION * distances.median())

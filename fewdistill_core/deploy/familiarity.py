@@ -15,7 +15,7 @@ _ROWS = 1024
 
 def signatures(maps: Sequence[Tensor]) -> Tensor:
     """Unit vectors in which every depth has an equal say."""
-    return F.normalize(torch.cat([F.normalize(own.float().mean((2, 3))) for own in maps], 1))
+    return F.normalize(torch.cat([F.normalize(depth.float().mean((2, 3))) for depth in maps], 1))
 
 
 def contrasts(images: Tensor) -> Tensor:
@@ -26,7 +26,7 @@ def likeness_to_others(unit_vectors: Tensor, groups: Tensor) -> Tensor:
     """Each one's cosine with the nearest of another group; -1 where there is none."""
     parts = zip(unit_vectors.split(_ROWS), groups.split(_ROWS), strict=True)
     return torch.cat(
-        [(own @ unit_vectors.T).masked_fill(kin[:, None] == groups, -1).amax(1) for own, kin in parts]
+        [(part @ unit_vectors.T).masked_fill(kin[:, None] == groups, -1).amax(1) for part, kin in parts]
     )
 
 

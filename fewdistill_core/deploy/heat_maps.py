@@ -36,8 +36,8 @@ def heat_maps(network: Network, images: Tensor, classes: Tensor) -> Tensor:
         for hook in hooks:
             hook.remove()
     shares = [
-        network.as_map(own.detach() * slope).sum(1, True).float()
-        for own, slope in zip(tapped, slopes, strict=True)
+        network.as_map(feature_map.detach() * slope).sum(1, True).float()
+        for feature_map, slope in zip(tapped, slopes, strict=True)
     ]
     earlier, deepest = shares[0], shares[-1].clone()
     if min(deepest.shape[2:]) > 2:  # EfficientNet gathers evidence from the whole picture in its top left cell

@@ -80,7 +80,7 @@ class Predictor:
             order = np.argsort(-probabilities, kind="stable")[: top_k if self.decision.is_ranked else None]
             yield Prediction(
                 image if isinstance(image, Path) else None,
-                tuple((self.classes[own], float(probabilities[own])) for own in order),
+                tuple((self.classes[number], float(probabilities[number])) for number in order),
                 familiar,
                 self._heat_map(image, pixels, int(order[0])) if heat_maps else None,
             )
@@ -106,7 +106,7 @@ def in_threads(
     with ThreadPoolExecutor(threads) as pool:
         ahead: deque[tuple[Source, Future[Result]]] = deque()
         while True:
-            ahead += ((own, pool.submit(work, own)) for own in islice(inputs, BATCH - len(ahead)))
+            ahead += ((source, pool.submit(work, source)) for source in islice(inputs, BATCH - len(ahead)))
             if not ahead:
                 return
             image, result = ahead.popleft()

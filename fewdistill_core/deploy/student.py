@@ -53,8 +53,8 @@ class Student(Predictor, nn.Module):
         """The probabilities and, if it can tell, whether each image is familiar."""
         if not self.familiarity:
             return (self.decided(self.network.classify(inputs)),)
-        found = self.network(inputs)
-        return self.decided(found.logits), self.familiarity(inputs, found.maps)
+        outputs = self.network(inputs)
+        return self.decided(outputs.logits), self.familiarity(inputs, outputs.maps)
 
     def _answered(
         self, inputs: Iterator[Source], on_unreadable: OnUnreadable
@@ -67,7 +67,7 @@ class Student(Predictor, nn.Module):
 
     @torch.inference_mode()
     def _answers(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        probabilities, *familiar = (own.cpu().numpy() for own in self.judged(self.inputs(pixels)))
+        probabilities, *familiar = (output.cpu().numpy() for output in self.judged(self.inputs(pixels)))
         return probabilities, next(iter(familiar), None)
 
     def _heat_map(self, image: Source, pixels: np.ndarray, answer: int) -> Image.Image:

@@ -72,13 +72,13 @@ def suits_timms_transform(student: Student) -> bool:
 def _timm_weights(student: Student) -> dict[str, Tensor]:
     """timm's own classifier gets the likeness of a head on several depths that the last depth alone allows."""
     weights = {
-        name: own
-        for name, own in student.network.body.state_dict().items()
+        name: tensor
+        for name, tensor in student.network.body.state_dict().items()
         if not name.startswith("depth_head.")
     }
     if head := student.network.head:
         classifier = getattr(student.network.body, "pretrained_cfg", {}).get("classifier", "fc")
-        weights |= {f"{classifier}.{name}": own for name, own in head.plain.state_dict().items()}
+        weights |= {f"{classifier}.{name}": tensor for name, tensor in head.plain.state_dict().items()}
     return weights
 
 
@@ -94,7 +94,9 @@ def _with_head(model: Any, saved: bytes, images: Tensor) -> Tensor:
     """The manual's steps."""
     head = safetensors.torch.load(saved)
     last, maps = model.forward_intermediates(images, head["levels"].tolist())
-    features = torch.cat([*(own.mean((2, 3)) for own in maps), model.forward_head(last, pre_logits=True)], 1)
+    features = torch.cat(
+        [*(depth.mean((2, 3)) for depth in maps), model.forward_head(last, pre_logits=True)], 1
+    )
     return features @ head["weight"].T + head["bias"]
 
 

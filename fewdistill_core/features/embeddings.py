@@ -43,7 +43,7 @@ class Embeddings:
 
     def tensors(self) -> dict[str, Tensor]:
         names = torch.frombuffer(bytearray.fromhex("".join(self.names)), dtype=torch.uint8)
-        depths = {f"depth_{depth}": own for depth, own in enumerate(self.vectors.split(self.widths, 1), 1)}
+        depths = {f"depth_{depth}": part for depth, part in enumerate(self.vectors.split(self.widths, 1), 1)}
         return {"images": names.view(len(self.names), -1), **depths}
 
     def of(self, names: Iterable[str]) -> "Embeddings":

@@ -44,10 +44,10 @@ def calibrating_factors(scores: Sequence[Tensor], labels: Tensor) -> tuple[list[
         rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))[
             : _MOST_SCORES // scores[0].shape[1]
         ]
-        scores, labels = [own[rows] for own in scores], labels[rows]
-    spreads = torch.tensor([spread(own) for own in scores], dtype=torch.float64)
+        scores, labels = [logits[rows] for logits in scores], labels[rows]
+    spreads = torch.tensor([spread(logits) for logits in scores], dtype=torch.float64)
     terms = (
-        torch.stack([(own - own.mean(1, keepdim=True)).float() for own in scores])
+        torch.stack([(logits - logits.mean(1, keepdim=True)).float() for logits in scores])
         / spreads.float()[:, None, None]
     )
     weights = (class_balance(labels) / len(labels)).float()

@@ -102,7 +102,7 @@ def learn_image_weights(
     whole = trial(torch.arange(0), torch.arange(len(examples)))
     with seeded(0, "image weights"):
         weigher = ImageWeigher(whole.evidence.shape[1], len(whole.votes))
-    if any(len(own.judged_labels) for own in trials):
+    if any(len(fold.judged_labels) for fold in trials):
         _fit(weigher, trials)
     with torch.no_grad():
         return weigher(whole.evidence, whole.votes)
@@ -111,10 +111,10 @@ def learn_image_weights(
 @torch.enable_grad()
 def _fit(weigher: ImageWeigher, trials: list[Trial]) -> None:
     """The scale is free and wrong labels are allowed for, so neither is made up for by the weights."""
-    labels = torch.cat([own.judged_labels for own in trials])
+    labels = torch.cat([fold.judged_labels for fold in trials])
     optimizer = torch.optim.Adam(weigher.parameters(), _LR)
     for _ in range(_STEPS):
-        logits = torch.cat([own.logits(weigher) for own in trials])
+        logits = torch.cat([fold.logits(weigher) for fold in trials])
         optimizer.zero_grad()
         LabelNoise.of(logits.detach(), labels).loss(logits, labels).backward()
         optimizer.step()

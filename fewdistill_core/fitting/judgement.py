@@ -28,13 +28,15 @@ class Judgement:
         return replace(self, shifts=_table(rows, shifts, 0))
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: own for name, own in vars(self).items() if own is not None}
+        return {name: table for name, table in vars(self).items() if table is not None}
 
     def at(self, rows: Tensor | None, device: torch.device) -> "Judgement":
         if rows is None:
             return Judgement()
         tables = self.tensors().items()
-        return Judgement(**{name: own.cpu()[rows.clamp(max=len(own) - 1)].to(device) for name, own in tables})
+        return Judgement(
+            **{name: table.cpu()[rows.clamp(max=len(table) - 1)].to(device) for name, table in tables}
+        )
 
     def mean(self, losses: Tensor) -> Tensor:
         """Of one loss per image."""

@@ -36,10 +36,10 @@ class LabelNoise:
         if len(labels) < 2:
             return cls(0, 1)
         others, likelihoods, least = held_out.shape[1] - 1, [], _least_scale(held_out)
-        scales = [own for own in _SCALES if own >= least] or [least]
+        scales = [scale for scale in _SCALES if scale >= least] or [least]
         for scale in scales:
-            own = (-F.cross_entropy(scale * held_out, labels, reduction="none").double()).exp()[:, None]
-            likelihoods.append(((1 - _SHARES) * own + _SHARES / others * (1 - own)).log().sum(0))
+            given = (-F.cross_entropy(scale * held_out, labels, reduction="none").double()).exp()[:, None]
+            likelihoods.append(((1 - _SHARES) * given + _SHARES / others * (1 - given)).log().sum(0))
         table = torch.stack(likelihoods)
         row, column = divmod(int(table.argmax()), len(_SHARES))
         share, evidence = _SHARES[column].item(), (table.max() - table[:, 0].max()).item()
@@ -66,7 +66,7 @@ def can_be_judged(held_out: Tensor, labels: Tensor, groups: Tensor) -> Tensor:
     """A class that is tiny, or mostly missed, shows the classifier's limits and not the labels' faults."""
     classes = held_out.shape[1]
     sizes = groups_per_class(labels, groups, classes)
-    counts, hits = (own.bincount(minlength=classes) for own in (labels, labels[held_out.argmax(1) == labels]))
+    counts, hits = (part.bincount(minlength=classes) for part in (labels, labels[held_out.argmax(1) == labels]))
     return ((sizes >= _LEAST_PER_CLASS) & (4 * hits > counts))[labels]
 
 

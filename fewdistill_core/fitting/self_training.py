@@ -41,33 +41,33 @@ def self_trained(logits: Tensor, features: Tensor, labelled: Tensor, targets: Te
     rows = torch.cat([labelled, pile])
     usual = torch.ones(len(rows))
     usual[: len(labelled)] = LABELLED_WEIGHT
-    found = first = logits - logits.mean(1, keepdim=True)
+    latest = first = logits - logits.mean(1, keepdim=True)
     for _ in range(_ROUNDS):
-        wanted = torch.cat([targets, (_SHARPNESS * found[pile]).softmax(1)])
+        wanted = torch.cat([targets, (_SHARPNESS * latest[pile]).softmax(1)])
         weights = usual * (wanted @ (1 / (usual @ wanted).clamp(min=1)))
         weights *= usual.sum() / weights.sum()
         slopes, intercept = regression(features[rows], wanted, weights, _PENALTY)
         scores = features @ slopes + intercept - weights @ wanted / weights.sum()
-        found = (scores * first[rows].std() / (scores[rows].std() + 1e-12)).lerp(first, _KEPT)
-        found += _lift_of_common(first[pile], found[pile])
-    return _sparing_scarce(first, found, pile) if len(pile) else first
+        latest = (scores * first[rows].std() / (scores[rows].std() + 1e-12)).lerp(first, _KEPT)
+        latest += _lift_of_common(first[pile], latest[pile])
+    return _sparing_scarce(first, latest, pile) if len(pile) else first
 
 
-def _sparing_scarce(first: Tensor, found: Tensor, pile: Tensor) -> Tensor:
+def _sparing_scarce(first: Tensor, latest: Tensor, pile: Tensor) -> Tensor:
     """A class of which the pile has few keeps its first probability, and the others share out the rest.
 
     Without images to hold its ground, it would lose that to the pile's classes.
     """
     classes = first.shape[1]
-    counts = torch.minimum(*(own[pile].argmax(1).bincount(minlength=classes) for own in (first, found)))
+    counts = torch.minimum(*(logits[pile].argmax(1).bincount(minlength=classes) for logits in (first, latest)))
     scarcity = ((_PLENTY - counts * classes / len(pile)) / (_PLENTY - _SCARCE)).clamp(0, 1 - 1e-6)
     first, plenty = first.log_softmax(1), (1 - scarcity).log()
-    shared_out = (first + plenty).logsumexp(1, keepdim=True) + (found + plenty).log_softmax(1)
+    shared_out = (first + plenty).logsumexp(1, keepdim=True) + (latest + plenty).log_softmax(1)
     spared = torch.logaddexp(first + scarcity.log(), shared_out)
     return spared - spared.mean(1, keepdim=True)
 
 
-def _lift_of_common(first: Tensor, found: Tensor) -> Tensor:
+def _lift_of_common(first: Tensor, latest: Tensor) -> Tensor:
     """By class: what a class that dominates the pile needs, to keep as many images as it was first given.
 
     Its stray images outnumber a rare class's own, and would draw that class towards more of them.
@@ -77,7 +77,7 @@ def _lift_of_common(first: Tensor, found: Tensor) -> Tensor:
     is_common = F.one_hot(common, classes).bool()
     if count * (classes - 1) <= _LOPSIDED * (len(first) - count):
         return torch.zeros(classes)
-    shortfalls = found[:, ~is_common].amax(1) - found[:, common]
+    shortfalls = latest[:, ~is_common].amax(1) - latest[:, common]
     return is_common * shortfalls.kthvalue(int(count)).values.clamp(min=0)
 
 

@@ -86,14 +86,19 @@ class _Pictures:
         once = np.unique(np.sort(pairs), axis=0, return_index=True)[1]
         if not len(once):
             return pairs
-        found = self._differences(pairs[once], views[order][once]).strict.numpy()
-        pairs, found = pairs[once][found < _MOST_DIFFERENCE], found[found < _MOST_DIFFERENCE]
+        differences = self._differences(pairs[once], views[order][once]).strict.numpy()
+        pairs, differences = (
+            pairs[once][differences < _MOST_DIFFERENCE],
+            differences[differences < _MOST_DIFFERENCE],
+        )
         if not len(pairs):
             return pairs
         suspects, places = np.unique(pairs, return_inverse=True)
         usual = self._usual_differences(suspects, kinds)[places.reshape(-1, 2)].min(1)
         # The more alike a class's images are anyway, the closer a copy has to be.
-        return pairs[found + _ROUNDING < np.maximum(_MOST_DIFFERENCE * (usual / _STRANGERS) ** 5, usual / 100)]
+        return pairs[
+            differences + _ROUNDING < np.maximum(_MOST_DIFFERENCE * (usual / _STRANGERS) ** 5, usual / 100)
+        ]
 
     def are_all_but_equal(self, pairs: np.ndarray) -> np.ndarray:
         return (
@@ -123,16 +128,16 @@ class _Pictures:
             self._differences(pairs, self._likeliest_views(pairs, UPRIGHT_VIEWS)).shapes.view(-1, _FELLOWS), 1
         )
         for kind in np.unique(kinds[images]):  # by chance, most of an image's fellows can be of its own burst
-            own = kinds[images] == kind
-            usual[own] = np.maximum(usual[own], np.median(usual[own]))
+            is_of_kind = kinds[images] == kind
+            usual[is_of_kind] = np.maximum(usual[is_of_kind], np.median(usual[is_of_kind]))
         return usual
 
     def _differences(self, pairs: np.ndarray, views: np.ndarray) -> Difference:
-        found = torch.empty(2, len(pairs))
+        differences = torch.empty(2, len(pairs))
         for start in range(0, len(pairs), _BATCH):
             part = slice(start, start + _BATCH)
             moving, fixed = (
                 to_images(torch.tensor(self.thumbnails[rows])).contiguous() for rows in pairs[part].T
             )
-            found[:, part] = torch.stack(difference(fixed, moving, VIEWS[views[part]]))
-        return Difference(*found)
+            differences[:, part] = torch.stack(difference(fixed, moving, VIEWS[views[part]]))
+        return Difference(*differences)

@@ -38,15 +38,15 @@ class Matches(NamedTuple):
 def outlines(thumbnails: np.ndarray) -> Tensor:
     """(images, upright views, features): unit vectors of broad shapes and colours; the border counts least."""
     taper = torch.hann_window(_SIDE + 2, periodic=False)[1:-1].sqrt()
-    found = torch.empty(len(thumbnails), UPRIGHT_VIEWS, 3 * _SIDE**2, dtype=torch.float16)
+    described = torch.empty(len(thumbnails), UPRIGHT_VIEWS, 3 * _SIDE**2, dtype=torch.float16)
     for start in range(0, len(thumbnails), _CHUNK):
         images = to_images(torch.tensor(thumbnails[start : start + _CHUNK])).contiguous()
         images = images - images.mean((1, 2, 3), keepdim=True)
         images = blurred(images, 2 * _SIDE, 0.95) - 0.9 * blurred(images, 2 * _SIDE, 2.7)
         for number, view in enumerate(_UPRIGHT):
             seen = warped(images, view.expand(len(images), 3, 3), _SIDE) * taper * taper[:, None]
-            found[start : start + _CHUNK, number] = F.normalize(seen.flatten(1))
-    return found
+            described[start : start + _CHUNK, number] = F.normalize(seen.flatten(1))
+    return described
 
 
 def outline_in(described: Tensor, view: int) -> Tensor:
@@ -70,14 +70,16 @@ def nearest(described: Tensor, asked_views: int) -> Matches:
             for rows in asking.split(_CHUNK) if len(inside) and len(asking) else ():
                 best = (queries[rows] @ plain[inside].T).topk(min(NEIGHBOURS + 1, len(inside)))
                 scores = torch.cat([likeness[rows], best.values], 1)
-                found = torch.cat([others[rows], inside[best.indices]], 1)
+                nearest = torch.cat([others[rows], inside[best.indices]], 1)
                 seen_as = torch.cat([views[rows], torch.full_like(best.indices, view)], 1)
                 # Of two views that find one image, the better stays.
-                beaten = ((found[:, :, None] == found[:, None]) & (scores[:, :, None] < scores[:, None])).any(2)
-                likeness[rows], kept = scores.masked_fill(beaten | (found == rows[:, None]), -1).topk(
+                beaten = (
+                    (nearest[:, :, None] == nearest[:, None]) & (scores[:, :, None] < scores[:, None])
+                ).any(2)
+                likeness[rows], kept = scores.masked_fill(beaten | (nearest == rows[:, None]), -1).topk(
                     NEIGHBOURS
                 )
-                others[rows], views[rows] = found.gather(1, kept), seen_as.gather(1, kept)
+                others[rows], views[rows] = nearest.gather(1, kept), seen_as.gather(1, kept)
     real = likeness > 0
     return Matches(real.nonzero()[:, 0], others[real], views[real], likeness[real])
 

@@ -72,7 +72,7 @@ def originals_of(thumbnails: np.ndarray, sketches: np.ndarray, sets: np.ndarray)
 
 def _candidates(images: Tensor, signs: Tensor, sets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """(images, candidates) each: the likeness, the row and the view."""
-    grey, found = luma(images), []
+    grey, sketches = luma(images), []
     seen = torch.stack([_waves_in(grey, view.expand(len(images), 3, 3)) for view in _VIEWS], 1)
     for waves in (_BROAD_WAVES, _WAVES):
         asked = F.normalize(seen[..., :waves, :waves].flatten(2), p=1, dim=2)
@@ -81,8 +81,8 @@ def _candidates(images: Tensor, signs: Tensor, sets: Tensor) -> tuple[Tensor, Te
             1, sets.expand_as(likeness), likeness, "amax"
         )
         top = likeness.where(likeness == best[:, sets], -1).topk(min(_CANDIDATES, best.shape[1]))
-        found.append((top.values, top.indices, views.gather(1, top.indices)))
-    likeness, rows, views = (torch.cat(parts, 1) for parts in zip(*found, strict=True))
+        sketches.append((top.values, top.indices, views.gather(1, top.indices)))
+    likeness, rows, views = (torch.cat(parts, 1) for parts in zip(*sketches, strict=True))
     return likeness, rows, views
 
 

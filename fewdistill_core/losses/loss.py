@@ -32,7 +32,7 @@ class Lesson:
 
     @classmethod
     def joined(cls, lessons: Iterable["Lesson"]) -> "Lesson":
-        """As one batch on the CPU, without the maps."""
+        """As one batch, without the maps."""
         columns: dict[object, list[Tensor]] = defaultdict(list)
         for lesson in lessons:
             sources = {
@@ -43,7 +43,7 @@ class Lesson:
             for key, tensor in (
                 sources | {"labels": lesson.labels, "rows": lesson.rows, "student": lesson.student.embedding}
             ).items():
-                columns[key] += [] if tensor is None else [tensor.cpu()]
+                columns[key] += [] if tensor is None else [tensor]
         whole = {key: torch.cat(parts) for key, parts in columns.items() if parts}
         targets = {
             name: Targets(whole.get((name, "logits")), whole.get((name, "embedding")))
@@ -61,9 +61,9 @@ class Lesson:
 
     def pooled_logits(self) -> Tensor | None:
         terms = [
-            self.weighing.weights[name] * own.logits
-            for name, own in self.targets.items()
-            if own.logits is not None
+            self.weighing.weights[name] * targets.logits
+            for name, targets in self.targets.items()
+            if targets.logits is not None
         ]
         terms += [] if self.judgement.shifts is None else [self.judgement.shifts]
         return sum(terms[1:], terms[0]) if terms else None

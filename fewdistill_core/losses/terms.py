@@ -47,7 +47,7 @@ class EmbeddingLoss(Loss):
     def __init__(self, weight: float, student_width: int, sources: list[Source]) -> None:
         super().__init__(weight)
         self.linear_maps = nn.ModuleDict(
-            {own.name: nn.Linear(student_width, own.embedding_width) for own in sources}
+            {source.name: nn.Linear(student_width, source.embedding_width) for source in sources}
         )
 
     def forward(self, lesson: Lesson) -> Tensor | None:

@@ -19,8 +19,12 @@ class Guidance:
     @classmethod
     def of(cls, sources: Sequence[Source], weighing: Weighing) -> "Guidance":
         phases = (
-            Phase(own.name, own.map_use.look_ahead_steps, own.map_use.weight * weighing.trust.get(own.name, 0))
-            for own in sources
+            Phase(
+                source.name,
+                source.map_use.look_ahead_steps,
+                source.map_use.weight * weighing.trust.get(source.name, 0),
+            )
+            for source in sources
         )
         return cls(weighing, [phase for phase in phases if phase.scale])
 
@@ -67,7 +71,7 @@ class Syllabus:
 
         periods = {0.0: guidance()}
         trust = periods[0].weighing.trust
-        for share, name in sorted((trust[own.name], own.name) for own in sources if own.retires):
+        for share, name in sorted((trust[source.name], source.name) for source in sources if source.retires):
             if 0 < share < 1:
                 evidence = {
                     other: logits for other, logits in evidence.items() if other != name and trust[other]
@@ -80,4 +84,6 @@ class Syllabus:
 
     def share_of_steps(self, source: str) -> float:
         """The source is run on this share of the steps, from the first."""
-        return min((start for start, own in self.periods.items() if source not in own.sources), default=1.0)
+        return min(
+            (start for start, guidance in self.periods.items() if source not in guidance.sources), default=1.0
+        )

@@ -76,7 +76,7 @@ def _from_cache_or_hub(spec: NetworkSpec, pretrained: bool) -> Network:
 def _remedy(name: str, error: OSError) -> str:
     if is_folder(name):
         return "It needs its weights and, from transformers, a preprocessor_config.json."
-    if any(isinstance(own, GatedRepoError) for own in (error, error.__cause__)):
+    if any(isinstance(cause, GatedRepoError) for cause in (error, error.__cause__)):
         return "It needs a login: accept its terms on huggingface.co, then run `hf auth login` or set HF_TOKEN."
     return (
         "Check its name. Run `fewdistill fetch` with the same flags where huggingface.co can be "

@@ -44,8 +44,8 @@ class DepthHead(nn.Module):
         variance, mean = torch.var_mean(features, 0, correction=0)
         says = [_EARLY_SAY] * (len(self.widths) - 1) + [1]
         deviations = [
-            ((own + 0.01 * own.mean() + 1e-12) * len(own) / self.widths[-1]).sqrt() / say
-            for own, say in zip(variance.split(self.widths), says, strict=True)
+            ((part + 0.01 * part.mean() + 1e-12) * len(part) / self.widths[-1]).sqrt() / say
+            for part, say in zip(variance.split(self.widths), says, strict=True)
         ]
         self.mean.copy_(mean)
         self.std.copy_(torch.cat(deviations))

@@ -25,9 +25,9 @@ class HeadOnEmbeddings(Network):
         self.shapes = [MapShape(width, 1, 1) for width in widths]
 
     def forward(self, vectors: Tensor) -> Outputs:
-        own = vectors[:, self.columns]
-        maps = [depth[..., None, None] for depth in own.split(self.body.widths, 1)]
-        return Outputs(self.body(self.body.standardised(own)), maps)
+        columns = vectors[:, self.columns]
+        maps = [depth[..., None, None] for depth in columns.split(self.body.widths, 1)]
+        return Outputs(self.body(self.body.standardised(columns)), maps)
 
     def classify(self, vectors: Tensor) -> Tensor:
         return self(vectors).logits
@@ -57,17 +57,17 @@ class Cut:
 
     def trunk(self, images: Tensor) -> Tensor:
         *earlier, last = self.network.maps_up_to(self.network.normalised(images), self.depths)
-        return torch.cat([*(own.mean((2, 3)) for own in earlier), last.permute(0, 2, 3, 1).flatten(1)], 1)
+        return torch.cat([*(depth.mean((2, 3)) for depth in earlier), last.permute(0, 2, 3, 1).flatten(1)], 1)
 
     def tail(self, rows: Tensor) -> Outputs:
         *means, flat = rows.to(self.network.mean.dtype).split(self.widths, 1)
         channels, height, width = self.shape
         with self._without_trunk():
-            found = self.network.tapped(
+            outputs = self.network.tapped(
                 flat.reshape(-1, height, width, channels).contiguous().permute(0, 3, 1, 2), self.depths - 1
             )
         return self.network.headed(
-            Outputs(found.logits, [*(own[..., None, None] for own in means), *found.maps])
+            Outputs(outputs.logits, [*(mean[..., None, None] for mean in means), *outputs.maps])
         )
 
     @contextmanager

@@ -74,12 +74,12 @@ class External(_Probed):
 
     def forward(self, images: Tensor) -> Targets:
         with torch.autocast(images.device.type, enabled=False):
-            found = self.network(images)
-        maps = [standardiser(found.maps[depth]) for depth, standardiser in enumerate(self.standardisers)]
-        return self._targets(found.pooled(), maps)
+            outputs = self.network(images)
+        maps = [standardiser(outputs.maps[depth]) for depth, standardiser in enumerate(self.standardisers)]
+        return self._targets(outputs.pooled(), maps)
 
     def unstandardised(self, maps: Sequence[Tensor]) -> list[Tensor]:
-        return [m * own.std + own.mean for own, m in zip(self.standardisers, maps, strict=True)]
+        return [m * scale.std + scale.mean for scale, m in zip(self.standardisers, maps, strict=True)]
 
 
 class StoredExternal(_Probed):

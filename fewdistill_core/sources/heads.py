@@ -18,7 +18,9 @@ from fewdistill_core.sources.source import Targets, TrainingSet
 def by_network(heads: Sequence[HeadOnEmbeddings]) -> list[list[int]]:
     """The numbers of the heads on each network."""
     firsts = [head.columns.start for head in heads]
-    return [[number for number, own in enumerate(firsts) if own == first] for first in dict.fromkeys(firsts)]
+    return [
+        [number for number, column in enumerate(firsts) if column == first] for first in dict.fromkeys(firsts)
+    ]
 
 
 class MergedHeads(MergedTeachers):
@@ -53,10 +55,10 @@ class MergedHeads(MergedTeachers):
 
     def forward(self, vectors: Tensor) -> Targets:
         with torch.autocast(vectors.device.type, enabled=False):
-            found = [head(vectors.float()) for head in cast(nn.ModuleList, self.teachers)]
+            outputs = [head(vectors.float()) for head in cast(nn.ModuleList, self.teachers)]
             votes = [
-                torch.stack([found[n].logits[:, : self.classes] for n in crew]).float().mean(0)
+                torch.stack([outputs[n].logits[:, : self.classes] for n in crew]).float().mean(0)
                 for crew in self.crews
             ]
-            maps = self.merge([found[crew[0]].maps for crew in self.crews])
+            maps = self.merge([outputs[crew[0]].maps for crew in self.crews])
         return Targets(pooled(votes, self.says), maps[-1].flatten(1), maps)

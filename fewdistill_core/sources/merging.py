@@ -85,12 +85,13 @@ class Projection(Merge):
         self.projections = nn.ModuleDict()
         self.rebuilders = nn.ModuleDict()
         for teacher, shapes in enumerate(teacher_shapes):
-            for depth, (own, merged) in enumerate(zip(shapes, self.shapes, strict=True)):
-                projection = nn.Conv2d(own.channels, merged.channels, 1, bias=False)
-                rebuilder = nn.Conv2d(merged.channels, own.channels, 1, bias=False)
+            for depth, (shape, merged) in enumerate(zip(shapes, self.shapes, strict=True)):
+                projection = nn.Conv2d(shape.channels, merged.channels, 1, bias=False)
+                rebuilder = nn.Conv2d(merged.channels, shape.channels, 1, bias=False)
                 # Starting from an orthogonal map and its transpose keeps the rank that a free start loses.
                 basis = (
-                    nn.init.orthogonal_(torch.empty(merged.channels, own.channels)) / len(teacher_shapes) ** 0.5
+                    nn.init.orthogonal_(torch.empty(merged.channels, shape.channels))
+                    / len(teacher_shapes) ** 0.5
                 )
                 projection.weight.data.copy_(basis[..., None, None])
                 rebuilder.weight.data.copy_(basis.T[..., None, None])

@@ -23,7 +23,9 @@ class Targets:
     maps: list[Tensor] = field(default_factory=list)  # (B, C, H, W) each, standardised, the shallowest first
 
     def to(self, map_dtype: torch.dtype) -> "Targets":
-        logits, embedding = (None if own is None else own.float() for own in (self.logits, self.embedding))
+        logits, embedding = (
+            None if tensor is None else tensor.float() for tensor in (self.logits, self.embedding)
+        )
         return Targets(logits, embedding, [feature_map.to(map_dtype) for feature_map in self.maps])
 
 

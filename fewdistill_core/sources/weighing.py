@@ -42,7 +42,7 @@ def weigh(
 
     weights, loss = fitted(list(held_out))
     while len(weights) > 1:
-        fewer = min((fitted([n for n in weights if n != name]) for name in weights), key=lambda found: found[1])
+        fewer = min((fitted([n for n in weights if n != name]) for name in weights), key=lambda pool: pool[1])
         if loss < (1 - _LEAST_GAIN) * fewer[1]:
             break
         weights, loss = fewer
@@ -54,5 +54,5 @@ def weigh(
     return Weighing(
         weights,
         {name: share / max(shares.values()) for name, share in shares.items()},
-        {name: own.mean().item() for name, own in hits.items()},
+        {name: right.mean().item() for name, right in hits.items()},
     )

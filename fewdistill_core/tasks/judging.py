@@ -89,7 +89,8 @@ def _disagreement(test: Answers, title: str, other: Answers) -> Reason | None:
 def _missed_classes(splits: Sequence[Answers], classes: Sequence[str]) -> Iterator[Reason]:
     """Each class is judged on the first split that has enough of it, or else on that with the most."""
     votes, recalls = (
-        torch.stack(rows) for rows in zip(*((own.confusion.sum(1), own.recalls) for own in splits), strict=True)
+        torch.stack(rows)
+        for rows in zip(*((answers.confusion.sum(1), answers.recalls) for answers in splits), strict=True)
     )
     judge = votes.clamp(max=_ENOUGH_TO_MISS).argmax(0), torch.arange(len(classes))
     votes, is_missed = votes[judge], recalls[judge] < _HARDLY_FOUND

@@ -64,8 +64,18 @@ def test_every_stage_runs_on_two_processes_and_counts_each_test_image_once(tmp_p
     assert sorted(confidences.tolist()) == pytest.approx(sorted(p.confidence for p in predictions), abs=1e-3)
 
 
-def test_sigterm_saves_a_checkpoint_after_the_current_step(finished, tmp_path):
-    flags = ("--reuse", finished, "--out", tmp_path, "--meta_distiller.steps", 100_000, *TWO_PROCESSES)
+@pytest.mark.parametrize("devices", [1, 2])
+def test_sigterm_saves_a_checkpoint_after_the_current_step(finished, tmp_path, devices):
+    flags = (
+        "--reuse",
+        finished,
+        "--out",
+        tmp_path,
+        "--meta_distiller.steps",
+        100_000,
+        *TWO_PROCESSES[:-1],
+        devices,
+    )
     callbacks = [{"class_path": "support.ranks.WaitForSigterm", "init_args": {"folder": str(tmp_path)}}]
     job = start("run", *flags, "--trainer.callbacks", json.dumps(callbacks), environment=LOOPBACK)
     wait_until((tmp_path / "waiting").exists)

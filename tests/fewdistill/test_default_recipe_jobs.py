@@ -4,9 +4,11 @@ import json
 
 import pytest
 import torch
+from pytorch_lightning import Trainer
 
 from fewdistill.cli import main
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
+from fewdistill_core.errors import FewdistillError
 from lightning_modules import MetaDistiller
 from support.commands import LOOPBACK, before_each_step, finish, manifest, start, wait_until, weights
 from support.networks import same_state
@@ -90,3 +92,14 @@ def test_a_head_alone_takes_no_step(cli, run, tmp_path, monkeypatch):
     cli("run", "--reuse", run, "--out", tmp_path, "--meta_distiller.steps", 0)
     assert answers(tmp_path, "cross_validated").equal(answers(run, "cross_validated"))
     assert manifest(tmp_path / "student")["metrics"]["test_accuracy"] == 1
+
+
+def test_a_head_that_was_never_fitted_is_not_trained():
+    images, labels = torch.rand(4, 3, 16, 16), torch.arange(4) % 2
+    student = MetaDistiller("small_resnet", pretrained=False, start_from_probe=True, beta=0, gamma=0).build(
+        2, 16, images
+    )
+    with pytest.raises(FewdistillError, match="head fitted first"):
+        Trainer(accelerator="cpu", max_steps=1, limit_val_batches=0, barebones=True).fit(
+            student, [(images, labels)]
+        )

@@ -7,8 +7,13 @@ from datamodules.manifests.columns import Grid
 
 
 def read_coco(content: dict[str, Any]) -> Grid:
-    names, categories = {own["id"]: str(own["name"]) for own in content["categories"]}, defaultdict(set)
+    names, categories = (
+        {category["id"]: str(category["name"]) for category in content["categories"]},
+        defaultdict(set),
+    )
     for annotation in content["annotations"]:
         categories[annotation["image_id"]].add(names[annotation["category_id"]])
-    rows = ([str(own["file_name"]), " + ".join(sorted(categories[own["id"]]))] for own in content["images"])
+    rows = (
+        [str(image["file_name"]), " + ".join(sorted(categories[image["id"]]))] for image in content["images"]
+    )
     return Grid(["path", "label"], dict(enumerate(rows, 1)))

@@ -21,9 +21,9 @@ def read_delimited(file: Path, text: str) -> Grid | None:
             for number, line in enumerate(lines[:_HEADER_WITHIN_LINES])
             for delimiter in _DELIMITERS
         ]
-        if not (headers := [own for own in tried if _is_header(own[2]) or _is_wrapped(own[2])]):
+        if not (headers := [trial for trial in tried if _is_header(trial[2]) or _is_wrapped(trial[2])]):
             return None
-        start, delimiter, headings = max(headers, key=lambda own: _likeness(own[2]))
+        start, delimiter, headings = max(headers, key=lambda header: _likeness(header[2]))
         reader = csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True)
         lined = ((start + 1 + reader.line_num, cells) for cells in reader)
         rows = {line: cells for line, cells in lined if any(map(clean_label, cells))}

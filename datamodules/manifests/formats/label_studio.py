@@ -12,7 +12,10 @@ def read_label_studio(tasks: list[dict[str, Any]]) -> Grid:
         record for task in tasks for record in (_annotations(task) if "data" in task else [_short(task)])
     ]
     tags = {
-        result["from_name"] for task in tasks for own in task.get("annotations", ()) for result in _choices(own)
+        result["from_name"]
+        for task in tasks
+        for annotation in task.get("annotations", ())
+        for result in _choices(annotation)
     }
     headings = list(dict.fromkeys(key for record in records for key in record))
     rows = {number: [record.get(key, "") for key in headings] for number, record in enumerate(records, 1)}
@@ -26,9 +29,9 @@ def read_label_studio(tasks: list[dict[str, Any]]) -> Grid:
 
 def _annotations(task: dict[str, Any]) -> Iterator[dict[str, str]]:
     """A skipped task has no label, and a model's predictions are none."""
-    done = [own for own in task.get("annotations", ()) if not own.get("was_cancelled") and _choices(own)]
-    for annotation in [own for own in done if own.get("ground_truth")] or done or [{}]:
-        yield _short(task["data"] | {own["from_name"]: own["value"] for own in _choices(annotation)})
+    done = [made for made in task.get("annotations", ()) if not made.get("was_cancelled") and _choices(made)]
+    for annotation in [made for made in done if made.get("ground_truth")] or done or [{}]:
+        yield _short(task["data"] | {result["from_name"]: result["value"] for result in _choices(annotation)})
 
 
 def _choices(annotation: dict[str, Any]) -> list[dict[str, Any]]:

@@ -17,7 +17,7 @@ def read_plain_list(text: str) -> Grid | None:
         if not (match := _LINE.fullmatch(line)):
             return None
         path, gap, rest = match.groups("")
-        mark = next((own for own in (gap + rest).lstrip(" ")[:1] if own in ",;|\t"), None)
+        mark = next((character for character in (gap + rest).lstrip(" ")[:1] if character in ",;|\t"), None)
         cells = (gap + rest).strip(f" {mark}").split(mark) if mark else rest.split()
         rows[number] = [path, *(cell.strip(' "') for cell in cells)]
     width = max(map(len, rows.values()), default=0)
