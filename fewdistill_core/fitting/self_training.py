@@ -23,11 +23,13 @@ _LONELIEST = 0.02  # the share of labelled images that are as far from the other
 
 def joined_directions(embeddings: Iterable[Tensor], classes: int) -> Tensor:
     """The main directions of several networks' standardised embeddings, each network counting equally."""
-    parts = [F.normalize(vectors) for vectors in embeddings]
+    parts = [F.normalize(vectors).half() for vectors in embeddings]  # half, as they are stored
     scale, joined = len(parts) ** -0.5, torch.cat(parts, 1)
     del parts
+    joined = joined.float()
+    joined -= joined.mean(0)
     with seeded(0, "main directions"):
-        vectors, lengths, _ = torch.pca_lowrank(joined, min(max(_DIRECTIONS, 2 * classes), *joined.shape))
+        vectors, lengths, _ = torch.svd_lowrank(joined, min(max(_DIRECTIONS, 2 * classes), *joined.shape))
     return vectors * lengths * scale
 
 
