@@ -51,6 +51,11 @@ def paired_gain(ours: Tensor, theirs: Tensor, votes: Tensor | None = None) -> tu
     return (wins - losses) / images, max(-1.0, centre - radius), min(1.0, centre + radius)
 
 
+def gain_in_points(gain: float, low: float, high: float) -> str:
+    chance = ", which may be chance" * (low <= 0 <= high)
+    return f"{100 * gain:+.1f} points (95% interval {100 * low:+.1f} to {100 * high:+.1f}){chance}"
+
+
 def separation(scores: Tensor, is_member: Tensor, groups: Tensor) -> tuple[float, float]:
     """The AUROC with which those scores pick out the members, and its standard errors above a half."""
     members, others = (len(groups[side].unique()) for side in (is_member, ~is_member))

@@ -20,6 +20,7 @@ from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
+from fewdistill_core.scores import gain_in_points
 
 log = logging.getLogger("fewdistill")
 
@@ -62,12 +63,10 @@ class Evaluation:
     def _comparison(self) -> list[str]:
         if not (other := self.metrics["against"]):
             return []
-        low, high = (100 * end for end in other["gain_interval"])
-        chance = ", which may be chance" * (low <= 0 <= high)
         return [
             f"On the {other['images']:,} images of classes that both know, it gets "
             f"{other['own_accuracy']:.1%} and {other['model']} gets {other['accuracy']:.1%}: "
-            f"{100 * other['gain']:+.1f} points (95% interval {low:+.1f} to {high:+.1f}){chance}."
+            f"{gain_in_points(other['gain'], *other['gain_interval'])}."
         ]
 
     def _left_out(self) -> list[str]:

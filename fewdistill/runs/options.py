@@ -7,7 +7,7 @@ from typing import Any
 from fewdistill.planning.students import TRIED_CLASSES, Candidate, shipped
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
-from fewdistill_core.artifacts import CROSS_VALIDATED
+from fewdistill_core.artifacts import CROSS_VALIDATED, Manifest
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.scores import wilson_interval
@@ -66,14 +66,7 @@ def options_of(
             )
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
     advice = _advice(verdict, baseline, needs_int8)
-    advice += _step_up(
-        ours,
-        scores[1],
-        frozen,
-        pace,
-        student.manifest["images"].get(CROSS_VALIDATED, 0),
-        len(student.manifest["classes"]),
-    )
+    advice += _step_up(run, student.manifest, ours, frozen, pace)
     return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed}
 
 
@@ -137,14 +130,11 @@ def _advice(verdict: str, baseline: dict[str, Any] | None, needs_int8: bool) -> 
 
 
 def _step_up(
-    ours: Candidate,
-    held_out: float | None,
-    frozen: list[tuple[Candidate, Metrics]],
-    pace: float,
-    images: int,
-    classes: int,
+    run: Run, student: Manifest, ours: Candidate, frozen: list[tuple[Candidate, Metrics]], pace: float
 ) -> str:
     """A larger network is offered only where it leads on this run's held-out images, and is not guessing."""
+    held_out = student["metrics"].get(f"{CROSS_VALIDATED}_balanced_accuracy")
+    images, classes = student["images"].get(CROSS_VALIDATED, 0), len(student["classes"])
     rivals = [
         (metrics[_HELD_OUT], known)
         for network, metrics in frozen
@@ -157,6 +147,6 @@ def _step_up(
         return ""
     return (
         f" Frozen, {step.title} is {100 * (accuracy - held_out):.0f} points ahead of it on your {images:,} "
-        f"held-out images; --max_ms {math.ceil(_ROOM * step.ms * pace)} --max_mb {math.ceil(step.mb)} "
-        "makes room for that."
+        f"held-out images{', before the student was tuned' * (run.plan.route == 'tuned')}; "
+        f"--max_ms {math.ceil(_ROOM * step.ms * pace)} --max_mb {math.ceil(step.mb)} makes room for that."
     )

@@ -14,7 +14,7 @@ from fewdistill.runs.jobs import STUDENT
 from fewdistill_core.answers import votes_of
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, headline_split, student_artifact
 from fewdistill_core.deploy.student import Student
-from fewdistill_core.scores import paired_gain
+from fewdistill_core.scores import gain_in_points, paired_gain
 from fewdistill_core.seen_images import SeenImages
 
 log = logging.getLogger("fewdistill")
@@ -61,13 +61,11 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
 
 
 def in_words(figures: dict[str, Any]) -> str:
-    low, high = (100 * end for end in figures["gain_interval"])
     how = "cross-validated" if figures["split"] == CROSS_VALIDATED else "held-out"
     words = (
         f"Old against new, on {figures['images']:,} {how} images of the classes that both know: "
         f"{figures['old_accuracy']:.1%} before and {figures['new_accuracy']:.1%} now, "
-        f"{100 * figures['gain']:+.1f} points (95% interval {low:+.1f} to {high:+.1f})"
-        f"{', which may be chance' * (low <= 0 <= high)}."
+        f"{gain_in_points(figures['gain'], *figures['gain_interval'])}."
     )
     if figures["new_classes"]:
         words += f" New classes: {', '.join(figures['new_classes'])}."

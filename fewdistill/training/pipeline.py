@@ -67,7 +67,7 @@ def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float]) -> Non
     names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
     log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
     log.info(device_in_words(run.trainer))
-    if run.settings["recipe"] == "default":
+    if run.general.recipe == "default":
         log.info(in_brief(run))
     if seconds:
         log.info(in_words(seconds))

@@ -61,7 +61,7 @@ def _mark_on_one_side(pen, x, y, way):
     ("draw", "others", "recipe", "route"),
     [
         (_arrow, 0, "paper", "as_given"),
-        (_arrow, 30, "default", "tuned"),
+        (_arrow, 30, "default", "whole_networks"),
         (_mark_on_one_side, 0, "default", "whole_networks"),
     ],
 )

@@ -73,7 +73,7 @@ def test_a_candidates_accuracy_is_shown_only_if_it_was_tried_on_every_class(
             0.8,
             0.9,
             "usable",
-            r"Use the student\. Frozen, .* is 10 points ahead of it on your .* --max_ms \d+ .*",
+            r"Use the student\. Frozen, .* is 10 points ahead of it on your .* was tuned; --max_ms \d+ .*",
         ),
         (0.3, 0.4, "guessing", r"Do not use the student, which is guessing\."),
     ],
