@@ -60,6 +60,7 @@ def _schedule(student: MetaDistiller) -> Settings:
     """From its probe and on labels alone, a student does best with gentler, shorter training on more views."""
     if not student.start_from_probe:
         return {}
+    # The shares of the steps and of the rate did best on tuning images, as the student's settings did.
     steps = student.steps and min(student.steps, max(_LEAST_STEPS, student.steps // 4))
     return {"lr": float(f"{student.lr / 3:.1g}"), "steps": steps, "views": student.views and _VIEWS}
 
