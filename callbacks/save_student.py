@@ -49,9 +49,10 @@ class SaveStudent(SaveClassifier):
 
     def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
         student, data, train = cast(MetaDistiller, stage), self.data, self.data.splits["train"]
-        last = Answers.stored(self._predict(student, "val"), "val")
-        if self.best and last.accuracy.value < self.best["accuracy"] - _ROUNDING:
-            student.network.load_state_dict(self.best["weights"])
+        if self.best:
+            last = Answers.stored(self._predict(student, "val"), "val")
+            if last.accuracy.value < self.best["accuracy"] - _ROUNDING:
+                student.network.load_state_dict(self.best["weights"])
         predictions = self._predict(student, "val", "test")
         entries, files = self._describe(student, predictions)
         if held_out := student.held_out:

@@ -9,7 +9,6 @@ from typing import Literal
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from pytorch_lightning import LightningDataModule
 from torch import Tensor
 
@@ -27,7 +26,6 @@ from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
 from fewdistill_core.bags import draw_bag, out_of_bag, repeats
-from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
 from fewdistill_core.fitting.examples import Examples
@@ -253,20 +251,9 @@ class ImageDataModule(LightningDataModule):
 
     def examples(self, remixes: int = 0) -> Examples:
         """By batches' indices: the training images, the unlabelled ones, and so many remixes."""
-        train, pile = self.splits["train"], len(self.unlabelled)
-        labelled, indices = train.examples(), torch.arange(len(train) + pile + remixes)
-        groups = np.concatenate([train.groups, np.full(pile, -1)])
-        return Examples(
-            len(self.outputs),
-            F.pad(
-                labelled.targets,
-                (0, 0) * (labelled.targets.ndim - 1) + (0, pile + remixes),
-                value=self.task.unknown,
-            ),
-            F.pad(labelled.classes, (0, pile + remixes), value=NO_LABEL),
-            torch.tensor(np.concatenate([groups[:, None].repeat(2, 1), groups[self._remixes(remixes).pairs]])),
-            torch.isin(indices, torch.tensor(train.counted)),
-            (indices >= len(train)) & (indices < len(train) + pile),
+        train, parents = self.splits["train"], torch.tensor(self._remixes(remixes).pairs)
+        return train.examples().extended(
+            torch.tensor(train.counted), len(self.unlabelled), parents, self.task.unknown
         )
 
     def train_dataloader(self) -> TrainingBatches:

@@ -11,7 +11,7 @@ from datamodules.entries import UNLABELLED_NAMES, Entry, split_named
 from datamodules.manifest import entries_in, tidied
 from datamodules.manifests.columns import LABEL_NAMES, NoLabels, column_name
 from datamodules.manifests.table import SUFFIXES, read_table
-from datamodules.rules import RULES
+from datamodules.rules import Rules
 from fewdistill_core.errors import FewdistillError, bullets, require, some
 from fewdistill_core.images.finding import is_image_name, walk_files
 
@@ -32,7 +32,7 @@ class FolderDataModule(ImageDataModule):
         require(images, f"{root} holds no images. Give a folder that holds one folder of images per class.")
         tables = [path for path, _ in files if path.suffix.lower() in SUFFIXES and rules.reads_layouts]
         usual = [path for path in tables if path.name.casefold() in _LABEL_FILES]
-        has_classes = rules.reads_exports and _has_class_folders(root, images)
+        has_classes = rules.reads_exports and _has_class_folders(root, images, rules)
         if self.label_column != SUBFOLDER:
             if entries := self._from_label_files(root, usual, images, has_classes):
                 return entries
@@ -140,9 +140,9 @@ def _split_of(file: Path) -> str | None:
     return next(filter(None, map(split_named, reversed(words))), None)
 
 
-def _has_class_folders(root: Path, images: list[File]) -> bool:
+def _has_class_folders(root: Path, images: list[File], rules: Rules) -> bool:
     try:
-        return len({entry.label for entry in in_class_folders(root, images, RULES[3], [])} - {""}) > 1
+        return len({entry.label for entry in in_class_folders(root, images, rules, [])} - {""}) > 1
     except FewdistillError:  # it comes again if no label file helps
         return False
 

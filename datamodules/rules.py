@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Rules:
-    knows_kin: bool = (
-        True  # near-copies, groups and masks; it hashes whole images, and reads deep ones on one scale
-    )
+    knows_kin: bool = True  # near-copies, groups and masks; also whole-image hashes and one deep scale
     reads_layouts: bool = True  # wrapped folders, label files within a folder, and loosely written manifests
     reads_exports: bool = True  # label files by any name, `no_label`, and datasets of several products
     finds_groups: bool = True  # in columns such as patient_id, and among turned copies

@@ -14,7 +14,7 @@ from datamodules.entries import SPLITS
 from datamodules.selection import Selection
 from datamodules.store import ImageStore, Stored
 from fewdistill_core.answers import Answers
-from fewdistill_core.errors import FewdistillError, bullets
+from fewdistill_core.errors import bullets, require
 from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.seeding import derive_seed
 from fewdistill_core.seen_images import SeenImages, Sketched
@@ -140,9 +140,11 @@ def _divide(
     for split in is_drawn:
         chosen[split] += [image for image in chosen["train"] if earlier.get(kin.groups[image.row]) == split]
     chosen["train"] = [i for i in chosen["train"] if earlier.get(kin.groups[i.row], "train") == "train"]
-    for name in sorted(set(classes) - {image.entry.label for image in chosen["train"]}):
-        raise FewdistillError(
-            f"Class {name!r} has no readable training image. Mend its files or remove the class."
+    trained = {image.entry.label for image in chosen["train"]}
+    for name in classes:
+        require(
+            name in trained,
+            f"Class {name!r} has no readable training image. Mend its files or remove the class.",
         )
     by_class: dict[str, list[Stored]] = {name: [] for name in classes}
     added: list[Stored] = []  # they come on top of `per_class`

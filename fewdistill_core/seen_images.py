@@ -85,9 +85,13 @@ class SeenImages:
 
     def has_met(self, pictures: Pictures, splits: Collection[str]) -> np.ndarray:
         """Whether each picture is an image of those splits, a copy of one, or of the same group."""
+        return self.shares_group(pictures, splits) | np.fromiter(
+            map(bool, self.originals(pictures, splits)), bool
+        )
+
+    def shares_group(self, pictures: Pictures, splits: Collection[str]) -> np.ndarray:
         sketched, groups = self._sketched_in(self.within(splits)), _hashed(pictures.groups)
-        is_kin = np.isin(groups, sketched.groups if sketched else []) & (groups != 0)
-        return is_kin | np.array([bool(original) for original in self.originals(pictures, splits)], bool)
+        return np.isin(groups, sketched.groups if sketched else []) & (groups != 0)
 
     def _sketched_in(self, digests: Collection[str]) -> Sketched | None:
         if not self.sketched:

@@ -60,13 +60,10 @@ def build_report(folder: Path) -> Report:
         require((folder / CONFIG).is_file(), f"{folder} is neither a run's nor a comparison's folder.")
     if lead:
         evidence = Evidence(Run.stored(lead))
-        report.values |= {
-            "manifest": evidence.student.manifest,
-            "split": evidence.split,
-            "verdict": verdict_of(evidence.student),
-        }
+        verdict = verdict_of(evidence.student)
+        report.values |= {"manifest": evidence.student.manifest, "split": evidence.split, "verdict": verdict}
         if options := evidence.metrics.get("options"):
-            if verdict_of(evidence.student).word != evidence.metrics.get("verdict", "usable"):
+            if verdict.word != evidence.metrics.get("verdict", "usable"):
                 options["advice"] = ""  # from before there were verdicts
             report.values["options"], report.figures["options"] = options, figures.options(options["rows"])
         if corrections := evidence.student.manifest.get("corrections"):

@@ -1,7 +1,6 @@
 """A run against the one that it was made from, on images whose labels neither model had learnt."""
 
 import logging
-from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -82,10 +81,13 @@ def _unspoilt_answers(old: Artifact, data: ImageDataModule, images: list[Stored]
         known = seen.within(["test"]) | answers.keys()
         images = [image for image in images if image.digest in known]
     pictures = data.store.pictures(images)
-    new = list(compress(images, ~seen.has_met(pictures, _LEARNT)))
+    originals, is_kin = seen.originals(pictures, _LEARNT), seen.shares_group(pictures, _LEARNT)
+    new = [
+        image for image, original, kin in zip(images, originals, is_kin, strict=True) if not (original or kin)
+    ]
     predictions = Student(old).predict([image.entry.source for image in new])
-    originals = zip(pictures.digests, seen.originals(pictures, _LEARNT), strict=True)
-    return {digest: answers[original] for digest, original in originals if original in answers} | {
+    copies = zip(pictures.digests, originals, strict=True)
+    return {digest: answers[original] for digest, original in copies if original in answers} | {
         image.digest: prediction.label for image, prediction in zip(new, predictions, strict=True)
     }
 

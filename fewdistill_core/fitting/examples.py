@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill_core.batches import NO_LABEL
@@ -27,6 +28,19 @@ class Examples:
     def labelled(cls, outputs: int, targets: Tensor, classes: Tensor, groups: Tensor) -> Self:
         is_counted = torch.ones(len(classes), dtype=torch.bool)
         return cls(outputs, targets, classes, groups[:, None].repeat(1, 2), is_counted, ~is_counted)
+
+    def extended(self, counted: Tensor, pile: int, parents: Tensor, unknown: float) -> Self:
+        """These labelled images, then so many unlabelled ones, then a remix of each pair in `parents`."""
+        added, groups = pile + len(parents), F.pad(self.groups, (0, pile), value=-1)
+        rows = torch.arange(len(self) + added)
+        return type(self)(
+            self.outputs,
+            F.pad(self.targets, (0, 0) * (self.targets.ndim - 1) + (0, added), value=unknown),
+            F.pad(self.classes, (0, added), value=NO_LABEL),
+            torch.cat([groups[:, None].repeat(1, 2), groups[parents]]),
+            torch.isin(rows, counted),
+            (rows >= len(self)) & (rows < len(groups)),
+        )
 
     def __len__(self) -> int:
         return len(self.classes)
