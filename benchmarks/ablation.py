@@ -41,9 +41,8 @@ class Stored:
         run = Run.stored(folder)
         data, stored = run.load_data(), StoredNetworks.of(run)
         examples, tests = data.examples(run.student.remixes), torch.tensor(data.splits["test"].labels)
-        pairs = zip(stored.vectors, stored.widths, strict=True)
-        networks = [Features(vectors[: len(examples)].float(), widths) for vectors, widths in pairs]
-        return cls(networks, examples, stored.vectors[1][-len(tests) :].float(), tests)
+        networks = [Features(vectors[: len(examples)].float(), widths) for vectors, widths in stored.features]
+        return cls(networks, examples, stored.features[1].vectors[-len(tests) :].float(), tests)
 
     def fitted(
         self, recipe: Recipe = DEFAULT, networks: int | None = None, answers: Tensor | None = None

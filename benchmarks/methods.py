@@ -4,7 +4,7 @@ from pathlib import Path
 
 from claims import as_markdown, judge
 from fewdistill.methods import SHIPPED
-from fewdistill.runs.scoreboard import as_table, read_scores
+from fewdistill.runs.scoreboard import read_scores, scoreboard
 from protocol import Comparison, parser
 
 WITH_THREE_SEEDS = ("scratch", "finetune", "kd", "l2tww", "ensemble", "ensemble_uniform")
@@ -28,7 +28,7 @@ def main() -> None:
         for method in ON_THE_CURVE:
             size.run(0, method)
     for comparison in (cifar, cub, curve[0]):
-        print(f"{comparison.folder}\n{as_table(read_scores(comparison.folder))}\n")
+        print(f"{comparison.folder}\n{scoreboard(read_scores(comparison.folder))}\n")
     print(as_markdown(judge(cifar.folder, cub.folder, curve[0].folder)))
 
 

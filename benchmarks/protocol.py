@@ -10,7 +10,6 @@ from fewdistill.comparing.plan import Plan
 from fewdistill.runs.scoreboard import trial_folder
 from fewdistill.settings.overrides import Settings, merged, normalise, read_config
 from fewdistill_core.files import read_json
-from fewdistill_core.images.finding import visible_entries
 
 VALIDATION_PER_CLASS = 100
 SETTINGS = normalise(read_config(str(Path(__file__).with_name("two_cores.yaml"))))
@@ -64,11 +63,11 @@ def _with_validation(cifar: Path, data: Path) -> Path:
     They are the first by file name, which sorts by kind, so they are no random sample.
     """
     if not (data / "test").exists():
-        for label in visible_entries(cifar / "train"):
-            for number, image in enumerate(visible_entries(Path(label.path))):
+        for label in sorted((cifar / "train").iterdir()):
+            for number, image in enumerate(sorted(label.iterdir())):
                 link = data / ("val" if number < VALIDATION_PER_CLASS else "train") / label.name / image.name
                 link.parent.mkdir(parents=True, exist_ok=True)
                 link.unlink(missing_ok=True)
-                link.symlink_to(Path(image.path).resolve())
+                link.symlink_to(image.resolve())
         (data / "test").symlink_to((cifar / "test").resolve())
     return data

@@ -2,16 +2,17 @@
 
 import json
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from datamodules import ImageDataModule
+from fewdistill_core.artifacts import serialise
 from fewdistill_core.batches import to_images
 from fewdistill_core.curation.doubt import doubts
 from fewdistill_core.deploy.heat_maps import heat_maps
@@ -52,24 +53,13 @@ def record_analysis(
         tensors |= {"mistakes": worst, "mistake_pixels": torch.tensor(pixels)}
         if len(worst):
             images = to_images(tensors["mistake_pixels"]).to(distiller.network.mean)
-            parts = zip(
-                images.split(_BATCH), logits[worst].argmax(1).to(images.device).split(_BATCH), strict=True
-            )
-            heat = [
-                heat_maps(distiller.network, centre_of(images, data.centre_crop), guess)
-                for images, guess in parts
-            ]
+            seen, guesses = centre_of(images, data.centre_crop), logits[worst].argmax(1).to(images.device)
+            heat = [*map(partial(heat_maps, distiller.network), seen.split(_BATCH), guesses.split(_BATCH))]
             tensors["mistake_heat"] = torch.cat(heat)
     if any(distiller.sources[phase.source].is_live for phase in distiller.guidance.matched):
         rows = generator(data.seed, "analysis").permutation(split.rows)[:_MEASURED]
         tensors |= _transfer(distiller, data.store.pixels[rows])
-    tensors = {key: tensor.cpu().contiguous().clone() for key, tensor in tensors.items()}
-    write_bytes(
-        path,
-        safetensors.torch.save(
-            tensors, {"mistaken": json.dumps(mistaken)} | {"suspects": json.dumps(suspects)}
-        ),
-    )
+    write_bytes(path, serialise(tensors, {"mistaken": json.dumps(mistaken), "suspects": json.dumps(suspects)}))
 
 
 def read_analysis(folder: Path) -> dict[str, Any]:

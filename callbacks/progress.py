@@ -23,12 +23,8 @@ class Progress(Callback):
                 self.bar.set_postfix(loss=f"{outputs['loss']:.3f}", refresh=False)
             self.bar.update()
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._close()
-
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._close()
-
-    def _close(self) -> None:
+    def on_train_end(self, *_: Any, **__: Any) -> None:
         if self.bar is not None:
             self.bar.close()
+
+    on_exception = on_train_end

@@ -1,7 +1,7 @@
 """Freeze a finished stage into its artifact."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,11 +21,13 @@ Tensors = dict[str, Tensor]
 _LEAST_JPEG_SIDE = 320  # prediction decodes a large JPEG at a fraction of its size, but no smaller
 
 
+@dataclass(eq=False)
 class SaveArtifact(Callback):
     """`provenance` goes into the manifest: the settings, and the hashes of the artifacts used."""
 
-    def __init__(self, folder: Path, data: ImageDataModule, provenance: Mapping[str, Any]) -> None:
-        self.folder, self.data, self.provenance = folder, data, provenance
+    folder: Path
+    data: ImageDataModule
+    provenance: Mapping[str, Any]
 
     def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
         """The stage's own manifest entries, and its files."""
@@ -45,13 +47,13 @@ class SaveArtifact(Callback):
         write_artifact(self.folder, {"kind": stage.kind, **self.provenance, **entries}, files)
 
     def _preprocessing(self) -> dict[str, Any]:
+        size, reader = self.data.image_size, self.data.reader
+        jpeg_side = None if reader.by_file else max(_LEAST_JPEG_SIDE, 3 * size // 2)
         return {
-            "image_size": self.data.image_size,
+            "image_size": size,
             "centre_crop": self.data.centre_crop,
-            **asdict(self.data.reader),
-            "jpeg_side": None
-            if self.data.reader.by_file
-            else max(_LEAST_JPEG_SIDE, 3 * self.data.image_size // 2),
+            **asdict(reader),
+            "jpeg_side": jpeg_side,
         }
 
 
@@ -96,14 +98,11 @@ class SaveClassifier(SaveArtifact):
         return predictions
 
 
+@dataclass(eq=False)
 class SaveTeacher(SaveClassifier):
     """A teacher that took every image has no bag. `held_out` are its logits from fits that left each out."""
 
-    def __init__(
-        self, folder: Path, data: ImageDataModule, provenance: Mapping[str, Any], held_out: Tensor | None = None
-    ) -> None:
-        super().__init__(folder, data, provenance)
-        self.held_out = held_out
+    held_out: Tensor | None = None
 
     def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
         teacher = cast(Classifier, stage)

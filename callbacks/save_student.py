@@ -1,7 +1,5 @@
 """Freeze the student, with all that its users need to judge its answers."""
 
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -10,7 +8,6 @@ from torch import Tensor
 
 from callbacks.analysis import ANALYSIS, record_analysis
 from callbacks.save_artifact import SaveClassifier, Tensors
-from datamodules import ImageDataModule
 from datamodules.shortcuts import shortcuts_in
 from datamodules.splits import seen_images
 from fewdistill_core.answers import Answers
@@ -27,18 +24,16 @@ _REFERENCES, _LEAST_PER_CLASS = 1000, 10  # training images by which others are 
 class SaveStudent(SaveClassifier):
     """Keeps the weights that validated best where there are validation images, and else the last."""
 
-    def __init__(self, folder: Path, data: ImageDataModule, provenance: Mapping[str, Any]) -> None:
-        super().__init__(folder, data, provenance)
-        self.best: dict[str, Any] | None = None
+    best: dict[str, Any] | None = None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             accuracy = trainer.callback_metrics["student/val_accuracy"].item()
             if self.best is None or accuracy >= self.best["accuracy"]:
-                weights = cast(Classifier, pl_module).network.state_dict()
+                state = cast(Classifier, pl_module).network.state_dict()
                 self.best = {
                     "accuracy": accuracy,
-                    "weights": {k: v.to("cpu", copy=True) for k, v in weights.items()},
+                    "weights": {k: v.to("cpu", copy=True) for k, v in state.items()},
                 }
 
     def state_dict(self) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from datamodules.selection import Selection, following, with_earlier_copies
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
-from fewdistill_core.bags import draw_bag, out_of_bag, repeats
+from fewdistill_core.bags import draw_bag, repeats
 from fewdistill_core.errors import bullets, require, require_at_least
 from fewdistill_core.files import digest_of
 from fewdistill_core.fitting.examples import Examples
@@ -33,6 +33,7 @@ from fewdistill_core.images.augment import Augmentation
 from fewdistill_core.images.deep import ValueRange
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE, Framing, Reader
 from fewdistill_core.images.remix import Remixes
+from fewdistill_core.scores import left_out
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import TrainingSet
 from fewdistill_core.tasks import task_named
@@ -110,11 +111,8 @@ class ImageDataModule(LightningDataModule):
             8 <= image_size <= MAX_IMAGE_SIZE,
             f"data.image_size is {image_size}; it must be from 8 to {MAX_IMAGE_SIZE}.",
         )
-        for name, share in {
-            "val_share": val_share,
-            "test_share": test_share,
-            "colour_jitter": colour_jitter,
-        }.items():
+        fractions = {"val_share": val_share, "test_share": test_share, "colour_jitter": colour_jitter}
+        for name, share in fractions.items():
             require(0 <= share < 1, f"data.{name} is {share}; it must be from 0 to below 1.")
         require(0 <= warp < 0.5, f"data.warp is {warp}; it must be from 0 to below 0.5.")
         require(0 < min_crop <= 1, f"data.min_crop is {min_crop}; it must be above 0 and at most 1.")
@@ -224,7 +222,8 @@ class ImageDataModule(LightningDataModule):
         """The training images by which the bag's teacher can be judged."""
         assert self.feed.bag is not None, "Call use_bag first"
         train = self.splits["train"]
-        return np.intersect1d(out_of_bag(self.feed.bag, train.groups), train.counted)
+        is_unseen = left_out([torch.tensor(self.feed.bag)], torch.tensor(train.groups))[0]
+        return np.intersect1d(is_unseen.nonzero(), train.counted)
 
     def sample(self) -> Tensor:
         """Some training images as they are, for measuring the statistics of feature maps."""
@@ -265,30 +264,17 @@ class ImageDataModule(LightningDataModule):
             )
         augmentation = self.augmentation if self.feed.vectors is None else Augmentation(1, False, 0)
         next_step = (lambda: trainer.global_step) if trainer else counter.__next__
-        return TrainingBatches(
-            examples,
-            augmentation,
-            self.seed,
-            self.feed.stream,
-            self.feed.views,
-            next_step,
-            self.balance,
-            self.feed.starts_plain,
-            self.feed.imageless_views,
-        )
+        return TrainingBatches(examples, augmentation, self.seed, self.feed, next_step, self.balance)
 
     def val_dataloader(self) -> EvaluationBatches:
         if self.feed.bag is None:
             return self.evaluation_batches("val")
-        return self._batches_of("train", self.out_of_bag())
+        return self.evaluation_batches("train", self.out_of_bag())
 
     def test_dataloader(self) -> EvaluationBatches:
         return self.evaluation_batches("test")
 
-    def evaluation_batches(self, split: str) -> EvaluationBatches:
-        return self._batches_of(split, None)
-
-    def _batches_of(self, split: str, positions: np.ndarray | None) -> EvaluationBatches:
+    def evaluation_batches(self, split: str, positions: np.ndarray | None = None) -> EvaluationBatches:
         crop = self.centre_crop if self.feed.vectors is None else 1
         return EvaluationBatches(self._members(split, positions), crop, self.splits[split].copies)
 
@@ -329,9 +315,7 @@ class ImageDataModule(LightningDataModule):
         return Arrangement.of(self.store, self.class_names, selection, self.reader)
 
     def _check_store(self) -> None:
-        if unreadable := [cause for _, cause in self.store.unreadable]:
-            problem = (
-                f"{len(unreadable)} image{'s' * (len(unreadable) > 1)} cannot be read:{bullets(unreadable)}"
-            )
+        if causes := [cause for _, cause in self.store.unreadable]:
+            problem = f"{len(causes)} image{'s' * (len(causes) > 1)} cannot be read:{bullets(causes)}"
             require(self.skip_unreadable, f"{problem}\nMend or remove them, or pass --skip_unreadable.")
             self.notes.append(f"{problem}\nThey are left out.")

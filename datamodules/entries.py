@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from fewdistill_core.images.reading import Source, short_side
+from fewdistill_core.images.reading import Source
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"
@@ -40,9 +40,6 @@ class Entry:
     @property
     def source(self) -> Source:
         return self.image if isinstance(self.image, Path) else Image.fromarray(self.image)
-
-    def short_side(self) -> int:
-        return short_side(self.image) if isinstance(self.image, Path) else min(self.image.shape[:2])
 
     def stamp(self) -> str:
         """Changes when the image does, or another file takes its place, and costs no decoding."""

@@ -10,7 +10,7 @@ class Feed:
     stream: str = "student"  # seeds the order and the augmentation
     bag: np.ndarray | None = None
     labels: np.ndarray | None = None  # (images, tasks), in place of the split's own
-    views: int = 0
+    views: int = 0  # epochs cycle through this many fixed views of each image; 0 makes every view new
     unlabelled: bool = False  # mix the unlabelled images in
     remixes: int = 0  # and so many remixes with them
     vectors: np.ndarray | None = None  # embeddings by the store's rows, in place of the images

@@ -53,10 +53,8 @@ class FolderDataModule(ImageDataModule):
             self.notes.append(
                 f"These files are not in a known image format and are left out:{bullets(strays, 3)}"
             )
-        return (
-            _with_columns(entries, [path for path in usual if path.name.casefold() == _METADATA])
-            if has_classes
-            else entries
+        return _with_columns(
+            entries, [path for path in usual if has_classes and path.name.casefold() == _METADATA]
         )
 
     def _other_label_files(self, root: Path, tables: list[Path]) -> list[Path]:
@@ -102,9 +100,8 @@ class FolderDataModule(ImageDataModule):
             if not any(part.casefold().startswith("test") for part in path.parent.parts)
         ]
         if len(missed) > len(entries):
-            self.notes += ["The label files list under half of the images, and are passed over."] * bool(
-                entries
-            )
+            if entries:
+                self.notes.append("The label files list under half of the images, and are passed over.")
             return []
         if unlisted and entries:
             notes.append(

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from datamodules.feed import Feed
 from fewdistill_core.answers import votes_of
 from fewdistill_core.bags import repeats
 from fewdistill_core.batches import Batch, on_device, spread_over, to_images
@@ -108,20 +109,6 @@ class EvaluationBatches:
 
 
 @dataclass
-class OnePass:
-    slots: np.ndarray
-    batch_size: int
-    batch: Callable[[np.ndarray], Batch]
-
-    def __len__(self) -> int:
-        return math.ceil(len(self.slots) / self.batch_size)
-
-    def __iter__(self) -> Iterator[Batch]:
-        size = self.batch_size
-        return (self.batch(self.slots[at : at + size]) for at in range(0, len(self.slots), size))
-
-
-@dataclass
 class TrainingBatches:
     """The batch of step t is a function of the seed, the stream and t, so resuming needs no state.
 
@@ -132,12 +119,9 @@ class TrainingBatches:
     examples: Members
     augmentation: Augmentation
     seed: int
-    stream: str
-    views: int  # epochs cycle through this many fixed views of each image; 0 makes every view new
+    feed: Feed
     next_step: Callable[[], int]
     balance: bool = False  # an epoch draws the labelled images so that classes are about equally common
-    starts_plain: bool = False  # the first view is the image as it is, which is what sources answer for
-    imageless_views: int = 0  # so many are stored for every network, and their batches need no images
     _tables: dict[str, tuple[int, np.ndarray]] = field(default_factory=dict)
 
     @property
@@ -156,25 +140,25 @@ class TrainingBatches:
         examples = self.examples
         epoch, position = divmod(step, len(self))
         slots = self._table("order", epoch, self._order)[position * examples.ranks + examples.rank]
-        view = epoch % self.views if self.views else epoch
-        if self._repeats is not None and not self.views:  # or an epoch would show one view many times
-            draws = generator(self.seed, self.stream, "step", step, examples.rank).random
+        view = epoch % self.feed.views if self.feed.views else epoch
+        if self._repeats is not None and not self.feed.views:  # or an epoch would show one view many times
+            draws = generator(self.seed, self.feed.stream, "step", step, examples.rank).random
             return self._augmented(slots, draws((len(slots), DRAWS_PER_IMAGE), np.float32))
-        return self._view(slots, view)
+        return self.view(slots, view)
 
-    def each_once(self) -> OnePass:
-        """The first view of every member, or of an even spread of a great many.
+    def each_once(self) -> list[np.ndarray]:
+        """Batches' slots for every member, or for an even spread of a great many.
 
         The labelled ones are spread apart from the others, so that a large pile crowds out no label.
         """
-        spreads = (spread_over(slots) for slots, _ in self._quotas())
-        return OnePass(np.concatenate([*spreads]), self.batch_size, lambda slots: self._view(slots, 0))
+        slots = np.concatenate([spread_over(slots) for slots, _ in self._quotas()])
+        return np.split(slots, range(self.batch_size, len(slots), self.batch_size))
 
     def images_of_view(self, view: int) -> Iterator[Tensor]:
         """One view of every member, in order."""
         slots = np.arange(len(self.examples.members))
         for start in range(0, len(slots), self.batch_size):
-            yield self._view(slots[start : start + self.batch_size], view).images
+            yield self.view(slots[start : start + self.batch_size], view).images
 
     def _quotas(self) -> list[tuple[range, int]]:
         """The labelled members and the unlabelled, each with how many of them a batch takes."""
@@ -204,16 +188,18 @@ class TrainingBatches:
         times = repeats(examples.classes[labelled])
         return times if self.balance and times.max() > 1 else None
 
-    def _view(self, slots: np.ndarray, view: int) -> Batch:
-        if view < self.imageless_views:
+    def view(self, slots: np.ndarray, view: int = 0) -> Batch:
+        if view < self.feed.imageless_views:
             examples, indices = self.examples, self.examples.members[slots]
             labels = examples.pixels.tensor(examples.labels[indices])
             return Batch(labels.new_empty(len(slots), 0), labels, indices, view)
-        if self.starts_plain and not view:
-            return self.examples.batch(self.examples.members[slots])._replace(view=0 if self.views else None)
+        if self.feed.starts_plain and not view:
+            return self.examples.batch(self.examples.members[slots])._replace(
+                view=0 if self.feed.views else None
+            )
         shape = (len(self.examples.members), DRAWS_PER_IMAGE)
         draws = self._table("view", view, lambda random: random.random(shape, np.float32))[slots]
-        return self._augmented(slots, draws)._replace(view=view if self.views else None)
+        return self._augmented(slots, draws)._replace(view=view if self.feed.views else None)
 
     def _augmented(self, slots: np.ndarray, draws: np.ndarray) -> Batch:
         batch = self.examples.batch(self.examples.members[slots])
@@ -224,5 +210,5 @@ class TrainingBatches:
 
     def _table(self, name: str, number: int, draw: Callable[[np.random.Generator], np.ndarray]) -> np.ndarray:
         if name not in self._tables or self._tables[name][0] != number:
-            self._tables[name] = (number, draw(generator(self.seed, self.stream, name, number)))
+            self._tables[name] = (number, draw(generator(self.seed, self.feed.stream, name, number)))
         return self._tables[name][1]

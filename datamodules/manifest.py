@@ -41,11 +41,8 @@ def entries_in(table: Table, file: Path, notes: list[str], split: str = "train")
         flags, classes = [], [column for column in headings if column != "path"]
     else:
         flags = split_columns(rows, headings)
-        classes = (
-            []
-            if "label" in headings
-            else binary_columns(rows, [c for c in headings if c not in ("group", *flags)])
-        )
+        others = [column for column in headings if column not in ("group", *flags)]
+        classes = [] if "label" in headings else binary_columns(rows, others)
         if "label" not in headings and len(classes) < 2:
             raise NoLabels(
                 f"{file} has no `label` column, and no column of ones and zeros per class. Its columns are "
@@ -63,17 +60,9 @@ def entries_in(table: Table, file: Path, notes: list[str], split: str = "train")
         line: locate(name, labels[line], splits[line] if splits else split) for line, name in names.items()
     }
     splits = splits or _splits_by_folder(files, labels, file, notes)
-    return [
-        Entry(
-            names[n],
-            labels[n],
-            split if splits[n] == "train" else splits[n],
-            files[n],
-            row,
-            row["group"] if "group" in headings else "",
-        )
-        for n, row in rows.items()
-    ]
+    splits = {line: split if named == "train" else named for line, named in splits.items()}
+    groups = {line: row["group"] if "group" in headings else "" for line, row in rows.items()}
+    return [Entry(names[n], labels[n], splits[n], files[n], row, groups[n]) for n, row in rows.items()]
 
 
 def _names(rows: Rows) -> dict[int, str]:
@@ -87,14 +76,8 @@ def _splits_by_folder(
     splits = {}
     for line, path in files.items():
         folders = path.parent.parts[len(file.parent.parts) if path.is_relative_to(file.parent) else 0 :]
-        splits[line] = next(
-            (
-                split_named(folder)
-                for folder in reversed(folders)
-                if split_named(folder) and folder != labels[line]
-            ),
-            None,
-        )
+        named = (split_named(folder) for folder in reversed(folders) if folder != labels[line])
+        splits[line] = next(filter(None, named), None)
     if "train" not in splits.values() or not {"val", "test"} & set(splits.values()):
         return dict.fromkeys(files, "train")
     notes.append(f"{file.name} has no split column, so the folders of its files give the splits.")

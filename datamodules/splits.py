@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -73,11 +74,8 @@ class Split:
         return np.concatenate([self.counted[labels == label][:count] for label in classes])
 
 
-@dataclass(frozen=True)
-class Kin:
-    """Numbers by store row."""
-
-    copies: Mapping[int, int]
+class Kin(NamedTuple):
+    copies: Mapping[int, int]  # by the store's row
     groups: Mapping[int, int]
 
 
@@ -98,13 +96,8 @@ def choose_splits(
     numbers = {name: number for number, name in enumerate(classes)}
     ordered = sorted(images, key=lambda i: (numbers[i.entry.label], derive_seed(selection.seed, i.digest)))
     copies = kinship.copy_sets(store, ordered, selection.near_copies, selection.rules.finds_groups)
-    rows = [image.row for image in ordered]
-    kin = Kin(
-        *(
-            dict(zip(rows, numbers.tolist(), strict=True))
-            for numbers in (copies, kinship.groups(ordered, copies))
-        )
-    )
+    rows, groups = [image.row for image in ordered], kinship.groups(ordered, copies)
+    kin = Kin(*(dict(zip(rows, numbers.tolist(), strict=True)) for numbers in (copies, groups)))
     notes += _report_kin(ordered, kin)
     chosen = _divide(ordered, classes, kin, selection, notes)
     placed: dict[str, list[tuple[int, int, int]]] = {}

@@ -171,14 +171,8 @@ def _read(entry: Entry, sizes: Sequence[int], reader: Reader) -> tuple[Any, ...]
             digest = hashlib.sha256(squares[0].data if reader.by_file else content).hexdigest()[:24]
             checksum = zlib.crc32(image.resize(small, Image.Resampling.NEAREST).tobytes())
             squares.append(np.asarray(image.resize(small, Image.Resampling.BICUBIC)))
-            return (
-                squares,
-                digest,
-                checksum,
-                extremes,
-                image.info.get("bit_depth") if reader.by_file else None,
-                image.size,
-            )
+            bit_depth = image.info.get("bit_depth") if reader.by_file else None
+            return squares, digest, checksum, extremes, bit_depth, image.size
     except UnreadableImage as error:
         return str(error)
 

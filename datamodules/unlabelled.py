@@ -50,12 +50,10 @@ def choose_unlabelled(
         return []
     held_out = [*splits["val"], *splits["test"]]
     compared = [*held_out, *by_digest.values()]
-    groups = kinship.groups(
-        compared,
-        kinship.copy_sets(
-            store, compared, selection.near_copies and bool(held_out), selection.rules.finds_groups
-        ),
+    copies = kinship.copy_sets(
+        store, compared, selection.near_copies and bool(held_out), selection.rules.finds_groups
     )
+    groups = kinship.groups(compared, copies)
     is_kin = np.isin(groups[len(held_out) :], groups[: len(held_out)])
     leaks = {
         digest: image.entry.name for (digest, image), kin in zip(by_digest.items(), is_kin, strict=True) if kin

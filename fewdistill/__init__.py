@@ -1,5 +1,6 @@
 """Image classification with few labels: run a recipe, load its student, predict."""
 
+# ruff: noqa: F401 (type checkers need the imports)
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,33 +14,18 @@ if TYPE_CHECKING:
     from fewdistill_core.deploy.student import Student, load_student
     from fewdistill_core.errors import FewdistillError
 
-__all__ = [
-    "Evaluation",
-    "FewdistillError",
-    "Finding",
-    "Prediction",
-    "Result",
-    "Student",
-    "Suggestion",
-    "audit",
-    "evaluate",
-    "load_student",
-    "run",
-    "suggest",
-]
-
 # Imported on first use, so that `--help` loads no PyTorch and prediction no Lightning.
 _HOMES = {
     "run": "fewdistill.api",
     **dict.fromkeys(("audit", "Finding"), "fewdistill.curating.auditing"),
     **dict.fromkeys(("evaluate", "Evaluation"), "fewdistill.curating.evaluating"),
     **dict.fromkeys(("suggest", "Suggestion"), "fewdistill.curating.suggesting"),
+    **dict.fromkeys(("load_student", "Student"), "fewdistill_core.deploy.student"),
     "Result": "fewdistill.runs.results",
     "FewdistillError": "fewdistill_core.errors",
     "Prediction": "fewdistill_core.deploy.predictor",
-    "Student": "fewdistill_core.deploy.student",
-    "load_student": "fewdistill_core.deploy.student",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ from fewdistill.settings.overrides import merged, normalise, read_config
 from fewdistill.training.pipeline import train
 
 PathLike = str | os.PathLike[str]
+_NO_SETTINGS = {"out", "config", "settings"}
 
 
 def run(
@@ -39,28 +40,13 @@ def run(
 
     `settings` takes any other, as in `{"meta_distiller.beta": 0.5}`. Bad input raises `FewdistillError`.
     """
-    flags = {
-        "data": None if data is None else os.fspath(data),
-        "recipe": recipe,
-        "seed": seed,
-        "per_class": per_class,
-        "classes": classes,
-        "image_size": image_size,
-        "teachers": teachers,
-        "student": student,
-        "external": external,
-        "max_ms": max_ms,
-        "max_mb": max_mb,
-        "workers": workers,
-        "reuse": None if reuse is None else os.fspath(reuse),
-        "from": None if from_run is None else os.fspath(from_run),
-        "labels": [os.fspath(own) for own in ([labels] if isinstance(labels, str | os.PathLike) else labels)]
-        or None,
-        "unlabelled": None if unlabelled is None else os.fspath(unlabelled),
-    }
-    overrides = merged(
-        normalise(read_config(os.fspath(config)) if config else {}),
-        normalise(settings or {}),
-        normalise({name: value for name, value in flags.items() if value is not None}),
-    )
-    return train(Run.resolve(Path(out), overrides))
+    flags = {name: _plain(value) for name, value in locals().items() if value not in (None, (), [])}
+    flags = {{"from_run": "from"}.get(name, name): flags[name] for name in flags.keys() - _NO_SETTINGS}
+    layers = read_config(os.fspath(config)) if config else {}, settings or {}, flags
+    return train(Run.resolve(Path(out), merged(*map(normalise, layers))))
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

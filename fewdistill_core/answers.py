@@ -1,9 +1,9 @@
 """A model's answers on labelled images, and the figures that they support."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -103,8 +103,11 @@ class Answers:
             return {}
         return {f"{split}_accuracy": self.accuracy.value, f"{split}_balanced_accuracy": self.balanced.value}
 
-    def gain_over(self, other_hits: Tensor) -> tuple[float, float, float]:
-        return paired_gain(self.hits, other_hits, self.votes)
+    def against(self, other_hits: Tensor, accuracy_key: str) -> dict[str, Any]:
+        """Another model's accuracy on the same images, and the gain over it."""
+        gain, *interval = paired_gain(self.hits, other_hits, self.votes)
+        accuracy = replace(self, hits=other_hits).accuracy.value
+        return {"images": len(self), accuracy_key: accuracy, "gain": gain, "gain_interval": interval}
 
     def _share(self, weights: Tensor) -> Share:
         value, images = self._weighed(weights)

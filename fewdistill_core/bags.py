@@ -34,11 +34,6 @@ def draw_bag(
     return np.array(draws)
 
 
-def out_of_bag(bag: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The images of which the bag holds neither themselves nor any of their group."""
-    return np.flatnonzero(~np.isin(groups, groups[bag]))
-
-
 def repeats(labels: np.ndarray) -> np.ndarray:
     """How often to show each image, for every class to come at least half as often as the largest."""
     sizes = np.bincount(labels)

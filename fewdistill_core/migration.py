@@ -53,13 +53,8 @@ def migrated_config(config: Mapping[str, Any], keeps_splits: bool) -> dict[str, 
 def _plan_of(config: dict[str, Any]) -> dict[str, Any]:
     """Before version 3, the route was not stored."""
     student = config["meta_distiller"]
-    route = (
-        "head"
-        if student.get("lr_by_depth") == [0]
-        else "tuned"
-        if student["start_from_probe"]
-        else "whole_networks"
-    )
+    route = "tuned" if student["start_from_probe"] else "whole_networks"
+    route = "head" if student.get("lr_by_depth") == [0] else route
     return {
         "route": route if config.get("recipe") == "default" else "as_given",
         "candidates": config.pop("choice", None),
@@ -73,14 +68,8 @@ def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
     if manifest["format_version"] > 1:
         return migrated
     kept = {key: value for key, value in manifest["preprocessing"].items() if key != "resize"}
-    preprocessing = {
-        "centre_crop": 1.0,
-        **kept,
-        "framing": "centre",
-        "value_range": None,
-        "by_file": True,
-        "jpeg_side": None,
-    }
+    reading = {"framing": "centre", "value_range": None, "by_file": True, "jpeg_side": None}
+    preprocessing = {"centre_crop": 1.0} | kept | reading
     normalisation = {key: kept[key] for key in ("mean", "std") if key in kept}
     return migrated | {"preprocessing": preprocessing, "architecture": manifest["architecture"] | normalisation}
 

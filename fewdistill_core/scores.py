@@ -7,7 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fewdistill_core.batches import NO_LABEL
+
 _Z_95 = 1.959964
+
+
+def known_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean over the images that have a label; 0 without any."""
+    return F.cross_entropy(logits, labels, ignore_index=NO_LABEL, reduction="sum") / (labels >= 0).sum().clamp(
+        min=1
+    )
 
 
 def vote(logits: Sequence[Tensor], says: Sequence[float] | None = None) -> Tensor:

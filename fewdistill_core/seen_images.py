@@ -74,10 +74,8 @@ class SeenImages:
         known = self.within(splits)
         originals = [digest if digest in known else None for digest in pictures.digests]
         if sketched := self._sketched_in(known):
-            unknown, digests = (
-                [at for at, original in enumerate(originals) if not original],
-                _as_hex(sketched.digests),
-            )
+            unknown = [at for at, original in enumerate(originals) if not original]
+            digests = _as_hex(sketched.digests)
             rows = originals_of(pictures.thumbnails[unknown], sketched.sketches, sketched.copies)
             for at, row in zip(unknown, rows, strict=True):
                 originals[at] = digests[row] if row >= 0 else None

@@ -1,6 +1,7 @@
-"""Users' names in CSV output."""
+"""Users' names in CSV output, and tables in a terminal."""
 
 import re
+from collections.abc import Sequence
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
@@ -14,3 +15,13 @@ def as_text(cell: str) -> str:
 def as_typed(cell: str) -> str:
     """Undoes `as_text`, whether or not a spreadsheet has kept the apostrophe."""
     return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+
+
+def as_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Floats are shares, and None is an empty cell."""
+    cells = [
+        ["" if cell is None else f"{cell:.1%}" if isinstance(cell, float) else str(cell) for cell in row]
+        for row in (headings, *rows)
+    ]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)

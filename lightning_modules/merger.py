@@ -58,7 +58,7 @@ class Merger(Stage):
 
     def on_train_start(self) -> None:
         super().on_train_start()
-        self._place_teachers()
+        self.on_validation_start()
         if self._sample is not None and self.global_step == 0:
             for number, teacher in enumerate(self.teachers):
                 parts = self._sample.split(MEASURING_BATCH)
@@ -67,10 +67,9 @@ class Merger(Stage):
                 )
 
     def on_validation_start(self) -> None:
-        self._place_teachers()
+        place(nn.ModuleList(self.teachers), self.device, self.compute_dtype)
 
-    def on_test_start(self) -> None:
-        self._place_teachers()
+    on_test_start = on_validation_start
 
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         losses = self._losses(batch[0])
@@ -85,9 +84,6 @@ class Merger(Stage):
 
     def configure_optimizers(self) -> Optimizer:
         return torch.optim.Adam(self.parameters(), self.lr)
-
-    def _place_teachers(self) -> None:
-        place(nn.ModuleList(self.teachers), self.device, self.compute_dtype)
 
     def _losses(self, images: Tensor) -> dict[str, Tensor]:
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):

@@ -1,6 +1,7 @@
 """Stage 3: the student learns from labels and from frozen sources, as the meta-networks direct."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self, cast
 
 import torch
@@ -146,7 +147,9 @@ class MetaDistiller(DistillerSettings):
         """One pass in eval mode, without maps to match."""
         self.network.eval()
         for batch in (move_data_to_device(batch, self.device) for batch in batches):
-            targets = {name: self.source_outputs(name, batch) for name in self.guidance.sources}
+            targets = {
+                name: replace(self.source_outputs(name, batch), maps=[]) for name in self.guidance.sources
+            }
             outputs = self.learner(self._inputs(batch), {})[0]
             yield Lesson(
                 batch.labels, outputs, targets, self.guidance.weighing, {}, {}, _rows(batch), task=self.task

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-import torch.nn.functional as F
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.errors import require, require_at_least
 from fewdistill_core.networks import BUILT_IN, Network, NetworkSpec, require_known
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
+from fewdistill_core.scores import known_cross_entropy
 from fewdistill_core.tasks import ONE_LABEL, Task
 from lightning_modules.stage import Classifier
 
@@ -102,12 +102,7 @@ class Teacher(Classifier):
     def training_step(self, batch: Sequence[Any], batch_idx: int) -> Tensor:
         images, labels = batch[:2]
         heads = self.network.classify(images).split(self.head_sizes, 1)
-        losses = [
-            F.cross_entropy(logits, task, ignore_index=NO_LABEL, reduction="sum")
-            / (task >= 0).sum().clamp(min=1)
-            for logits, task in zip(heads, labels.view(len(labels), -1).unbind(1), strict=True)
-        ]
-        loss = sum(losses[1:], losses[0])
+        loss = torch.stack([*map(known_cross_entropy, heads, labels.view(len(labels), -1).unbind(1))]).sum()
         self.log_step({"loss": loss})
         return loss
 

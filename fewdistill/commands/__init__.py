@@ -4,31 +4,10 @@ Each imports PyTorch only when it is called, so that `--help` answers at once.
 """
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 
-from fewdistill.commands import (
-    audit,
-    compare,
-    config,
-    embed,
-    evaluate,
-    export,
-    fetch,
-    predict,
-    report,
-    run,
-    settings,
-    stage,
-    status,
-    submit,
-    suggest,
-)
-
+_ORDER = "run predict export evaluate audit suggest compare report submit status fetch settings config embed"
+_HOMES = {name: name for name in _ORDER.split()} | dict.fromkeys(("fit", "validate", "test"), "stage")
 COMMANDS: dict[str, Callable[..., None]] = {
-    command.__name__: command
-    for command in (
-        *(run.run, predict.predict, export.export, evaluate.evaluate, audit.audit, suggest.suggest),
-        *(compare.compare, report.report),
-        *(submit.submit, status.status, fetch.fetch, settings.settings, config.config),
-        *(embed.embed, stage.fit, stage.validate, stage.test),
-    )
+    name: resolve_name(f"{__name__}.{module}:{name}") for name, module in _HOMES.items()
 }

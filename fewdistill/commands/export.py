@@ -55,8 +55,7 @@ def export(
     written = model_of(student, familiar)
     summary = f" {check_onnx(student, written, samples)}"
     if trial:
-        small = in_int8(written, trial, student.image_size)
-        written, summary = small.model, f"\n{small}"
+        written, summary = in_int8(written, trial, student.image_size)
     write_bytes(out, written.SerializeToString())
     print(f"Wrote {out}.{summary}")
 

@@ -57,16 +57,13 @@ def predict(
         unfamiliar += prediction.familiar is False
         if pictures:
             pictures.add(prediction)
+    remark = f"{unfamiliar} of {rows} images are unfamiliar: they are unlike the training images." * bool(
+        unfamiliar
+    )
     if rows and prediction.familiar is None:
-        print(
-            "A student of format version 1 cannot tell unfamiliar images, so that column is empty.",
-            file=sys.stderr,
-        )
-    elif unfamiliar:
-        print(
-            f"{unfamiliar} of {rows} images are unfamiliar: they are unlike the training images.",
-            file=sys.stderr,
-        )
+        remark = "A student of format version 1 cannot tell unfamiliar images, so that column is empty."
+    if remark:
+        print(remark, file=sys.stderr)
     require(rows or unreadable, f"There are no images in {', '.join(map(str, images))}.")
     require(
         skip_unreadable or not unreadable,

@@ -34,16 +34,8 @@ def submit(
         time: Such as 2:00:00.
         dry_run: Print the sbatch scripts, and write nothing.
     """
-    given = {
-        "partition": partition,
-        "account": account,
-        "gpus": gpus,
-        "cpus": cpus,
-        "mem": mem,
-        "nodes": nodes,
-        "time": time,
-    }
+    given = {name: values or [] for name, values in locals().items() if name not in ("out", "flags", "dry_run")}
     run, typed = resolved_run(out, flags), [word for flag in flags for word in flag.as_typed()]
     from fewdistill.slurm import submit as slurm
 
-    print(slurm.submit(run, {name: values or [] for name, values in given.items()}, typed, dry_run))
+    print(slurm.submit(run, given, typed, dry_run))

@@ -10,7 +10,7 @@ from fewdistill.reporting import write_report
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import MERGER, STUDENT
 from fewdistill.runs.results import conclude, seconds_of
-from fewdistill.runs.scoreboard import Score, as_table, read_scores, trial_folder, write_csv
+from fewdistill.runs.scoreboard import Score, read_scores, scoreboard, trial_folder, write_csv
 from fewdistill.settings.overrides import CONFIG, merged
 from fewdistill.settings.schema import Configured
 from fewdistill.training import tracking
@@ -36,7 +36,7 @@ def compare(plan: Plan) -> str:
                 accuracy, seconds = (_train if contender.trains else _predict)(contender, shared, data)
                 Score(contender.name, data.seed, per_class, accuracy, seconds).save(plan.folder)
                 write_csv(plan.folder)
-    lines = [as_table(read_scores(plan.folder)), f"Each seed's figures are in {plan.folder / 'compare.csv'}."]
+    lines = [scoreboard(read_scores(plan.folder)), f"Each seed's figures are in {plan.folder / 'compare.csv'}."]
     if plan.shared["report"]:
         lines.append(f"The report is {write_report(plan.folder)}.")
         tracking.log_comparison(plan.folder, Configured(plan.shared).wandb)

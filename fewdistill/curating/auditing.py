@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from datamodules import Entry, kinship
+from datamodules import kinship
 from datamodules.arrangement import on_one_scale
 from datamodules.shortcuts import shortcuts_in
 from datamodules.splits import Split
@@ -66,13 +66,10 @@ def audit(
     """
     if sheet := out and Sheet(Path(out).expanduser(), "audit"):
         sheet.refuse_losing_work()
-    notes, files = list[str](), [labels] if isinstance(labels, str | os.PathLike) else labels
+    notes = list[str]()
+    files = [os.fspath(file) for file in ([labels] if isinstance(labels, str | os.PathLike) else labels)]
     entries = labelled_entries(
-        os.fspath(data),
-        notes,
-        [os.fspath(file) for file in files],
-        label_column=label_column,
-        group_column=group_column,
+        os.fspath(data), notes, files, label_column=label_column, group_column=group_column
     )
     for note in notes:
         log.warning(note)
@@ -143,16 +140,16 @@ def _unjudged(doubted: Doubts, classes: Sequence[str]) -> list[str]:
 def _by_embeddings(
     store: ImageStore, classes: Sequence[str], doubted: Doubts, strange: Tensor
 ) -> Iterator[Finding]:
-    entries, (doubt, guesses, _) = [image.entry for image in store.images], doubted
+    doubt, guesses, _ = doubted
     for row, pixels in enumerate(store.pixels):
         guess, score = classes[int(guesses[row])] if doubt[row] else "", doubt[row].item()
         if not np.ptp(pixels, (0, 1)).any():
-            yield _finding(entries, (row,), OUTLIER, 1.0, "It is blank.")
+            yield _finding(store, (row,), OUTLIER, 1.0, "It is blank.", "")
         elif strange[row] > 1:
             score = score or 0.5 - 0.25 / strange[row].item()
-            yield _finding(entries, (row,), OUTLIER, score, "No other image is like it.", guess)
+            yield _finding(store, (row,), OUTLIER, score, "No other image is like it.", guess)
         elif score:
-            yield _finding(entries, (row,), WRONG_LABEL, score, guess=guess)
+            yield _finding(store, (row,), WRONG_LABEL, score, "", guess)
 
 
 def _embedded(store: ImageStore, spec: NetworkSpec) -> Features:
@@ -180,20 +177,14 @@ def _copies(store: ImageStore, copies: np.ndarray) -> Iterator[Finding]:
             detail = f"A copy of {entries[twin].name}" + (
                 f", whose {key} is {getattr(entries[twin], key)}." if key else "."
             )
-            yield _finding(entries, (row, twin), NEAR_COPY, _COPY_SCORES[key], detail)
+            yield _finding(store, (row, twin), NEAR_COPY, _COPY_SCORES[key], detail, "")
 
 
 def _finding(
-    entries: Sequence[Entry],
-    rows: tuple[int, ...],
-    problem: str,
-    score: float,
-    detail: str = "",
-    guess: str = "",
+    store: ImageStore, rows: tuple[int, ...], problem: str, score: float, detail: str, guess: str
 ) -> Finding:
-    return Finding(
-        path_of(entries[rows[0]]), entries[rows[0]].label, problem, guess, round(score, 4), detail, rows
-    )
+    entry = store.images[rows[0]].entry
+    return Finding(path_of(entry), entry.label, problem, guess, round(score, 4), detail, rows)
 
 
 def _write(
@@ -205,17 +196,9 @@ def _write(
             pictures = [thumbnail(torch.tensor(store.pixels[row])) for row in listed.rows]
             name = store.images[listed.rows[0]].entry.name if listed.rows else listed.path
             shown[listed.problem].append({"line": line, "name": name, "finding": listed, "pictures": pictures})
-    sheet.write(
-        ["path", "label", "problem", "guess", "score", "was"],
-        [
-            [finding.path, finding.label, finding.problem, finding.guess, f"{finding.score:.4f}", finding.label]
-            for finding in findings
-        ],
-        {
-            "shown": dict(shown),
-            "counts": Counter(finding.problem for finding in findings),
-            "summary": in_words(findings),
-            "images": images,
-            "limits": limits,
-        },
-    )
+    rows = [
+        [each.path, each.label, each.problem, each.guess, f"{each.score:.4f}", each.label] for each in findings
+    ]
+    counts = Counter(finding.problem for finding in findings)
+    values = {"shown": dict(shown), "counts": counts, "summary": in_words(findings), "images": images}
+    sheet.write(["path", "label", "problem", "guess", "score", "was"], rows, values | {"limits": limits})

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from datamodules import Entry, kinship
 from datamodules.corrections import respelt
@@ -21,6 +20,7 @@ from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.scores import gain_in_points
+from fewdistill_core.spreadsheet import as_table
 
 log = logging.getLogger("fewdistill")
 
@@ -49,16 +49,16 @@ class Evaluation:
         ]
         if figures["unfamiliar"]:
             lines.append(f"{figures['unfamiliar']} of the scored images are unlike the training images.")
-        classes = [[row["name"], row["images"], row["recall"], row["precision"]] for row in figures["classes"]]
-        lines += _table(["class", "images", "recall", "precision"], classes)
-        lines += _table(
-            ["true class", "taken for", "images"],
-            [[*pair, f"{votes:g}"] for *pair, votes in figures["confusions"]],
-        )
-        thresholds = [
-            [f"{row['threshold']:g}", row["answered"], row["accuracy"]] for row in figures["thresholds"]
-        ]
-        return "\n".join(lines + _table(["confidence from", "answered", "right"], thresholds))
+        by_headings = {
+            ("class", "images", "recall", "precision"): [
+                [row["name"], row["images"], row["recall"], row["precision"]] for row in figures["classes"]
+            ],
+            ("true class", "taken for", "images"): [[*pair, f"{n:g}"] for *pair, n in figures["confusions"]],
+            ("confidence from", "answered", "right"): [
+                [f"{row['threshold']:g}", row["answered"], row["accuracy"]] for row in figures["thresholds"]
+            ],
+        }
+        return "\n\n".join(["\n".join(lines), *(as_table(*table) for table in by_headings.items() if table[1])])
 
     def _comparison(self) -> list[str]:
         if not (other := self.metrics["against"]):
@@ -96,18 +96,12 @@ def evaluate(
 
     Images that either model learnt from are left out, and so are classes that `model` lacks.
     """
-    artifacts, notes = (
-        [student_artifact(folder) for folder in (model, against) if folder is not None],
-        list[str](),
-    )
+    artifacts = [student_artifact(folder) for folder in (model, against) if folder is not None]
+    notes = list[str]()
     (student := Student(artifacts[0])).require_classes("evaluate")
     classes = student.classes
-    store = decoded(
-        respelt(
-            labelled_entries(os.fspath(data), notes, label_column=label_column, group_column=group_column),
-            classes,
-        )
-    )
+    listed = labelled_entries(os.fspath(data), notes, label_column=label_column, group_column=group_column)
+    store = decoded(respelt(listed, classes))
     is_learnt = np.zeros(len(store.images), bool)
     caveats = []
     for artifact in artifacts:
@@ -121,7 +115,8 @@ def evaluate(
     for note in notes:
         log.warning(note)
     missing = Counter(image.entry.label for image in store.images if image.entry.label not in classes)
-    new = [image for image in store.images if image.entry.label in classes and not is_learnt[image.row]]
+    of_its_classes = [image for image in store.images if image.entry.label in classes]
+    new = [image for image in of_its_classes if not is_learnt[image.row]]
     require(
         new,
         f"Nothing in {data} is left to score: {is_learnt.sum()} images were trained on, "
@@ -130,8 +125,11 @@ def evaluate(
         "Give new images, in a folder per class or a manifest.",
     )
     scored, entries = Split.of(new, classes, kinship.copy_sets(store, new)), [image.entry for image in new]
-    probabilities, unfamiliar = _answers(student, entries)
-    answers = scored.answers(probabilities.clamp(min=1e-30).log())
+    given = [
+        (answer.probabilities, answer.familiar) for _, answer in student.answered(e.source for e in entries)
+    ]
+    probabilities, familiar = map(np.array, zip(*given, strict=True))
+    answers = scored.answers(torch.tensor(probabilities).clamp(min=1e-30).log())
     other = (
         _against(Student(artifacts[1]), os.fspath(against), entries, answers) if against is not None else None
     )
@@ -139,30 +137,14 @@ def evaluate(
         _scores(answers, classes)
         | {
             "caveats": caveats,
-            "unfamiliar": unfamiliar,
+            "unfamiliar": int((~familiar).sum()) if student.familiarity else None,
             "missing_classes": dict(missing),
-            "trained_on": [
-                image.entry.name
-                for image in store.images
-                if is_learnt[image.row] and image.entry.label in classes
-            ],
+            "trained_on": [image.entry.name for image in of_its_classes if is_learnt[image.row]],
             "copies": [entry.name for entry in np.delete(np.array(entries), scored.counted)],
             "unreadable": [cause for _, cause in store.unreadable],
             "against": other,
         }
     )
-
-
-def _answers(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, int | None]:
-    """The probabilities, and how many images are unfamiliar."""
-    probabilities, unfamiliar = torch.zeros(len(entries), len(student.classes)), 0
-    for row, prediction in enumerate(
-        student.predict((entry.source for entry in entries), len(student.classes))
-    ):
-        by_name = dict(prediction.top)
-        probabilities[row] = torch.tensor([by_name[name] for name in student.classes])
-        unfamiliar += not prediction.familiar
-    return probabilities, unfamiliar if student.familiarity else None
 
 
 def _scores(answers: Answers, classes: Sequence[str]) -> dict[str, Any]:
@@ -186,22 +168,4 @@ def _against(other: Student, name: str, entries: Sequence[Entry], answers: Answe
     theirs = torch.tensor(
         [prediction.label == entries[at].label for prediction, at in zip(predictions, shared, strict=True)]
     )
-    gain, low, high = ours.gain_over(theirs)
-    return {
-        "model": name,
-        "images": len(shared),
-        "accuracy": (ours.votes[theirs].sum() / ours.votes.sum()).item(),
-        "own_accuracy": ours.accuracy.value,
-        "gain": gain,
-        "gain_interval": [low, high],
-    }
-
-
-def _table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    def text(cell: object) -> str:
-        return "" if cell is None else f"{cell:.1%}" if isinstance(cell, float) else str(cell)
-
-    cells = [list(headings), *([text(cell) for cell in row] for row in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells]
-    return ["", *lines] if rows else []
+    return {"model": name, "own_accuracy": ours.accuracy.value} | ours.against(theirs, "accuracy")

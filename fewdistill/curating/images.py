@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,11 @@ def path_of(entry: Entry) -> str:
 def seen_by(student: Artifact) -> SeenImages:
     """Before format version 3 it kept no sketches, so they are made from whatever is left of its images."""
     seen = SeenImages.of(student)
-    if seen.sketched or not (data := _data_of(student)):
+    if seen.sketched or not (data := data_of(student)):
+        return seen
+    try:
+        data.load()
+    except FewdistillError:
         return seen
     if not seen.digests:  # format version 1 hashes images in another way
         if data.fingerprint != student.manifest["data_fingerprint"]:
@@ -77,16 +82,14 @@ def distinct(store: ImageStore, images: Sequence[Stored]) -> list[Stored]:
     return [store.images[row] for row in sorted(map(typical, sets.values()))]
 
 
-def _data_of(student: Artifact) -> ImageDataModule | None:
-    """Whatever is left of it. Nothing is downloaded for this."""
+def data_of(student: Artifact) -> ImageDataModule | None:
+    """Its run's, ready to list whatever is left. Nothing is downloaded for this."""
     folder = student.folder.resolve().parent
     settings = read_stored(folder / CONFIG) if (folder / CONFIG).is_file() else {}
     if "teacher" not in settings or settings["data"]["source"] in NAMED.keys() - {"digits"}:
         return None
     labels = [file for file in settings["data"]["labels"] or () if Path(file).is_file()]
     lenient = settings["data"] | {"skip_unreadable": True, "labels": labels, "from_run": None}
-    try:
-        (data := instantiate("data", lenient, seed=settings["seed"])).load()
-    except FewdistillError:
-        return None
-    return data
+    with suppress(FewdistillError):
+        return instantiate("data", lenient, seed=settings["seed"])
+    return None

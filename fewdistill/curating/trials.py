@@ -1,5 +1,6 @@
 """The real images on which an export is calibrated and checked. A student's folder holds none."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,7 @@ from datamodules.corrections import respelt
 from datamodules.entries import UNLABELLED
 from datamodules.manifests.table import SUFFIXES
 from datamodules.unlabelled import list_unlabelled
-from fewdistill.curating.images import LEARNT_FROM, decoded, labelled_entries, seen_by
-from fewdistill.runs.folder import Run
-from fewdistill.settings.overrides import CONFIG
-from fewdistill.settings.schema import instantiate
+from fewdistill.curating.images import LEARNT_FROM, data_of, decoded, labelled_entries, seen_by
 from fewdistill_core.deploy.int8 import Trial
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
@@ -25,23 +23,14 @@ def entries_for(student: Student, data: str | None) -> list[Entry]:
     """Those of `data`, or the run's. None where that is gone; nothing is downloaded for this."""
     if data is not None:
         folder = Path(data).expanduser()
-        is_flat = folder.is_dir() and all(not path.is_dir() for path in folder.iterdir())
-        if (
-            is_flat
-            and all(path.suffix not in SUFFIXES for path in folder.iterdir())
-            and any(map(is_image_name, folder.iterdir()))
-        ):
+        files = list(folder.iterdir()) if folder.is_dir() else []
+        if any(map(is_image_name, files)) and not any(p.is_dir() or p.suffix in SUFFIXES for p in files):
             return list_unlabelled(folder, [], [], "--data")
         return respelt(labelled_entries(data, []), student.classes)
-    folder = student.artifact.folder.resolve().parent
-    try:
-        settings = Run.stored(folder).settings["data"] if (folder / CONFIG).is_file() else None
-        if not settings or settings["source"] in ("cifar10", "cub200"):
-            return []
-        listing = instantiate("data", settings)
-        return listing.corrections.applied(listing.listed(), [])
-    except FewdistillError:
-        return []
+    with suppress(FewdistillError):
+        if listing := data_of(student.artifact):
+            return listing.corrections.applied(listing.listed(), [])
+    return []
 
 
 def spread(entries: list[Entry], count: int) -> list[Entry]:

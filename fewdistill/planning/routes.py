@@ -9,7 +9,7 @@ import numpy as np
 from datamodules import ImageDataModule
 from fewdistill.planning import students, whole_networks
 from fewdistill.planning.students import Candidate
-from fewdistill.planning.survey import Orientation, Survey, listed_side, survey, surveyed_data
+from fewdistill.planning.survey import Survey, harmless_changes, survey, surveyed_data
 from fewdistill.planning.whole_networks import between, learning_rate
 from fewdistill.settings.devices import uses_cuda
 from fewdistill.settings.general import Plan, Route
@@ -18,6 +18,7 @@ from fewdistill.settings.overrides import Settings, left_open, merged
 from fewdistill.settings.resolve import without_teachers
 from fewdistill.settings.schema import Configured
 from fewdistill_core.fitting.head import share_of_training
+from fewdistill_core.images.reading import MAX_IMAGE_SIZE
 from fewdistill_core.images.symmetry import LEAST_PER_CLASS
 from fewdistill_core.networks import BUILT_IN
 
@@ -71,17 +72,15 @@ def planned(settings: Settings, chosen: Settings) -> tuple[Settings, ImageDataMo
         return settings, None
     if draft.general.recipe != "default":
         data = surveyed_data(draft) if _judged(draft) else None
-        draft.apply(_orientation(draft, Orientation(data)) if data else {})
+        draft.apply(_orientation(draft, data) if data else {})
     elif _asks_for_whole_networks(draft):
         route, data = "whole_networks", _on_whole_networks(draft, None)
     else:
         route, data = _on_frozen_networks(draft)
-    tried = (
-        None
-        if draft.candidates is None
-        else [asdict(each) | {"ms": round(each.ms, 1)} for each in draft.candidates]
+    tried = [asdict(each) | {"ms": round(each.ms, 1)} for each in draft.candidates or ()]
+    plan = Plan(
+        route, None if draft.candidates is None else tried, sorted(draft.automatic), sorted(flat(chosen))
     )
-    plan = Plan(route, tried, sorted(draft.automatic), sorted(flat(chosen)))
     return draft.settings | {"plan": asdict(plan)}, data
 
 
@@ -103,13 +102,10 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
     draft.apply({"data": {"image_size": shortlist[0].size if shortlist else _UNLISTED_SIZE}})
     data = surveyed_data(draft, [candidate.size for candidate in shortlist])
     draft.candidates = tried = students.choose(shortlist, data, draft.trainer) if shortlist else []
-    draft.apply(_orientation(draft, judge := Orientation(data)))
+    draft.apply(_orientation(draft, data))
     if tried:
         draft.apply({"meta_distiller": {"backbone": tried[0].name, "blocks": tried[0].blocks}})
-    # Published networks are trained to ignore which way a thing faces.
-    if data.task.has_classes and (
-        _are_blind(tried, data) or (not draft.data.augmentation.flip and judge.tells_classes_apart())
-    ):
+    if data.task.has_classes and _are_blind(tried, data):
         log.info("Frozen networks miss what tells these classes apart, so whole networks are trained.")
         return "whole_networks", _on_whole_networks(draft, data)
     draft.apply({"data": {"image_size": tried[0].size}} if tried else {})
@@ -122,11 +118,8 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
     is_free = not _says_how_to_train(draft.chosen)
     if tried and is_free and (tried[0].is_foundation or _is_faultless(tried[0], data)):
         log.info("Frozen, the student leaves nothing to gain from training its layers.")
-        draft.apply(
-            merged(
-                _HEAD_ALONE, _NO_SOURCES, {"meta_distiller": {"self_train": not _is_faultless(tried[0], data)}}
-            )
-        )
+        draft.apply(merged(_HEAD_ALONE, _NO_SOURCES))
+        draft.apply({"meta_distiller": {"self_train": not _is_faultless(tried[0], data)}})
         return "head", data
     surveyed = survey(data)
     for rule in (_remixes, _steps):
@@ -160,9 +153,9 @@ def _on_whole_networks(draft: Draft, data: ImageDataModule | None) -> ImageDataM
     draft.apply(whole_networks.student_settings(draft.student))
     draft.apply({} if draft.general.teachers else without_teachers(draft.settings, {}))
     if not data:
-        # A guess from the files' headers, so that they are decoded at the right size at once.
-        draft.apply(whole_networks.data_settings(Survey(0, 0, listed_side(draft)), draft))
-        draft.apply(_orientation(draft, Orientation(data := surveyed_data(draft))))
+        # At the largest size, since smaller pictures are quick to decode again.
+        draft.apply(whole_networks.data_settings(Survey(0, 0, MAX_IMAGE_SIZE), draft))
+        draft.apply(_orientation(draft, data := surveyed_data(draft)))
     surveyed = survey(data)
     for rule in (whole_networks.data_settings, whole_networks.lengths, whole_networks.remixes):
         draft.apply(rule(surveyed, draft))
@@ -224,10 +217,9 @@ def _steps(surveyed: Survey, draft: Draft) -> Settings:
     return {"meta_distiller": {"steps": steps, "lr": learning_rate(draft.student, draft.data.image_size)}}
 
 
-def _orientation(draft: Draft, judge: Orientation) -> Settings:
+def _orientation(draft: Draft, data: ImageDataModule) -> Settings:
     """Mirror, and in the default recipe turn, where a pretrained network finds that it changes no label."""
-    rules = {"flip": judge.allows_mirroring, "rotate": judge.allows_turning}
-    return {"data": {key: rules[key]() for key in _judged(draft)}}
+    return {"data": harmless_changes(data, _judged(draft))}
 
 
 def _judged(draft: Draft) -> list[str]:

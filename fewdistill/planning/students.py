@@ -94,11 +94,8 @@ def _fitting(candidates: list[Candidate], max_ms: float | None, max_mb: float | 
     for entrant in small:
         if len(fitting) == _TRIED or (fitting and entrant.accuracy < fitting[0].accuracy - _WITHIN_REACH):
             break
-        entrant = (
-            replace(entrant, ms=entrant.ms * pace)
-            if not is_timed or not _is_close(entrant.ms * pace, max_ms)
-            else _timed(entrant)
-        )
+        is_close = max_ms and is_timed and max_ms / _TIMING_ERROR < entrant.ms * pace < max_ms * _TIMING_ERROR
+        entrant = _timed(entrant) if is_close else replace(entrant, ms=entrant.ms * pace)
         # A second size of one network says little that the table does not.
         if entrant.ms <= (max_ms or np.inf) and entrant.name not in {other.name for other in fitting}:
             fitting.append(entrant)
@@ -109,10 +106,6 @@ def _fitting(candidates: list[Candidate], max_ms: float | None, max_mb: float | 
             f"{cheapest.ms * pace:.1f} ms and {cheapest.mb:.1f} MB. Raise the budget, or name a --student."
         )
     return fitting
-
-
-def _is_close(ms: float, max_ms: float | None) -> bool:
-    return max_ms is not None and max_ms / _TIMING_ERROR < ms < max_ms * _TIMING_ERROR
 
 
 @cache

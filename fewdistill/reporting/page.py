@@ -6,7 +6,7 @@ from typing import Any
 
 from callbacks.gradient_flow import has_vanished
 from fewdistill.reporting import figures, pictures, tables
-from fewdistill.reporting.evidence import Evidence, Latencies
+from fewdistill.reporting.evidence import Evidence
 from fewdistill.reporting.templates import rendered
 from fewdistill.runs import succession
 from fewdistill.runs.folder import Run
@@ -51,11 +51,11 @@ def write_report(folder: Path) -> Path:
 
 
 def build_report(folder: Path) -> Report:
-    report, latencies = Report({"title": folder.resolve().name, "source_titles": SOURCE_TITLES}), Latencies()
+    report = Report({"title": folder.resolve().name, "source_titles": SOURCE_TITLES})
     lead: Path | None = folder
     rival = None
     if (folder / COMPARISON).is_file():
-        lead, rival = _add_comparison(report, folder, latencies)
+        lead, rival = _add_comparison(report, folder)
     else:
         require((folder / CONFIG).is_file(), f"{folder} is neither a run's nor a comparison's folder.")
     if lead:
@@ -68,7 +68,7 @@ def build_report(folder: Path) -> Report:
             report.values["options"], report.figures["options"] = options, figures.options(options["rows"])
         if corrections := evidence.student.manifest.get("corrections"):
             report.values["corrections"] = corrections_in_words(corrections)
-        report.values["models"] = tables.models(evidence, latencies)
+        report.values["models"] = tables.models(evidence)
         if evidence.split:
             baseline = baseline_metrics(evidence.run)
             report.values["gain"] = gain_in_words(baseline) if baseline and "gain" in baseline else None
@@ -86,12 +86,12 @@ def build_report(folder: Path) -> Report:
     return report
 
 
-def _add_comparison(report: Report, folder: Path, latencies: Latencies) -> tuple[Path | None, Evidence | None]:
+def _add_comparison(report: Report, folder: Path) -> tuple[Path | None, Evidence | None]:
     """Also choose the run to show in detail: ours, at the first size and seed, and not by its accuracy."""
     scores = read_scores(folder)
     require(scores, f"No method of {folder} has finished yet.")
     rows = standings(scores)
-    report.values["standings"] = [(row, tables.cost_of_method(row, folder, latencies)) for row in rows]
+    report.values["standings"] = [(row, tables.cost_of_method(row, folder)) for row in rows]
     sized = [row for row in rows if row.scores[0].per_class]
     if len({row.scores[0].per_class for row in sized}) > 1:
         report.figures["images_per_class"] = figures.images_per_class(sized)
@@ -124,18 +124,14 @@ def _add_errors(report: Report, evidence: Evidence) -> None:
     crop = evidence.student.manifest["preprocessing"]["centre_crop"]
     for number, name in enumerate(analysis.get("mistaken", ())):
         index, pixels = analysis["mistakes"][number], analysis["mistake_pixels"][number]
-        report.mistakes.append(
-            {
-                "name": name,
-                "picture": pictures.thumbnail(pixels),
-                "heat_map": pictures.heat_map(pixels, analysis["mistake_heat"][number], crop)
-                if "mistake_heat" in analysis
-                else None,
-                "label": classes[answers.labels[index]],
-                "guess": classes[answers.logits[index].argmax()],
-                "confidence": answers.confidence[index].item(),
-            }
+        heat = (
+            pictures.heat_map(pixels, analysis["mistake_heat"][number], crop)
+            if "mistake_heat" in analysis
+            else None
         )
+        labels = {"label": classes[answers.labels[index]], "guess": classes[answers.logits[index].argmax()]}
+        shown = {"name": name, "picture": pictures.thumbnail(pixels), "heat_map": heat}
+        report.mistakes.append(shown | labels | {"confidence": answers.confidence[index].item()})
 
 
 def _add_training(report: Report, evidence: Evidence, rival: Evidence | None) -> None:

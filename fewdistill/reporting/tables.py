@@ -1,20 +1,23 @@
 """The report's tables, as plain values."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from statistics import mean
 
 import torch
 from torch import Tensor
 
-from fewdistill.reporting.evidence import Evidence, Latencies
+from fewdistill.reporting.evidence import Evidence
 from fewdistill.runs.baseline import baseline_name
 from fewdistill.runs.jobs import STUDENT
 from fewdistill.runs.results import finished_baseline, teacher_metrics
 from fewdistill.runs.scoreboard import Standing
 from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, WEIGHTS, Artifact, is_finished
+from fewdistill_core.networks import NetworkSpec, build_network
 from fewdistill_core.scores import wilson_interval
 
 _CONFUSIONS = 10
@@ -28,12 +31,28 @@ class Cost:
     milliseconds: float
 
     @classmethod
-    def of(cls, artifacts: Sequence[Artifact], latencies: Latencies) -> "Cost":
+    def of(cls, artifacts: Sequence[Artifact]) -> "Cost":
         return cls(
             sum(artifact.manifest["parameters"] for artifact in artifacts),
             sum(artifact.manifest["files"][WEIGHTS]["bytes"] for artifact in artifacts) / 1e6,
-            sum(map(latencies.of, artifacts)),
+            sum(_milliseconds(json.dumps(artifact.manifest["architecture"])) for artifact in artifacts),
         )
+
+
+@cache
+@torch.no_grad()
+def _milliseconds(architecture: str) -> float:
+    """For one image on one thread of this CPU."""
+    from fewdistill_core.deploy.latency import milliseconds_of  # onnx is slow to import
+
+    network, threads = build_network(NetworkSpec(**json.loads(architecture))).eval(), torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return milliseconds_of(
+            partial(network.classify, torch.zeros(1, 3, network.image_size, network.image_size))
+        )
+    finally:
+        torch.set_num_threads(threads)
 
 
 @dataclass(frozen=True)
@@ -44,13 +63,13 @@ class Model:
     cost: Cost
 
 
-def models(evidence: Evidence, latencies: Latencies) -> list[Model]:
+def models(evidence: Evidence) -> list[Model]:
     """The student first."""
     key, manifest = f"{evidence.split}_accuracy", evidence.student.manifest
 
     def row(name: str, accuracy: float | None, artifacts: Sequence[Artifact]) -> Model:
         interval = None if accuracy is None else wilson_interval(accuracy, evidence.answers.independent_images)
-        return Model(name, accuracy, interval, Cost.of(artifacts, latencies))
+        return Model(name, accuracy, interval, Cost.of(artifacts))
 
     rows = [
         row(f"student ({manifest['architecture']['name']})", manifest["metrics"].get(key), [evidence.student])
@@ -68,9 +87,9 @@ def models(evidence: Evidence, latencies: Latencies) -> list[Model]:
     return rows
 
 
-def cost_of_method(standing: Standing, comparison: Path, latencies: Latencies) -> Cost | None:
+def cost_of_method(standing: Standing, comparison: Path) -> Cost | None:
     folder = standing.scores[0].folder(comparison) / STUDENT.name
-    return Cost.of([Artifact.open(folder, STUDENT.kind)], latencies) if is_finished(folder) else None
+    return Cost.of([Artifact.open(folder, STUDENT.kind)]) if is_finished(folder) else None
 
 
 def per_class(matrix: Tensor, classes: Sequence[str]) -> list[dict[str, object]]:

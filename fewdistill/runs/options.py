@@ -11,6 +11,7 @@ from fewdistill_core.artifacts import CROSS_VALIDATED, Manifest
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.scores import wilson_interval
+from fewdistill_core.spreadsheet import as_table
 
 _WORTH_A_STEP = 0.02  # of held-out accuracy; training the student makes up for less
 _ROOM = 1.3  # that a suggested budget leaves for the timing's noise
@@ -53,7 +54,12 @@ def options_of(
         rows.append(Option("the same in int8", "candidate", None, None, small.ms * pace, small.mb))
     if baseline:
         rows.append(Option(f"the same by {baseline['name']}", "baseline", baseline.get(key), None, ms, mb))
-    frozen = _frozen_networks(run)
+    networks = (
+        run.artifact(EMBEDDINGS).manifest["networks"]
+        if EMBEDDINGS in run.jobs and run.is_done(EMBEDDINGS)
+        else []
+    )
+    frozen = [(_candidate(network["architecture"]), network["metrics"]) for network in networks]
     rows += [_frozen_option(network, metrics, key, ours, pace) for network, metrics in frozen]
     # Candidates are tried on some of many classes, which is an easier task than the other rows'.
     is_same_task = len(student.manifest["classes"]) <= TRIED_CLASSES
@@ -74,13 +80,6 @@ def _candidate(architecture: dict[str, Any]) -> Candidate:
     return Candidate(architecture["name"], architecture["image_size"], architecture.get("blocks"), 0, 0)
 
 
-def _frozen_networks(run: Run) -> list[tuple[Candidate, Metrics]]:
-    if EMBEDDINGS not in run.jobs or not run.is_done(EMBEDDINGS):
-        return []
-    networks = run.artifact(EMBEDDINGS).manifest["networks"]
-    return [(_candidate(network["architecture"]), network["metrics"]) for network in networks]
-
-
 def _frozen_option(network: Candidate, metrics: Metrics, key: str, ours: Candidate, pace: float) -> Option:
     scores = metrics.get(key), metrics.get(_HELD_OUT)
     if network.title == ours.title:
@@ -90,21 +89,12 @@ def _frozen_option(network: Candidate, metrics: Metrics, key: str, ours: Candida
 
 
 def as_lines(options: dict[str, Any], heading: str) -> list[str]:
-    def cell(value: float | None, form: str, width: int) -> str:
-        return f"{'' if value is None else format(value, form):>{width}}"
-
-    rows = [Option(**row) for row in options["rows"]]
-    width = max(len(row.name) for row in rows)
-    lines = [f"{'model':<{width}}{heading:>12}{'held out':>10}{'ms':>8}{'MB':>6}"]
-    for row in rows:
-        cells = cell(row.accuracy, ".1%", 12) + cell(row.held_out, ".1%", 10) + cell(row.ms, ".1f", 8)
-        lines.append(f"{row.name:<{width}}{cells}{cell(row.mb, '.0f', 6)}")
-    return [
-        *lines,
-        *["The costs are from a shipped table, not this machine."] * (not options["timed"]),
-        options["advice"],
-        "",
+    rows = [
+        [row.name, row.accuracy, row.held_out, row.ms and f"{row.ms:.1f}", row.mb and round(row.mb)]
+        for row in (Option(**stored) for stored in options["rows"])
     ]
+    caveat = ["The costs are from a shipped table, not this machine."] * (not options["timed"])
+    return [as_table(["model", heading, "held out", "ms", "MB"], rows), *caveat, options["advice"], ""]
 
 
 def _listed(wanted: Candidate) -> Candidate | None:

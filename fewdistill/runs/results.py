@@ -54,7 +54,10 @@ class Result:
         split = judged_split(self.metrics)
         lines = self._accuracy_lines(split) if split else []
         if headline_split(self.metrics) == CROSS_VALIDATED:
-            lines += self._cross_validated_lines()
+            lines.append(
+                f"Accuracy on {self.metrics['images'][CROSS_VALIDATED]:,} labelled images, cross-validated"
+            )
+            lines += [self._students_line(CROSS_VALIDATED), self.metrics["cross_validation"]]
         if options := self.metrics.get("options"):
             lines[:0] = as_lines(options, "validation" if split == "val" else "test")
         lines[:0] = [str(Verdict.stored(self.metrics)), ""]
@@ -77,30 +80,17 @@ class Result:
             lines.append(succession.in_words(earlier))
         if (self.folder / REPORT).is_file():
             lines.append(f"The report is {self.folder / REPORT}.")
-        if self.verdict == "guessing":
-            return "\n".join(
-                [*lines, f"The model is in {self.folder / STUDENT.name}, but it is guessing. Do not use it."]
-            )
-        return "\n".join(
-            [
-                *lines,
-                f"The model is in {self.folder / STUDENT.name}. Use it with:",
-                f"  fewdistill predict --model {shlex.quote(str(self.folder))} --images PATH",
-            ]
-        )
+        use = f". Use it with:\n  fewdistill predict --model {shlex.quote(str(self.folder))} --images PATH"
+        use = ", but it is guessing. Do not use it." if self.verdict == "guessing" else use
+        return "\n".join([*lines, f"The model is in {self.folder / STUDENT.name}{use}"])
 
-    def _cross_validated_lines(self) -> list[str]:
-        images, student = self.metrics["images"][CROSS_VALIDATED], self.metrics["student"]
-        accuracy, balanced = (student[f"{CROSS_VALIDATED}_{kind}accuracy"] for kind in ("", "balanced_"))
-        low, high = self.metrics["intervals"][CROSS_VALIDATED]
-        return [
-            f"Accuracy on {images:,} labelled images, cross-validated",
-            f"  student     {accuracy:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}",
-            self.metrics["cross_validation"],
-        ]
+    def _students_line(self, split: str) -> str:
+        accuracy, balanced = (self.metrics["student"][f"{split}_{kind}accuracy"] for kind in ("", "balanced_"))
+        low, high = self.metrics["intervals"][split]
+        return f"  student     {accuracy:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}"
 
     def _accuracy_lines(self, split: str) -> list[str]:
-        key, images, student = f"{split}_accuracy", self.metrics["images"][split], self.metrics["student"]
+        key, images = f"{split}_accuracy", self.metrics["images"][split]
         lines = [f"Accuracy on {images:,} {'test' if split == 'test' else 'validation'} images"]
         if teachers := [teacher[key] for teacher in self.metrics["teachers"] if self.metrics["vote"]]:
             spread = f"mean of {len(teachers)}, from {min(teachers):.1%} to {max(teachers):.1%}"
@@ -108,13 +98,9 @@ class Result:
                 f"  teachers    {mean(teachers):6.1%}  {spread}",
                 f"  their vote  {self.metrics['vote'][key]:6.1%}",
             ]
-        low, high = self.metrics["intervals"][split]
-        balanced = student[f"{split}_balanced_accuracy"]
         if baseline := self.metrics.get("baseline"):
             lines.append(f"  baseline    {baseline[key]:6.1%}  {baseline['name']}")
-        lines.append(
-            f"  student     {student[key]:6.1%}  95% interval {low:.1%} to {high:.1%}; balanced {balanced:.1%}"
-        )
+        lines.append(self._students_line(split))
         return [*lines, gain_in_words(baseline)] if baseline else lines
 
 
@@ -199,8 +185,7 @@ def baseline_metrics(run: Run) -> dict[str, Any] | None:
         ours, theirs = (
             Answers.stored(model.tensors(PREDICTIONS), split) for model in (run.artifact(STUDENT), baseline)
         )
-        gain, low, high = ours.gain_over(theirs.hits)
-        metrics |= {"gain": gain, "gain_interval": [low, high]}
+        metrics |= ours.against(theirs.hits, f"{split}_accuracy")
     return metrics
 
 

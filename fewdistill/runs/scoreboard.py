@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import mean, stdev
 
 from fewdistill_core.files import read_json, write_bytes, write_json
-from fewdistill_core.spreadsheet import as_text
+from fewdistill_core.spreadsheet import as_table, as_text
 
 COMPARISON = "comparison.yaml"
 _SCORE = "score.json"
@@ -29,28 +29,17 @@ class Score:
         write_json(self.folder(comparison) / _SCORE, asdict(self))
 
 
-@dataclass(frozen=True)
 class Standing:
     """One method at one size, over its seeds."""
 
-    scores: list[Score]
-
-    @property
-    def accuracy(self) -> float:
-        return mean(score.accuracy for score in self.scores)
-
-    @property
-    def deviation(self) -> float | None:
-        return stdev(score.accuracy for score in self.scores) if len(self.scores) > 1 else None
-
-    @property
-    def seconds(self) -> float:
-        return mean(score.seconds for score in self.scores)
+    def __init__(self, scores: list[Score]) -> None:
+        self.scores, self.seconds = scores, mean(score.seconds for score in scores)
+        self.accuracy = mean(score.accuracy for score in scores)
+        self.deviation = stdev(score.accuracy for score in scores) if len(scores) > 1 else None
 
     def __str__(self) -> str:
-        return f"{100 * self.accuracy:.1f}" + (
-            "" if self.deviation is None else f" ± {100 * self.deviation:.1f}"
-        )
+        spread = "" if self.deviation is None else f" ± {100 * self.deviation:.1f}"
+        return f"{100 * self.accuracy:.1f}{spread}"
 
 
 def trial_folder(comparison: Path, per_class: int | None, seed: int) -> Path:
@@ -67,8 +56,8 @@ def standings(scores: list[Score]) -> list[Standing]:
     groups = defaultdict(list)
     for score in scores:
         groups[score.per_class, score.method].append(score)
-    found = map(Standing, groups.values())
-    return sorted(found, key=lambda row: (row.scores[0].per_class or float("inf"), -row.accuracy))
+    rows = map(Standing, groups.values())
+    return sorted(rows, key=lambda row: (row.scores[0].per_class or float("inf"), -row.accuracy))
 
 
 def write_csv(comparison: Path) -> None:
@@ -81,10 +70,9 @@ def write_csv(comparison: Path) -> None:
     write_bytes(comparison / "compare.csv", text.getvalue().encode())
 
 
-def as_table(scores: list[Score]) -> str:
-    width = max([22, *(len(score.method) for score in scores)])
-    lines = [f"{'method':<{width}}{'per class':>10}{'seeds':>7}{'accuracy %':>14}{'seconds':>10}"]
-    for row in standings(scores):
-        method, size = row.scores[0].method, row.scores[0].per_class or "all"
-        lines.append(f"{method:<{width}}{size:>10}{len(row.scores):>7}{row!s:>14}{row.seconds:>10.0f}")
-    return "\n".join(lines)
+def scoreboard(scores: list[Score]) -> str:
+    rows = [
+        [row.scores[0].method, row.scores[0].per_class or "all", len(row.scores), row, round(row.seconds)]
+        for row in standings(scores)
+    ]
+    return as_table(["method", "per class", "seeds", "accuracy %", "seconds"], rows)

@@ -35,13 +35,9 @@ def of_stage(settings: Settings, job: Job, inputs: Sequence[Job]) -> Settings:
     counts = {"bag": job.bag} if job.section == "teacher" else {"teachers": len(set(inputs) - {MERGER})}
     classes = {f"{section}.class_path": None for section in sections}
     trainer = {f"trainer.{key}": settings["trainer"].get(key) for key in SHAPING}
-    everything = {
-        **{key: settings[key] for key in _SHAPING_ALL},
-        **counts,
-        **classes,
-        **_flat(settings, sections),
-        **trainer,
-    }
+    everything = (
+        {key: settings[key] for key in _SHAPING_ALL} | counts | classes | _flat(settings, sections) | trainer
+    )
     return {key: value for key, value in everything.items() if key not in WITHOUT_EFFECT}
 
 

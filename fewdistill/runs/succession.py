@@ -1,19 +1,20 @@
 """A run against the one that it was made from, on images whose labels neither model had learnt."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from datamodules import ImageDataModule
 from datamodules.store import Stored
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT
-from fewdistill_core.answers import votes_of
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, headline_split, student_artifact
 from fewdistill_core.deploy.student import Student
-from fewdistill_core.scores import gain_in_points, paired_gain
+from fewdistill_core.scores import gain_in_points
 from fewdistill_core.seen_images import SeenImages
 
 log = logging.getLogger("fewdistill")
@@ -27,32 +28,25 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
         return None
     old, ours = student_artifact(Path(folder)), _held_out_answers(new, split)
     scored = data.splits["train" if split == CROSS_VALIDATED else split]
-    positions = [at for at, image in enumerate(scored.images) if image.digest in ours]
-    images = [scored.images[at] for at in positions]
+    images = [image for image in scored.images if image.digest in ours]
     of_new_classes = [image for image in images if image.entry.label not in old.manifest["classes"]]
     theirs = _unspoilt_answers(
         old, data, [image for image in images if image.entry.label in old.manifest["classes"]]
     )
-    shared = [image for image in images if image.digest in theirs]
+    positions = np.flatnonzero([image.digest in ours and image.digest in theirs for image in scored.images])
+    shared = scored.among(positions)
     if not shared:
         log.info(
             "The old model may have learnt from all of these held-out images, so the two are not compared."
         )
         return None
     new_hits, old_hits = (
-        torch.tensor([guesses[i.digest] == i.entry.label for i in shared]) for guesses in (ours, theirs)
+        torch.tensor([guesses[i.digest] == i.entry.label for i in shared.images]) for guesses in (ours, theirs)
     )
-    votes = votes_of(
-        torch.tensor(scored.copies[[at for at in positions if scored.images[at].digest in theirs]])
-    )
-    gain, low, high = paired_gain(new_hits, old_hits, votes)
-    return {
+    answers = replace(shared.answers(torch.zeros(len(shared), 1)), hits=new_hits)
+    return answers.against(old_hits, "old_accuracy") | {
         "split": split,
-        "images": len(shared),
-        "old_accuracy": (votes[old_hits].sum() / votes.sum()).item(),
-        "new_accuracy": (votes[new_hits].sum() / votes.sum()).item(),
-        "gain": gain,
-        "gain_interval": [low, high],
+        "new_accuracy": answers.accuracy.value,
         "new_classes": sorted(set(new.manifest["classes"]) - set(old.manifest["classes"])),
         "images_of_new_classes": len(of_new_classes),
         "right_in_new_classes": sum(ours[image.digest] == image.entry.label for image in of_new_classes),

@@ -80,12 +80,8 @@ def _with_earlier_run(out: Path, overrides: Settings) -> Settings:
 
 def _is_abandoned(out: Path, stored: Settings, source: str) -> bool:
     """A run that saved nothing but its config must not hand what it chose for one dataset to another."""
-    if (
-        not stored
-        or stored.get("reuse")
-        or not (out / CONFIG).is_file()
-        or os.path.realpath(stored["data"].get("source") or "") == os.path.realpath(source)
-    ):
+    has_own_config = stored and not stored.get("reuse") and (out / CONFIG).is_file()
+    if not has_own_config or os.path.realpath(stored["data"].get("source") or "") == os.path.realpath(source):
         return False
     stages = [*out.glob("teachers/*"), out / "merger", out / "student"]
     return not any((stage / name).exists() for stage in stages for name in ("manifest.json", "checkpoint.ckpt"))

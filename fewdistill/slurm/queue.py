@@ -26,14 +26,8 @@ def queue_states(ids: Iterable[str]) -> dict[str, str]:
     arrays = sorted({job_id.partition("_")[0] for job_id in ids})
     if not arrays:
         return {}
-    listing = call(
-        "squeue",
-        "--noheader",
-        "--array",
-        "--format=%i %T",
-        f"--jobs={','.join(arrays)}",
-        tolerate="Invalid job id",
-    )
+    options = "--noheader", "--array", "--format=%i %T", f"--jobs={','.join(arrays)}"
+    listing = call("squeue", *options, tolerate="Invalid job id")
     return dict(line.split() for line in listing.splitlines())
 
 

@@ -17,11 +17,10 @@ from datamodules.tasks import task_labels
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, MERGER, STUDENT, Job
 from fewdistill.runs.results import boosting
-from fewdistill.training.embedding import external_network, frozen_network
+from fewdistill.training.embedding import frozen_network
 from fewdistill.training.heads import Heads, StoredNetworks
 from fewdistill_core.artifacts import PREDICTIONS
 from fewdistill_core.errors import require
-from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.fit import is_worth_self_training
 from fewdistill_core.networks import Network, NetworkSpec
 from fewdistill_core.scores import left_out, out_of_bag_vote
@@ -58,7 +57,7 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> tuple[Sav
     if job == STUDENT:
         teachers = [run.artifact(earlier) for earlier in run.inputs(job) if earlier != MERGER]
         merged = load_merged(run, data, heads) if teachers else None
-        _build_distiller(run, stage, data, data.sample(), merged, _external_source(run, stage, data, stored))
+        _build_distiller(run, stage, data, data.sample(), merged, stored)
         if stage.start_from_teachers:
             _require_like_teachers(stage, [NetworkSpec(**t.manifest["architecture"]) for t in teachers])
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
@@ -107,7 +106,7 @@ def rehearse(run: Run, data: ImageDataModule) -> Rehearsal | None:
         merged = merger.source(len(data.outputs))
         if heads and isinstance(merged, MergedHeads):
             merged.vectors = heads.vectors
-    _build_distiller(run, distiller, data, sample, merged, _external_source(run, distiller, data, stored))
+    _build_distiller(run, distiller, data, sample, merged, stored)
     if distiller.start_from_teachers:
         _require_like_teachers(distiller, [teacher.network.spec for teacher in teachers])
     return Rehearsal(teachers, feed, merger, embedded, distiller)
@@ -117,18 +116,14 @@ def load_merged(run: Run, data: ImageDataModule, heads: Heads | None = None) -> 
     merger: Merger = run.stage(MERGER).build(_teachers(run, heads), None)
     merger.merge.load_state_dict(run.artifact(MERGER).tensors())
     saved, train = [run.artifact(job).tensors(PREDICTIONS) for job in run.teachers], data.splits["train"]
-    logits = [t["train_logits"] for t in saved]
-    bags = [t["bag"] for t in saved]
+    logits, bags = ([teacher[key] for teacher in saved] for key in ("train_logits", "bag"))
     groups = torch.tensor(train.groups)
     merged = merger.source(len(data.outputs), out_of_bag_vote(logits, bags, groups)[train.counted])
     if heads and isinstance(merged, MergedHeads):
         merged.vectors, counted = heads.vectors, torch.tensor(train.counted)
         merged.is_probe = _are_probes(run)
-        merged.learn_says(
-            torch.stack(logits)[:, counted],
-            left_out(bags, groups)[:, counted],
-            data.training_set(heads.stored.beliefs),
-        )
+        is_unseen, training = left_out(bags, groups)[:, counted], data.training_set(heads.stored.beliefs)
+        merged.learn_says(torch.stack(logits)[:, counted], is_unseen, training)
     return merged
 
 
@@ -159,15 +154,14 @@ def _stored_networks(run: Run, data: ImageDataModule) -> StoredNetworks:
 def _external_source(
     run: Run, distiller: MetaDistiller, data: ImageDataModule, stored: StoredNetworks | None
 ) -> Source | None:
-    if not distiller.external_spec(data.image_size):
+    if not (spec := distiller.external_spec(data.image_size)):
         return None
+    if stored and distiller.needs_probe and distiller.external_once:
+        return StoredExternal(str(stored.specs[0]), stored.features[0], stored.probes[0])
+    network = frozen_network(run, spec, distiller.external_pretrained)
     if not stored or not distiller.needs_probe:
-        return External(external_network(run, data))
-    if distiller.external_once:
-        return StoredExternal(
-            str(stored.specs[0]), Features(stored.vectors[0], stored.widths[0]), stored.probes[0]
-        )
-    return External(external_network(run, data), distiller.needs_external, len(data.outputs), stored.probes[0])
+        return External(network)
+    return External(network, distiller.needs_external, len(data.outputs), stored.probes[0])
 
 
 def _teachers(run: Run, heads: Heads | None) -> Iterator[Network]:
@@ -204,8 +198,9 @@ def _build_distiller(
     data: ImageDataModule,
     sample: Tensor,
     merged: MergedTeachers | None,
-    external: Source | None,
+    stored: StoredNetworks | None,
 ) -> None:
+    external = _external_source(run, distiller, data, stored)
     with seeded(run.general.seed, "student"):
         distiller.build(len(data.outputs), data.image_size, sample, merged, None, external, data.task)
 

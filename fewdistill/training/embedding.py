@@ -11,6 +11,7 @@ from itertools import islice
 
 import numpy as np
 import safetensors.torch
+import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
@@ -19,13 +20,13 @@ from datamodules import ImageDataModule
 from datamodules.whole_images import WholeImages
 from fewdistill.exits import on_sigterm, stop_now
 from fewdistill.runs.folder import Run
-from fewdistill.runs.jobs import EMBEDDINGS, FAILURE, LOCK, STUDENT, recording_failure
+from fewdistill.runs.jobs import EMBEDDINGS, FAILURE, LOCK, recording_failure
 from fewdistill.settings.devices import placement
 from fewdistill.settings.overrides import Settings
 from fewdistill_core.artifacts import MANIFEST, WEIGHTS, Artifact, is_finished, serialise, write_artifact
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.features.embeddings import BELIEFS, KIND, Embeddings, vectors_file
-from fewdistill_core.features.extraction import Features, vectors_of
+from fewdistill_core.features.extraction import vectors_of
 from fewdistill_core.files import claim, digest_of, remove_partial_files, write_bytes, write_json
 from fewdistill_core.fitting.fit import Recipe, fit
 from fewdistill_core.fitting.panel import Panel
@@ -42,11 +43,6 @@ def frozen_network(run: Run, spec: NetworkSpec, pretrained: bool) -> Network:
     """The same in every job, even where its weights are random."""
     with seeded(run.general.seed, "external"):
         return freeze(build_network(spec, pretrained))
-
-
-def external_network(run: Run, data: ImageDataModule) -> Network:
-    distiller = run.stage(STUDENT)
-    return frozen_network(run, distiller.external_spec(data.image_size), distiller.external_pretrained)
 
 
 def images_to_embed(run: Run, data: ImageDataModule, number: int, network: Network) -> list[WholeImages]:
@@ -95,11 +91,11 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
         files[WEIGHTS] |= {} if panel.beliefs is None else {BELIEFS: panel.beliefs}
         (folder / MANIFEST).unlink(missing_ok=True)
         entries = {
+            "kind": KIND,
             "architecture": networks[0]["architecture"],
-            "networks": networks,
             "preprocessing": asdict(data.reader),
         }
-        write_artifact(folder, {"kind": KIND, **run.provenance(EMBEDDINGS, data), **entries}, files)
+        write_artifact(folder, run.provenance(EMBEDDINGS, data) | entries | {"networks": networks}, files)
         write_json(folder / HISTORY, {"seconds": time.monotonic() - started, "rows": []})
         for shelf in shelves:
             shelf.clear_own()
@@ -170,7 +166,7 @@ def _sees_whole_images(run: Run, number: int) -> bool:
 
 def _panel(run: Run, by_network: Sequence[Embeddings], data: ImageDataModule) -> Panel:
     counted, recipe = data.splits["train"].counted, Recipe(run.general.correct_labels)
-    networks = [Features(embeddings.vectors[counted], embeddings.widths) for embeddings in by_network]
+    networks = [embeddings.features.at(torch.tensor(counted)) for embeddings in by_network]
     return fit(data.task, networks, data.splits["train"].among(counted).examples(), recipe).panel
 
 

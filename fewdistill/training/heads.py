@@ -12,6 +12,7 @@ from datamodules import ImageDataModule
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, Job
 from fewdistill_core.features.embeddings import BELIEFS, Embeddings
+from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.probe import FittedProbe, fit_probe
 from fewdistill_core.networks import Network, NetworkSpec
 from fewdistill_core.networks.stored import HeadOnEmbeddings
@@ -22,8 +23,7 @@ class StoredNetworks:
     """A run's embeddings. Their rows are training images, unlabelled ones, remixes and held-out ones."""
 
     specs: list[NetworkSpec]
-    widths: list[list[int]]
-    vectors: list[Tensor]
+    features: list[Features]
     probes: list[FittedProbe]
     beliefs: Tensor | None = None  # about the counted training images, where labels were corrected
 
@@ -38,8 +38,7 @@ class StoredNetworks:
         ]
         return cls(
             [NetworkSpec(**network["architecture"]) for network in networks],
-            [network["widths"] for network in networks],
-            [Embeddings.open(artifact.folder, number).vectors for number in numbers],
+            [Embeddings.open(artifact.folder, number).features for number in numbers],
             list(map(FittedProbe.from_tensors, tensors)),
             saved.get(BELIEFS),
         )
@@ -51,8 +50,7 @@ class StoredNetworks:
         shape = len(data.splits["train"].counted), len(data.outputs)
         return cls(
             [cast(NetworkSpec, network.spec) for network in networks],
-            widths,
-            [torch.zeros(sum(depths), dtype=torch.float16).expand(rows, -1) for depths in widths],
+            [Features(torch.zeros(sum(depths)).half().expand(rows, -1), depths) for depths in widths],
             [FittedProbe.blank(sum(depths), *shape) for depths in widths],
         )
 
@@ -63,7 +61,7 @@ class Heads:
     def __init__(self, run: Run, stored: StoredNetworks, data: ImageDataModule) -> None:
         self.stored, self.data = stored, data
         self.numbers = run.teachers_networks  # by backbone, among the stored ones
-        self.vectors = torch.cat([stored.vectors[number] for number in dict.fromkeys(self.numbers)], 1)
+        self.vectors = torch.cat([stored.features[number].vectors for number in dict.fromkeys(self.numbers)], 1)
 
     def by_store_row(self) -> np.ndarray:
         data = self.data
@@ -79,9 +77,11 @@ class Heads:
 
     def head(self, job: Job, outputs: int) -> HeadOnEmbeddings:
         number, order = self.numbers[job.bag % len(self.numbers)], list(dict.fromkeys(self.numbers))
-        first_column = sum(sum(self.stored.widths[earlier]) for earlier in order[: order.index(number)])
+        first_column = sum(
+            sum(self.stored.features[earlier].widths) for earlier in order[: order.index(number)]
+        )
         spec = replace(self.stored.specs[number], outputs=outputs, reads_depths=True)
-        return HeadOnEmbeddings(spec, self.stored.widths[number], first_column)
+        return HeadOnEmbeddings(spec, self.stored.features[number].widths, first_column)
 
     def fit_to_all(self, head: HeadOnEmbeddings, job: Job) -> Tensor:
         """That is the network's probe. It returns each counted image's logits from a fit without it."""

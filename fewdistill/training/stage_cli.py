@@ -245,13 +245,14 @@ class StageCLI(LightningCLI):
             raise
 
     def before_validate(self) -> None:
-        self._prepare_evaluation(len(self.datamodule.val_dataloader()), "validation images; see data.val_share")
+        require(self.datamodule.val_dataloader(), "This run has no validation images; see data.val_share.")
+        self._load_weights()
 
     def before_test(self) -> None:
-        self._prepare_evaluation(len(self.datamodule.test_dataloader()), "test images")
+        require(self.datamodule.test_dataloader(), "This run has no test images.")
+        self._load_weights()
 
-    def _prepare_evaluation(self, batches: int, what: str) -> None:
-        require(batches, f"This run has no {what}.")
+    def _load_weights(self) -> None:
         if not self._get(self.config, "ckpt_path"):
             trained = self.model.merge if self.job == MERGER else self.model.network.body
             trained.load_state_dict(self.run.artifact(self.job).tensors())

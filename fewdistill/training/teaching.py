@@ -38,7 +38,7 @@ def teach(
     """`tune` takes the steps, from a checkpoint if there is one. `beliefs` are the teachers' labels."""
     student.weigh(data.training_set(beliefs))
     _announce_sources(student)
-    student.judgement = Judgement.of_labels(beliefs, torch.tensor(data.splits["train"].counted))
+    student.judgement = Judgement().about(torch.tensor(data.splits["train"].counted), beliefs=beliefs)
     student.place()
     record_views(student, data, caches)
     if not (head := student.network.head):  # the paper's way: no fit, and every weight is trained
@@ -75,17 +75,17 @@ def _fit_head(
     head.load_state_dict(cast(DepthHead, fitted.head).state_dict())
     standardised, answers = head.standardised(features.vectors.to(head.mean)), fitted.answers
     if pooled is None:
-        student.judgement = Judgement.of_labels(fitted.panel.beliefs, rows[known.is_counted])
+        student.judgement = Judgement().about(rows[known.is_counted], beliefs=fitted.panel.beliefs)
     if student.weigh_images:
         weights, shifts = learn_image_weights(task, networks, known, recipe, standardised.cpu(), head.penalty)
-        student.judgement = student.judgement.with_weights(rows, weights)
+        student.judgement = student.judgement.about(rows, weights=weights)
         answers = None if answers is None else answers + shifts
     if answers is not None:
-        student.judgement = student.judgement.shifted(rows, answers if pooled is None else answers - pooled)
-    lesson = replace(lesson, student=replace(lesson.student, embedding=standardised)).judged_by(
-        student.judgement
-    )
-    _refit_head(head, lesson, examples, cast(list[Loss], list(student.losses.values())))
+        student.judgement = student.judgement.about(
+            rows, shifts=answers if pooled is None else answers - pooled
+        )
+    lesson = replace(lesson, student=replace(lesson.student, embedding=standardised))
+    _refit_head(head, lesson.judged_by(student.judgement), examples, cast(list[Loss], student.losses.values()))
 
 
 @torch.no_grad()
@@ -105,8 +105,9 @@ def _refit_head(head: DepthHead, lesson: Lesson, examples: Examples, losses: Seq
 
 
 def _lesson(student: MetaDistiller, data: ImageDataModule) -> Lesson:
-    batches = shown_if_long(data.train_dataloader().each_once(), "head", student.trainer.is_global_zero)
-    return Lesson.joined(student.lessons(batches))
+    batches = data.train_dataloader()
+    slots = shown_if_long(batches.each_once(), "head", student.trainer.is_global_zero)
+    return Lesson.joined(student.lessons(map(batches.view, slots)))
 
 
 def _layers_of(student: MetaDistiller) -> dict[str, Tensor]:

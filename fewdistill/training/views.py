@@ -26,7 +26,9 @@ _LAYOUT_VERSION = 2
 def record_views(distiller: MetaDistiller, data: ImageDataModule, folders: Sequence[Path]) -> None:
     """New records go to the first of `folders` that can be written."""
     trainer, batches = distiller.trainer, data.train_dataloader()
-    wanted = min(batches.views, distiller.epochs or max(1, math.ceil((distiller.steps or 0) / len(batches))))
+    wanted = min(
+        batches.feed.views, distiller.epochs or max(1, math.ceil((distiller.steps or 0) / len(batches)))
+    )
     live = [
         source for source in map(distiller.sources.get, distiller.guidance.sources) if source and source.is_live
     ]
@@ -35,16 +37,10 @@ def record_views(distiller: MetaDistiller, data: ImageDataModule, folders: Seque
         frozen.prepare(distiller.device, distiller.compute_dtype, torch.empty(0))
     if not wanted or not live:
         return
+    sizes = len(batches.examples.members), distiller.compute_dtype, wanted
     caches = {
-        source.name: ViewCache.among(
-            folders,
-            _name(source, distiller, data, batches),
-            source,
-            len(batches.examples.members),
-            distiller.compute_dtype,
-            wanted,
-        )
-        for source in live
+        each.name: ViewCache.among(folders, _name(each, distiller, data, batches), each, *sizes)
+        for each in live
     }
     views = min(wanted, _affordable_views(list(caches.values()), distiller.cache_gb))
     if views < wanted and trainer.is_global_zero:
@@ -68,12 +64,12 @@ def _name(source: Source, distiller: MetaDistiller, data: ImageDataModule, batch
         fingerprint(source),
         digest_of(data.fingerprint, data.unlabelled_fingerprint, data.look),
         batches.seed,
-        batches.stream,
+        batches.feed.stream,
         distiller.remixes,
         asdict(batches.augmentation),
         str(distiller.compute_dtype),
         source.shapes,
-        *[True] * batches.starts_plain,
+        *[True] * batches.feed.starts_plain,
     )
     return f"{source.name}-{key}"
 

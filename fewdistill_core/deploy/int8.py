@@ -10,6 +10,7 @@ from fewdistill_core.deploy.latency import Cost, cost_of
 from fewdistill_core.deploy.light import as_inputs, session_of
 from fewdistill_core.deploy.quantising import weights_only, with_activations
 from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.spreadsheet import as_table
 
 MOST_LOSS = 0.01  # of accuracy
 _FAITHFUL = 0.025  # the mean share of probability that may move between classes
@@ -26,32 +27,8 @@ class Trial:
     labels: np.ndarray  # of the scored
 
 
-@dataclass(frozen=True)
-class Int8:
-    model: ModelProto
-    form: str
-    costs: tuple[Cost, Cost]  # float's first
-    images: int
-    agreement: float
-    accuracies: tuple[float, float] | None
-
-    def __str__(self) -> str:
-        lines = [f"{'':6}{'MB':>7}{'ms':>8}{'same label':>12}" + f"{'accuracy':>10}" * bool(self.accuracies)]
-        for at, (name, agreement) in enumerate({"float": 1, "int8": self.agreement}.items()):
-            accuracy = f"{self.accuracies[at]:>10.1%}" if self.accuracies else ""
-            lines.append(
-                f"{name:6}{self.costs[at].mb:>7.1f}{self.costs[at].ms:>8.1f}{agreement:>12.1%}{accuracy}"
-            )
-        checked = (
-            f"It was checked on {self.images} images that the student never learnt from."
-            if self.accuracies
-            else f"It was compared on {self.images} images. For its accuracy, give labelled ones as --data."
-        )
-        return "\n".join([*lines, f"Its large layers have {self.form}. {checked}"])
-
-
-def in_int8(model: ModelProto, trial: Trial, size: int) -> Int8:
-    """The quicker form if it stays close to float, and else the smaller weights alone; or a refusal."""
+def in_int8(model: ModelProto, trial: Trial, size: int) -> tuple[ModelProto, str]:
+    """The quicker form if it stays close to float, and else the smaller weights alone, with a summary."""
     expected, cost = _probabilities(model, trial.choice), cost_of(model, size)
     quick = with_activations(model, trial.calibration)
     if _moved(expected, quick, trial.choice) <= _FAITHFUL and cost_of(quick, size).ms <= _WORTH_IT * cost.ms:
@@ -61,13 +38,16 @@ def in_int8(model: ModelProto, trial: Trial, size: int) -> Int8:
     return _checked(model, weights_only(model), form, trial, cost)
 
 
-def _checked(model: ModelProto, found: ModelProto, form: str, trial: Trial, cost: Cost) -> Int8:
-    found.ir_version = model.ir_version
+def _checked(
+    model: ModelProto, small: ModelProto, form: str, trial: Trial, cost: Cost
+) -> tuple[ModelProto, str]:
+    small.ir_version = model.ir_version
     pixels = trial.scored if len(trial.scored) else trial.choice
-    before, after = (_probabilities(own, pixels).argmax(1) for own in (model, found))
-    agreement, accuracies = float((before == after).mean()), None
+    before, after = (_probabilities(each, pixels).argmax(1) for each in (model, small))
+    agreement, accuracies = float((before == after).mean()), list[float]()
     if len(trial.scored):
-        accuracies = float((before == trial.labels).mean()), float((after == trial.labels).mean())
+        accuracies = [float((labels == trial.labels).mean()) for labels in (before, after)]
+        checked = f"It was checked on {len(pixels)} images that the student never learnt from."
         require(
             accuracies[0] - accuracies[1] <= MOST_LOSS + 1e-9,
             f"In int8, the accuracy on {len(pixels)} images falls by "
@@ -75,20 +55,27 @@ def _checked(model: ModelProto, found: ModelProto, form: str, trial: Trial, cost
             f"{accuracies[1]:.1%}, so nothing was written. Export it without --int8.",
         )
     else:
-        moved = _moved(_probabilities(model, trial.choice), found, trial.choice)
+        checked = f"It was compared on {len(pixels)} images. For its accuracy, give labelled ones as --data."
+        moved = _moved(_probabilities(model, trial.choice), small, trial.choice)
         require(
             moved <= _FAITHFUL,
             f"In int8, {1 - agreement:.1%} of the labels change and {moved:.1%} of the probability moves, "
             "so nothing was written. Export it without --int8, or give new labelled images as --data to "
             "measure the loss.",
         )
-    return Int8(found, form, (cost, cost_of(found, pixels.shape[1])), len(pixels), agreement, accuracies)
+    forms = [("float", cost, 1.0), ("int8", cost_of(small, pixels.shape[1]), agreement)]
+    rows = [
+        [name, f"{mb:.1f}", f"{ms:.1f}", same, *accuracies[at : at + 1]]
+        for at, (name, (ms, mb), same) in enumerate(forms)
+    ]
+    table = as_table(["", "MB", "ms", "same label", "accuracy"][: len(rows[0])], rows)
+    return small, f"\n{table}\nIts large layers have {form}. {checked}"
 
 
 def _probabilities(model: ModelProto, pixels: np.ndarray) -> np.ndarray:
     """One image at a time, as ranges that are found while running depend on the batch."""
     session = session_of(model.SerializeToString())
-    return np.concatenate([session.run(None, as_inputs(own[None]))[0] for own in pixels])
+    return np.concatenate([session.run(None, as_inputs(image[None]))[0] for image in pixels])
 
 
 def _moved(expected: np.ndarray, model: ModelProto, pixels: np.ndarray) -> float:

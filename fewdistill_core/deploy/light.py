@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime
 
 from fewdistill_core.artifacts import MANIFEST, Artifact
-from fewdistill_core.deploy.predictor import Answer, OnUnreadable, Predictor, in_threads
+from fewdistill_core.deploy.predictor import Answer, Answered, OnUnreadable, Predictor, in_threads
 from fewdistill_core.files import digest_of, read_json, write_bytes
 from fewdistill_core.images.reading import Source
 
@@ -59,9 +59,7 @@ class LightStudent(Predictor):
         self._threads = min(cores, _MOST_THREADS)
         self._session = session_of(content, cores // self._threads)
 
-    def _answered(
-        self, inputs: Iterator[Source], on_unreadable: OnUnreadable
-    ) -> Iterator[tuple[Source, Answer]]:
+    def answered(self, inputs: Iterator[Source], on_unreadable: OnUnreadable = None) -> Answered:
         return in_threads(self._answer, inputs, self._threads, on_unreadable)
 
     def _answer(self, image: Source) -> Answer:

@@ -15,7 +15,7 @@ from onnx.utils import Extractor
 from PIL import Image
 from torch import Tensor, nn
 
-from fewdistill_core.deploy.agreement import Agreement, checked_agreement, squared
+from fewdistill_core.deploy.agreement import checked_agreement, squared
 from fewdistill_core.deploy.light import as_inputs, session_of, stored_onnx
 from fewdistill_core.deploy.opencv import broadcast_tokens, plainer
 from fewdistill_core.deploy.student import Student
@@ -64,7 +64,7 @@ def model_of(student: Student, familiar: bool = False) -> onnx.ModelProto:
     )
 
 
-def check_onnx(student: Student, model: onnx.ModelProto, samples: Sequence[Source]) -> Agreement:
+def check_onnx(student: Student, model: onnx.ModelProto, samples: Sequence[Source]) -> str:
     """Refuse a model that does not answer as the student does on `samples`."""
     session = session_of(model.SerializeToString())
     steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])

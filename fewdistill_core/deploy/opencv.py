@@ -8,12 +8,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-
-class _Hardsigmoid(nn.Module):
-    """OpenCV takes any product with a hard sigmoid for a hard swish."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x / 6 + 0.5).clamp(0, 1)
+from fewdistill_core.networks.cpu_layers import WrittenOutHardsigmoid
 
 
 class _Gelu(nn.Module):
@@ -26,23 +21,23 @@ class _Gelu(nn.Module):
 def plainer(module: nn.Module) -> nn.Module:
     """A copy to export. Channels-last pooling and fused attention would become arithmetic on shapes."""
     copied: Any = copy.deepcopy(module).eval()
-    for own in copied.modules():
-        kind = type(own).__name__
-        if hasattr(own, "fused_attn"):
-            own.fused_attn = False
-        elif kind in ("Hardsigmoid", "GELU") and getattr(own, "approximate", "none") == "none":
-            own.__class__ = _Gelu if kind == "GELU" else _Hardsigmoid
+    for part in copied.modules():
+        kind = type(part).__name__
+        if hasattr(part, "fused_attn"):
+            part.fused_attn = False
+        elif kind in ("Hardsigmoid", "GELU") and getattr(part, "approximate", "none") == "none":
+            part.__class__ = _Gelu if kind == "GELU" else WrittenOutHardsigmoid
     return copied.to(memory_format=torch.contiguous_format)
 
 
 def broadcast_tokens(graph: onnx.GraphProto) -> None:
     """A transformer repeats its class token for each image. OpenCV follows that only as a sum with zeros."""
-    tokens = {own.name for own in graph.initializer if own.dims[:2] == [1, 1] and len(own.dims) == 3}
+    tokens = {part.name for part in graph.initializer if part.dims[:2] == [1, 1] and len(part.dims) == 3}
     joined = {name: node for node in graph.node if node.op_type == "Concat" for name in node.input[:-1]}
     for at, node in reversed(list(enumerate(graph.node))):
         if node.op_type == "Expand" and node.input[0] in tokens and (name := node.output[0]) in joined:
             constants = {f"{name}.axis": np.array([1]), f"{name}.zero": np.zeros(1, np.float32)}
-            graph.initializer.extend(onnx.numpy_helper.from_array(own, key) for key, own in constants.items())
+            graph.initializer.extend(onnx.numpy_helper.from_array(part, key) for key, part in constants.items())
             steps = [
                 onnx.helper.make_node("ReduceMean", [joined[name].input[-1], f"{name}.axis"], [f"{name}.mean"]),
                 onnx.helper.make_node("Mul", [f"{name}.mean", f"{name}.zero"], [f"{name}.zeros"]),

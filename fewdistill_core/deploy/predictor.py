@@ -29,6 +29,9 @@ class Answer(NamedTuple):
     familiar: bool | None
 
 
+Answered = Iterator[tuple[Source, Answer]]
+
+
 @dataclass(frozen=True)
 class Prediction:
     """`top` holds (label, confidence), the likeliest first. `path` is None for an image given in memory.
@@ -51,7 +54,7 @@ class Prediction:
 
 
 class Predictor:
-    """A subclass runs the network, in `_answered`."""
+    """A subclass runs the network, in `answered`."""
 
     def __init__(self, manifest: Mapping[str, Any]) -> None:
         self.manifest, steps = manifest, manifest["preprocessing"]
@@ -76,7 +79,7 @@ class Predictor:
         """
         require(top_k >= 1, f"top_k is {top_k}; it must be 1 or more.")
         inputs = _expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
-        for image, (pixels, probabilities, familiar) in self._answered(inputs, on_unreadable):
+        for image, (pixels, probabilities, familiar) in self.answered(inputs, on_unreadable):
             order = np.argsort(-probabilities, kind="stable")[: top_k if self.decision.is_ranked else None]
             yield Prediction(
                 image if isinstance(image, Path) else None,
@@ -90,9 +93,7 @@ class Predictor:
         source = image if isinstance(image, Image.Image) else Path(image)
         return self.reader.pixels(source, self.image_size, self.manifest["preprocessing"].get("jpeg_side"))
 
-    def _answered(
-        self, inputs: Iterator[Source], on_unreadable: OnUnreadable
-    ) -> Iterator[tuple[Source, Answer]]:
+    def answered(self, inputs: Iterator[Source], on_unreadable: OnUnreadable = None) -> Answered:
         raise NotImplementedError
 
     def _heat_map(self, image: Source, pixels: np.ndarray, answer: int) -> Image.Image:

@@ -4,14 +4,17 @@ import copy
 import logging
 import math
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_dynamic, quantize_static
+from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
 from fewdistill_core.deploy.light import as_inputs
 
@@ -21,7 +24,7 @@ _LARGE = 8000  # weights
 def weights_only(model: ModelProto) -> ModelProto:
     """Runtimes turn the weights back into floats as they load it, so it is small but no quicker."""
     model = copy.deepcopy(model)
-    tensors, unpacking = {own.name: own for own in model.graph.initializer}, []
+    tensors, unpacking = {tensor.name: tensor for tensor in model.graph.initializer}, []
     for name, layer in {layer.input[1]: layer for layer in _large_layers(model)}.items():
         weights = numpy_helper.to_array(tensors[name])
         inputs = (0,) if layer.op_type == "MatMul" else tuple(range(1, weights.ndim))
@@ -51,47 +54,33 @@ def with_activations(model: ModelProto, pixels: np.ndarray) -> ModelProto:
             model, lambda *files: quantize_dynamic(*files, nodes_to_quantize=products, **common)
         )
     common |= {"activation_type": QuantType.QUInt8, "nodes_to_quantize": [layer.name for layer in layers]}
-    return _through_files(model, lambda *files: quantize_static(*files, _Calibration(pixels), **common))
-
-
-class _Calibration(CalibrationDataReader):
-    def __init__(self, pixels: np.ndarray) -> None:
-        self.batches = (as_inputs(own[None]) for own in pixels)
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        return next(self.batches, None)
+    reader: Any = SimpleNamespace(get_next=partial(next, (as_inputs(image[None]) for image in pixels), None))
+    return _through_files(model, lambda *files: quantize_static(*files, reader, **common))
 
 
 def _large_layers(model: ModelProto) -> list[NodeProto]:
     """Neither the first convolution, nor the depthwise ones, nor the head."""
-    shapes = {own.name: own.dims for own in model.graph.initializer}
-    outputs = {own.name for own in model.graph.output}
+    shapes = {tensor.name: tensor.dims for tensor in model.graph.initializer}
+    outputs = {output.name for output in model.graph.output}
     on_images = {"images"}  # and on what a centre crop makes of them
-    found = []
+    layers = []
     for node in model.graph.node:
         if node.op_type in ("MatMul", "Transpose") and node.input[0] in on_images:
             on_images.update(node.output)
         elif node.op_type in ("Conv", "MatMul") and not outputs & set(node.output):
             shape = shapes.get(node.input[1], ())
-            found += [node] * (len(shape) > 1 and shape[1] > 3 and math.prod(shape) > _LARGE)
-    return found
+            layers += [node] * (len(shape) > 1 and shape[1] > 3 and math.prod(shape) > _LARGE)
+    return layers
 
 
 def _through_files(model: ModelProto, quantise: Callable[[Path, Path], None]) -> ModelProto:
-    with tempfile.TemporaryDirectory() as scratch, _quietly():
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        # The quantiser gives advice through the root logger, and would install a handler there.
+        logging.root.addHandler(silent := logging.NullHandler())
+        stack.callback(logging.root.removeHandler, silent)
         source, target = Path(scratch) / "float.onnx", Path(scratch) / "int8.onnx"
         bare = copy.deepcopy(model)
         del bare.graph.value_info[:]  # the quantiser transposes weights, and trips over their old shapes
         onnx.save(bare, source)
         quantise(source, target)
         return onnx.load(target)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The quantiser gives advice through the root logger, and would install a handler there."""
-    logging.root.addHandler(silent := logging.NullHandler())
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(silent)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fewdistill_core.artifacts import Artifact, student_artifact
 from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity
-from fewdistill_core.deploy.predictor import BATCH, Answer, OnUnreadable, Predictor, in_threads
+from fewdistill_core.deploy.predictor import BATCH, Answer, Answered, OnUnreadable, Predictor, in_threads
 from fewdistill_core.errors import require
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
@@ -56,19 +56,16 @@ class Student(Predictor, nn.Module):
         outputs = self.network(inputs)
         return self.decided(outputs.logits), self.familiarity(inputs, outputs.maps)
 
-    def _answered(
-        self, inputs: Iterator[Source], on_unreadable: OnUnreadable
-    ) -> Iterator[tuple[Source, Answer]]:
+    def answered(self, inputs: Iterator[Source], on_unreadable: OnUnreadable = None) -> Answered:
         decoded = in_threads(self.pixels, inputs, _DECODERS, on_unreadable)
         while batch := list(islice(decoded, BATCH)):
-            probabilities, familiar = self._answers(np.stack([pixels for _, pixels in batch]))
+            with torch.inference_mode():
+                outputs, *familiar = self.judged(self.inputs(np.stack([pixels for _, pixels in batch])))
             for at, (image, pixels) in enumerate(batch):
-                yield image, Answer(pixels, probabilities[at], None if familiar is None else bool(familiar[at]))
-
-    @torch.inference_mode()
-    def _answers(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        probabilities, *familiar = (output.cpu().numpy() for output in self.judged(self.inputs(pixels)))
-        return probabilities, next(iter(familiar), None)
+                yield (
+                    image,
+                    Answer(pixels, outputs[at].cpu().numpy(), bool(familiar[0][at]) if familiar else None),
+                )
 
     def _heat_map(self, image: Source, pixels: np.ndarray, answer: int) -> Image.Image:
         """On the part of the picture that the student sees, in its own proportions."""

@@ -15,7 +15,7 @@ from torch import Tensor
 from torchvision.transforms.functional import normalize, to_tensor
 
 from fewdistill_core.artifacts import serialise
-from fewdistill_core.deploy.agreement import Agreement, checked_agreement, squared
+from fewdistill_core.deploy.agreement import checked_agreement, squared
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.files import read_json, write_bytes
@@ -28,7 +28,7 @@ from fewdistill_core.networks.small_resnet import SmallResNet
 _CONFIG, _WEIGHTS, _HEAD = "config.json", "model.safetensors", "head_on_depths.safetensors"
 
 
-def export_timm(student: Student, folder: Path, samples: Sequence[Source], force: bool = False) -> Agreement:
+def export_timm(student: Student, folder: Path, samples: Sequence[Source], force: bool = False) -> str:
     """Write a folder for `timm.create_model("local-dir:FOLDER", pretrained=True)`, checked on `samples`."""
     require(not folder.is_file(), f"{folder} is a file; give a folder's name.")
     require(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.artifacts import Artifact
+from fewdistill_core.features.extraction import Features
 
 KIND = "embeddings"
 BELIEFS = "beliefs"  # among the probes' weights, where labels were corrected
@@ -50,6 +51,10 @@ class Embeddings:
         """Those images', in that order."""
         names = list(names)
         return Embeddings(names, self.vectors[[self._rows[name] for name in names]], self.widths)
+
+    @property
+    def features(self) -> Features:
+        return Features(self.vectors, self.widths)
 
     @cached_property
     def _rows(self) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,18 +20,31 @@ _ROUNDS = 4  # of correcting labels
 _FOLDS, _FEWER_FOLDS, _MANY_IMAGES = 10, 5, 400
 
 
-class Objective(Protocol):
-    """What the fit asks of a task, whose class says what each means."""
+class Objective:
+    """The part of a task that the fit uses."""
 
     def probe(
-        self, features: Features, examples: Examples, beliefs: Tensor | None, depths: int | None, /
-    ) -> FittedProbe: ...
-    def says(self, votes: Sequence[Tensor], targets: Tensor, /) -> tuple[list[float], float]: ...
-    def corrected(self, panel: Panel, examples: Examples, /) -> Tensor | None: ...
+        self, features: Features, examples: Examples, beliefs: Tensor | None, depths: int | None
+    ) -> FittedProbe:
+        """Fitted to the targets or, if there are any, to the `beliefs` that `corrected` gave."""
+        raise NotImplementedError
+
+    def says(self, votes: Sequence[Tensor], targets: Tensor) -> tuple[list[float], float]:
+        """The factors by which to add up several teachers' held-out answers, and the loss of that sum."""
+        raise NotImplementedError
+
+    def corrected(self, panel: Panel, examples: Examples) -> Tensor | None:
+        """What to believe in place of the targets; None to let them stand."""
+        return None
+
     def self_trained(
-        self, answers: Tensor, panel: Panel, networks: Sequence[Features], examples: Examples, /
-    ) -> Tensor: ...
-    def for_regression(self, answers: Tensor, /) -> Tensor: ...
+        self, answers: Tensor, panel: Panel, networks: Sequence[Features], examples: Examples
+    ) -> Tensor:
+        return answers
+
+    def for_regression(self, answers: Tensor) -> Tensor:
+        """Without what means nothing in them."""
+        return answers
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ its weights, and judged on that fold's labels.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
@@ -40,25 +39,11 @@ class ImageWeigher(nn.Module):
         return weights / weights.mean(), torch.einsum("is,sic->ic", says - 1, votes)
 
 
-@dataclass(frozen=True)
-class Trial:
-    """What one fold gives the meta-network, and what it judges it by."""
-
-    evidence: Tensor
-    votes: Tensor
-    weights: Tensor
-    features: Tensor
-    judged_features: Tensor
-    judged_labels: Tensor
-    penalty: float
-
-    def logits(self, weigher: ImageWeigher) -> Tensor:
-        """Of the judged images, from the head's ridge regression."""
-        factors, shifts = weigher(self.evidence, self.votes)
-        slopes, intercept = regression(
-            self.features, self.votes.sum(0) + shifts, self.weights * factors, self.penalty
-        )
-        return self.judged_features @ slopes + intercept
+def weighed_regression(
+    weigher: ImageWeigher, features: Tensor, weights: Tensor, penalty: float, evidence: Tensor, votes: Tensor
+) -> tuple[Tensor, Tensor]:
+    factors, shifts = weigher(evidence, votes)
+    return regression(features, votes.sum(0) + shifts, weights * factors, penalty)
 
 
 def evidence_of(panel: Panel, networks: Sequence[Features], examples: Examples) -> Tensor:
@@ -89,32 +74,26 @@ def learn_image_weights(
     centred = standardised - standardised.mean(0)
     features = centred @ torch.linalg.eigh(centred.T @ centred)[1][:, -_DIRECTIONS:]
 
-    def trial(judged: Tensor, kept: Tensor) -> Trial:
+    def inputs(kept: Tensor) -> tuple[Tensor, Tensor]:
         teachers, known = [network.at(kept) for network in networks], examples[kept]
         panel = fit(task, teachers, known, recipe).panel
         votes = torch.stack(panel.votes(teachers)) * torch.tensor(panel.says)[:, None, None]
-        evidence, votes = evidence_of(panel, teachers, known), votes - votes.mean(2, keepdim=True)
-        return Trial(
-            evidence, votes, known.weights, features[kept], features[judged], examples.classes[judged], penalty
-        )
+        return evidence_of(panel, teachers, known), votes - votes.mean(2, keepdim=True)
 
-    trials = [trial(*fold) for fold in folds_in(examples)]
-    whole = trial(torch.arange(0), torch.arange(len(examples)))
-    with seeded(0, "image weights"):
-        weigher = ImageWeigher(whole.evidence.shape[1], len(whole.votes))
-    if any(len(fold.judged_labels) for fold in trials):
-        _fit(weigher, trials)
-    with torch.no_grad():
-        return weigher(whole.evidence, whole.votes)
+    def held_out(judged: Tensor, kept: Tensor, *seen: Tensor) -> Tensor:
+        slopes, intercept = weighed_regression(weigher, features[kept], examples[kept].weights, penalty, *seen)
+        return features[judged] @ slopes + intercept
 
-
-@torch.enable_grad()
-def _fit(weigher: ImageWeigher, trials: list[Trial]) -> None:
-    """The scale is free and wrong labels are allowed for, so neither is made up for by the weights."""
-    labels = torch.cat([fold.judged_labels for fold in trials])
-    optimizer = torch.optim.Adam(weigher.parameters(), _LR)
-    for _ in range(_STEPS):
-        logits = torch.cat([fold.logits(weigher) for fold in trials])
-        optimizer.zero_grad()
-        LabelNoise.of(logits.detach(), labels).loss(logits, labels).backward()
-        optimizer.step()
+    folds = [(judged, kept, *inputs(kept)) for judged, kept in folds_in(examples) if len(judged)]
+    evidence, votes = inputs(torch.arange(len(examples)))
+    with seeded(0, "image weights"), torch.enable_grad():
+        weigher = ImageWeigher(evidence.shape[1], len(votes))
+        optimizer = torch.optim.Adam(weigher.parameters(), _LR)
+        for _ in range(_STEPS if folds else 0):
+            logits = torch.cat([held_out(*fold) for fold in folds])
+            labels = torch.cat([examples.classes[judged] for judged, *_ in folds])
+            optimizer.zero_grad()
+            # The scale is free and wrong labels are allowed for, so the weights make up for neither.
+            LabelNoise.of(logits.detach(), labels).loss(logits, labels).backward()
+            optimizer.step()
+    return weigher.requires_grad_(False)(evidence, votes)

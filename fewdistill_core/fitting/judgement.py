@@ -14,18 +14,10 @@ class Judgement:
     weights: Tensor | None = None  # of the image's losses, with a mean of 1
     shifts: Tensor | None = None  # of the sources' pooled logits
 
-    @classmethod
-    def of_labels(cls, beliefs: Tensor | None, rows: Tensor | None) -> "Judgement":
-        """`rows` are the indices of the images that `beliefs` are about."""
-        if beliefs is None or rows is None:
-            return cls()
-        return cls(_table(rows, beliefs, 0))
-
-    def with_weights(self, rows: Tensor, weights: Tensor) -> "Judgement":
-        return replace(self, weights=_table(rows, weights, 1))
-
-    def shifted(self, rows: Tensor, shifts: Tensor) -> "Judgement":
-        return replace(self, shifts=_table(rows, shifts, 0))
+    def about(self, rows: Tensor, **values: Tensor | None) -> "Judgement":
+        """With those fields set for the images of those indices."""
+        given = {name: tensor for name, tensor in values.items() if tensor is not None}
+        return replace(self, **{name: _table(rows, given[name], name == "weights") for name in given})
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: table for name, table in vars(self).items() if table is not None}

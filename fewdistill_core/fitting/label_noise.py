@@ -26,9 +26,7 @@ _SUREST_MARGIN = 6.0
 class LabelNoise:
     share: float  # of the labels that are wrong
     scale: float  # under which the logits give the probability of the true class
-    is_real: bool = (
-        False  # that share is worth mending, and the labels are clearly likelier with it than without
-    )
+    is_real: bool = False  # that share is worth mending, and makes the labels clearly likelier
 
     @classmethod
     def of(cls, held_out: Tensor, labels: Tensor) -> "LabelNoise":

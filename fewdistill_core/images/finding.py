@@ -11,20 +11,15 @@ IMAGE_SUFFIXES = frozenset(
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__", "icon\r"})
 
 
-def visible_entries(folder: Path) -> list[os.DirEntry[str]]:
-    """A folder's entries by name, without hidden files and the litter that systems leave."""
-    with os.scandir(folder) as entries:
-        kept = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _LITTER]
-    return sorted(kept, key=lambda entry: entry.name)
-
-
 def walk_files(folder: Path, _ancestors: frozenset[str] = frozenset()) -> Iterator[Path]:
-    """Every visible file below a folder. Symbolic links are followed, except back to an ancestor."""
+    """Without hidden files and systems' litter. Symbolic links are followed, except back to an ancestor."""
     here = folder.resolve()
     if str(here) in _ancestors:
         return
     ancestors = _ancestors | {str(here), *map(str, () if _ancestors else here.parents)}
-    for entry in visible_entries(folder):
+    with os.scandir(folder) as entries:
+        visible = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _LITTER]
+    for entry in sorted(visible, key=lambda entry: entry.name):
         if entry.is_dir():
             yield from walk_files(folder / entry.name, ancestors)
         else:

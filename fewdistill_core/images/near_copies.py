@@ -87,10 +87,8 @@ class _Pictures:
         if not len(once):
             return pairs
         differences = self._differences(pairs[once], views[order][once]).strict.numpy()
-        pairs, differences = (
-            pairs[once][differences < _MOST_DIFFERENCE],
-            differences[differences < _MOST_DIFFERENCE],
-        )
+        is_close = differences < _MOST_DIFFERENCE
+        pairs, differences = pairs[once][is_close], differences[is_close]
         if not len(pairs):
             return pairs
         suspects, places = np.unique(pairs, return_inverse=True)

@@ -1,7 +1,5 @@
 """For each thumbnail, the few others that could be the same picture, without comparing every pair."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -26,15 +24,6 @@ VIEWS = torch.cat([_UPRIGHT @ _TURN.matrix_power(turns) for turns in range(4)])
 UPRIGHT_VIEWS = len(_UPRIGHT)
 
 
-class Matches(NamedTuple):
-    """That view of the first image resembles the second."""
-
-    first: Tensor
-    second: Tensor
-    view: Tensor
-    likeness: Tensor
-
-
 def outlines(thumbnails: np.ndarray) -> Tensor:
     """(images, upright views, features): unit vectors of broad shapes and colours; the border counts least."""
     taper = torch.hann_window(_SIDE + 2, periodic=False)[1:-1].sqrt()
@@ -55,8 +44,8 @@ def outline_in(described: Tensor, view: int) -> Tensor:
     return described[:, upright].float().view(-1, 3, _SIDE, _SIDE).rot90(turns, (2, 3)).flatten(1)
 
 
-def nearest(described: Tensor, asked_views: int) -> Matches:
-    """Each image's likeliest matches in the first so many views, given `outlines`."""
+def nearest(described: Tensor, asked_views: int) -> tuple[Tensor, ...]:
+    """Likely matches in the first so many views, given `outlines`: image, match, view and likeness."""
     count, plain = len(described), described[:, 0].float()
     centres = _cell_centres(plain)
     members = _by_cell(_closest_cells(plain, centres, 1), len(centres))
@@ -81,7 +70,7 @@ def nearest(described: Tensor, asked_views: int) -> Matches:
                 )
                 others[rows], views[rows] = nearest.gather(1, kept), seen_as.gather(1, kept)
     real = likeness > 0
-    return Matches(real.nonzero()[:, 0], others[real], views[real], likeness[real])
+    return real.nonzero()[:, 0], others[real], views[real], likeness[real]
 
 
 def _cell_centres(points: Tensor) -> Tensor:

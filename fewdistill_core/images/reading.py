@@ -82,14 +82,6 @@ def as_rgb(picture: DeepImage, value_range: ValueRange) -> Image.Image:
     return _on_white(ImageOps.exif_transpose(picture.in_eight_bits(value_range)))
 
 
-def short_side(path: Path) -> int:
-    """In pixels, of an image that is known to be readable."""
-    if deep := _deep_tiff(path):
-        return min(deep.values.shape[:2])
-    with _opened(path) as image:
-        return min(image.size)
-
-
 @contextmanager
 def naming_failures(source: Source) -> Iterator[None]:
     """A lack of memory is no fault of the file's, so it is never a reason to leave that file out."""

@@ -1,9 +1,7 @@
 """Whether mirroring or turning a picture could change its label, judged from labelled examples' features."""
 
-import math
 from collections.abc import Sequence
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -12,7 +10,6 @@ LEAST_PER_CLASS = 5
 _USUAL_WAY = 0.05
 _USUAL_WAY_OF_A_CLASS = 0.2
 _OPPOSITE = 0.04
-_CLEARLY_OPPOSITE = 0.08
 _OF_THE_DISTANCE = 0.3  # between two classes, that the change must account for
 _TOLD_APART = 0.01  # that distance, over the variance of the features
 
@@ -38,18 +35,6 @@ def is_harmless(plain: Sequence[Tensor], changed: Sequence[Tensor], labels: Tens
     return bool(max(distance.mean() / variance for _, distance, variance in pairs) > _TOLD_APART)
 
 
-def swaps_classes(plain: Sequence[Tensor], changed: Sequence[Tensor], labels: Tensor) -> bool:
-    """Whether the change clearly turns one class into another, in most of the features."""
-    if labels.bincount().min() < LEAST_PER_CLASS:
-        return False
-    # Among many small classes, two are often opposite by chance.
-    sizes = labels.bincount()
-    least = _CLEARLY_OPPOSITE * (1 + 20 * math.log10(math.comb(len(sizes), 2)) / sizes.min() ** 2)
-    pairs = (_by_pair_of_classes(before, after, labels) for before, after in zip(plain, changed, strict=True))
-    votes = torch.stack([(opposition > least) & (opposition > distance) for opposition, distance, _ in pairs])
-    return bool((votes.sum(0) >= len(plain) / 2).any())
-
-
 def _by_pair_of_classes(before: Tensor, after: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """How opposite their moves are, and how far apart they are otherwise; and that remainder's variance."""
     moves = after - before
@@ -64,5 +49,5 @@ def class_products(features: Tensor, labels: Tensor) -> Tensor:
     """(classes, classes): the mean dot product of two different images, one from each."""
     members = F.one_hot(labels).to(features.dtype)
     sums, sizes = members.T @ features, members.sum(0)
-    own = members.T @ features.square().sum(1)
-    return (sums @ sums.T - own.diag()) / (sizes[:, None] * sizes - sizes.diag())
+    squares = members.T @ features.square().sum(1)
+    return (sums @ sums.T - squares.diag()) / (sizes[:, None] * sizes - sizes.diag())

@@ -1,8 +1,8 @@
 """What every term of the loss is: a small module from the student's outputs and the targets to a number."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -33,24 +33,19 @@ class Lesson:
     @classmethod
     def joined(cls, lessons: Iterable["Lesson"]) -> "Lesson":
         """As one batch, without the maps."""
-        columns: dict[object, list[Tensor]] = defaultdict(list)
-        for lesson in lessons:
-            sources = {
-                (name, kind): getattr(targets, kind)
-                for name, targets in lesson.targets.items()
-                for kind in _KINDS
-            }
-            for key, tensor in (
-                sources | {"labels": lesson.labels, "rows": lesson.rows, "student": lesson.student.embedding}
-            ).items():
-                columns[key] += [] if tensor is None else [tensor]
-        whole = {key: torch.cat(parts) for key, parts in columns.items() if parts}
+        first, *_ = parts = [replace(lesson, student=replace(lesson.student, maps=[])) for lesson in lessons]
+
+        def whole(column: Iterable[Tensor | None]) -> Any:
+            tensors = [tensor for tensor in column if tensor is not None]
+            return torch.cat(tensors) if tensors else None
+
         targets = {
-            name: Targets(whole.get((name, "logits")), whole.get((name, "embedding")))
-            for name in lesson.targets
+            name: Targets(*(whole(getattr(part.targets[name], kind) for part in parts) for kind in _KINDS))
+            for name in first.targets
         }
-        student = Outputs(torch.empty(0), [], whole["student"])
-        return replace(lesson, labels=whole["labels"], student=student, targets=targets, rows=whole["rows"])
+        student = Outputs(torch.empty(0), [], whole(part.student.embedding for part in parts))
+        labels, rows = whole(part.labels for part in parts), whole(part.rows for part in parts)
+        return replace(first, labels=labels, student=student, targets=targets, rows=rows)
 
     def judged_by(self, judgement: Judgement) -> "Lesson":
         return replace(self, judgement=judgement.at(self.rows, self.labels.device))

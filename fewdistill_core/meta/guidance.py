@@ -18,14 +18,8 @@ class Guidance:
 
     @classmethod
     def of(cls, sources: Sequence[Source], weighing: Weighing) -> "Guidance":
-        phases = (
-            Phase(
-                source.name,
-                source.map_use.look_ahead_steps,
-                source.map_use.weight * weighing.trust.get(source.name, 0),
-            )
-            for source in sources
-        )
+        uses = [(source.name, source.map_use, weighing.trust.get(source.name, 0)) for source in sources]
+        phases = (Phase(name, use.look_ahead_steps, use.weight * trust) for name, use, trust in uses)
         return cls(weighing, [phase for phase in phases if phase.scale])
 
     @property

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -15,6 +14,8 @@ from fewdistill_core.meta.learner import BySource, Learner
 from fewdistill_core.meta.lookahead import InnerOptimizer
 from fewdistill_core.meta.matching import transfer_loss
 from fewdistill_core.networks import Outputs
+from fewdistill_core.networks.cpu_layers import WrittenOutHardsigmoid
+from fewdistill_core.scores import known_cross_entropy
 
 # |εv|, long enough to rise above each precision's rounding and no longer.
 PROBE_LENGTH = {torch.float64: 1e-6, torch.float32: 0.01, torch.bfloat16: 0.25}
@@ -55,7 +56,7 @@ class LookAhead:
                 loss = phase.scale * transfer_loss(errors[phase.source], weights[phase.source])
                 parameters, optimizer = optimizer.step(parameters, _differentiable_gradients(loss, parameters))
         learnt = self.labels if self.judges is None else self.labels.masked_fill(self.judges, NO_LABEL)
-        loss = _cross_entropy(self._logits(parameters), learnt)
+        loss = known_cross_entropy(self._logits(parameters), learnt)
         parameters, _ = optimizer.step(parameters, _differentiable_gradients(loss, parameters))
         return self._verdict(self._logits(parameters))
 
@@ -106,13 +107,13 @@ class LookAhead:
     def _without_judges(self, values: BySource) -> BySource:
         if (judges := self.judges) is None:
             return values
-        return {name: [a.masked_fill(judges[:, None], 0) for a in own] for name, own in values.items()}
+        return {name: [a.masked_fill(judges[:, None], 0) for a in tensors] for name, tensors in values.items()}
 
     def _logits(self, parameters: Sequence[Tensor]) -> Tensor:
         return self._forward(parameters, [])[0].logits.to(parameters[0].dtype)
 
     def _verdict(self, logits: Tensor) -> Tensor:
-        return _cross_entropy(
+        return known_cross_entropy(
             logits, self.labels if self.judges is None else self.labels.where(self.judges, NO_LABEL)
         )
 
@@ -134,7 +135,9 @@ def judges_among(labels: Tensor, indices: Tensor | None) -> Tensor:
 def carrier(weights: BySource, hypergradient: BySource) -> Tensor:
     """Zero, with the hypergradient as its gradient. In the loss, DDP and a scaler treat it like the rest."""
     terms = [
-        (a * h).sum() for name, own in hypergradient.items() for a, h in zip(weights[name], own, strict=True)
+        (a * h).sum()
+        for name, slopes in hypergradient.items()
+        for a, h in zip(weights[name], slopes, strict=True)
     ]
     total = sum(terms[1:], terms[0])
     return total - total.detach()
@@ -150,23 +153,11 @@ def _repeatable(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
         yield
 
 
-def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    """0 without a label."""
-    total = F.cross_entropy(logits, labels, ignore_index=NO_LABEL, reduction="sum")
-    return total / (labels != NO_LABEL).sum().clamp(min=1)
-
-
 def _differentiable_gradients(loss: Tensor, parameters: Sequence[Tensor]) -> Sequence[Tensor | None]:
     return torch.autograd.grad(loss, parameters, create_graph=True, allow_unused=True)
 
 
-class _ClampedHardsigmoid(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return (x / 6 + 0.5).clamp(0, 1)
-
-
 def make_twice_differentiable(network: nn.Module) -> None:
-    """Swap PyTorch's Hardsigmoid, which has no second derivative, for the same function written out."""
     for name, module in list(network.named_modules()):
         if isinstance(module, nn.Hardsigmoid):
-            network.set_submodule(name, _ClampedHardsigmoid())
+            network.set_submodule(name, WrittenOutHardsigmoid())

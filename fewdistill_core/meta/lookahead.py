@@ -2,23 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
 Gradients = Sequence[Tensor | None]  # None: the loss does not reach that parameter
-
-
-class InnerOptimizer(Protocol):
-    def step(self, parameters: Sequence[Tensor], gradients: Gradients) -> tuple[list[Tensor], Self]:
-        """The parameters and the optimiser after one step. Neither input changes."""
-
-    def reach(self, delay: int) -> float:
-        """How far a gradient moves the parameters `delay` steps after the step that computed it."""
-
-    def precondition(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-        """Gradients scaled per weight as a step would scale them."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +19,7 @@ class InnerSGD:
     shares: Sequence[float]  # of `lr`, by parameter
 
     def step(self, parameters: Sequence[Tensor], gradients: Gradients) -> tuple[list[Tensor], Self]:
+        """The parameters and the optimiser after one step. Neither input changes."""
         moved, velocities = [], []
         columns = zip(parameters, gradients, self.velocities, self.shares, strict=True)
         for parameter, gradient, previous, share in columns:
@@ -41,6 +31,7 @@ class InnerSGD:
         return moved, replace(self, velocities=velocities)
 
     def reach(self, delay: int) -> float:
+        """How far a gradient moves the parameters `delay` steps after the step that computed it."""
         return self.lr * self.momentum**delay
 
     def precondition(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -62,8 +53,8 @@ class InnerAdamW:
         steps = self.steps + 1
         moved, means, squares = [], [], []
         columns = zip(parameters, gradients, self.means, self.squares, self.shares, strict=True)
-        for parameter, found, mean, square, share in columns:
-            gradient, lr = _or_zero(found, parameter), self.lr * share
+        for parameter, given, mean, square, share in columns:
+            gradient, lr = _or_zero(given, parameter), self.lr * share
             means.append(torch.lerp(mean, gradient, 1 - self.betas[0]))
             squares.append(self._next_square(square, gradient))
             update = means[-1] / (1 - self.betas[0] ** steps) / self._denominator(squares[-1], steps)
@@ -89,10 +80,13 @@ class InnerAdamW:
         return (square / (1 - self.betas[1] ** steps)).clamp(min=1e-24).sqrt() + self.eps
 
 
+InnerOptimizer = InnerSGD | InnerAdamW
+
+
 def inner_optimizer(optimizer: torch.optim.Optimizer, parameters: Sequence[Tensor]) -> InnerOptimizer:
     """The present state of an SGD or AdamW optimiser, whose groups may differ in their rate alone."""
     group = optimizer.param_groups[0]
-    rates = {parameter: own["lr"] for own in optimizer.param_groups for parameter in own["params"]}
+    rates = {parameter: each["lr"] for each in optimizer.param_groups for parameter in each["params"]}
     shares = [rates[parameter] / group["lr"] for parameter in parameters]
     states = [optimizer.state.get(parameter, {}) for parameter in parameters]
     if isinstance(optimizer, torch.optim.SGD):

@@ -96,6 +96,13 @@ class TokenLinear(nn.Linear):
         return nn.Linear.__name__  # stored embeddings are keyed by the layers' names
 
 
+class WrittenOutHardsigmoid(nn.Module):
+    """PyTorch's has no second derivative, and OpenCV takes any product with it for a hard swish."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x / 6 + 0.5).clamp(0, 1)
+
+
 def adapt_layers(network: nn.Module) -> nn.Module:
     """Changes how those layers compute, and neither their weights nor their names."""
     for module in network.modules():
@@ -121,11 +128,5 @@ def adapt_layers(network: nn.Module) -> nn.Module:
 
 def restore_layers(network: nn.Module) -> None:
     for module in network.modules():
-        if type(module) in (
-            SmallMapConv2d,
-            NarrowShortcutConv2d,
-            SmallMapDepthwiseConv2d,
-            SameDepthwiseConv2d,
-            TokenLinear,
-        ):
+        if type(module).__module__ == __name__ and isinstance(module, nn.Conv2d | nn.Linear):
             module.__class__ = type(module).__bases__[0]

@@ -21,9 +21,7 @@ class DepthHead(nn.Module):
         self.register_buffer("mean", torch.zeros(sum(widths)))
         self.register_buffer("std", torch.ones(sum(widths)))
         self.linear = nn.Linear(sum(widths), outputs)
-        self.plain = nn.Linear(widths[-1], outputs).requires_grad_(
-            False
-        )  # its likeness on the last depth alone
+        self.plain = nn.Linear(widths[-1], outputs).requires_grad_(False)  # its likeness on the last depth
 
     def standardised(self, features: Tensor) -> Tensor:
         return (features.to(self.mean.dtype) - self.mean) / self.std

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from fewdistill_core.batches import Batch
-from fewdistill_core.errors import require
+from fewdistill_core.errors import FewdistillError
 from fewdistill_core.features.extraction import Features, features_of
 from fewdistill_core.fitting.probe import FittedProbe, Probe, fit_probe
 from fewdistill_core.networks import Network
@@ -40,8 +40,10 @@ class _Probed(Source):
     def _targets(self, embeddings: Tensor, maps: list[Tensor]) -> Targets:
         if not self.classes:
             return Targets(maps=maps)
-        require(self.probe, "The external network has no classifier yet. Call the distiller's `weigh` first.")
-        assert self.probe
+        if not self.probe:
+            raise FewdistillError(
+                "The external network has no classifier yet. Call the distiller's `weigh` first."
+            )
         return Targets(self.probe(embeddings.float()), self.probe.standardised(embeddings.float()), maps)
 
 

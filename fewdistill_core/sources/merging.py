@@ -104,16 +104,14 @@ class Projection(Merge):
     def losses(self, images: Tensor | None, teacher_maps: Sequence[Sequence[Tensor]]) -> dict[str, Tensor]:
         merged = self(teacher_maps)
         errors = [
-            (self.rebuilders[f"{teacher}_{depth}"](merged[depth]) - self._aligned(teacher, depth, feature_map))
-            .square()
-            .mean()
+            F.mse_loss(
+                self.rebuilders[f"{teacher}_{depth}"](merged[depth]), self._aligned(teacher, depth, wanted)
+            )
             for teacher, maps in enumerate(teacher_maps)
-            for depth, feature_map in enumerate(maps)
+            for depth, wanted in enumerate(maps)
         ]
-        return {
-            "image_loss": self._image_loss(images, merged),
-            "rebuild_loss": torch.stack(errors).sum() / len(teacher_maps),
-        }
+        rebuilding = torch.stack(errors).sum() / len(teacher_maps)
+        return {"image_loss": self._image_loss(images, merged), "rebuild_loss": rebuilding}
 
     def _aligned(self, teacher: int, depth: int, feature_map: Tensor) -> Tensor:
         standardised = self.standardisers_of(teacher)[depth](feature_map)

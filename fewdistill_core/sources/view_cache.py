@@ -68,11 +68,11 @@ class ViewCache:
         remove_partial_files(self.folder, path.name)
         with atomic_write(path) as stream:
             for images in batches:
-                found = self.source(images)
+                targets = self.source(images)
                 columns = [
-                    found.logits,
-                    found.embedding,
-                    *(m.permute(0, 2, 3, 1).flatten(1) for m in found.maps),
+                    targets.logits,
+                    targets.embedding,
+                    *(m.movedim(1, 3).flatten(1) for m in targets.maps),
                 ]
                 rows = torch.cat([column.to(self.dtype) for column in columns if column is not None], 1)
                 stream.write(rows.view(torch.int16).cpu().numpy().data)

@@ -32,13 +32,8 @@ def verdict_on(
     (title, best), *others = splits.items()
     accuracy = _against_chance(title, best)
     disagreement = _disagreement(best, *others[0]) if title == "test" and others else None
-    if (
-        accuracy.word == "guessing"
-        and title == "test"
-        and others
-        and not disagreement
-        and _beats_chance(others[0][1])
-    ):
+    has_better = title == "test" and others and not disagreement and _beats_chance(others[0][1])
+    if accuracy.word == "guessing" and has_better:
         remedy = f"The {others[0][0]} images do better, so there may just be too few test images. Add some."
         accuracy = Reason("doubtful", accuracy.finding, remedy)
     missed = _missed_classes(list(splits.values()), classes)

@@ -7,14 +7,11 @@ import numpy as np
 from torch import Tensor
 
 from fewdistill_core.answers import Answers
-from fewdistill_core.features.extraction import Features
-from fewdistill_core.fitting.examples import Examples
-from fewdistill_core.fitting.panel import Panel
-from fewdistill_core.fitting.probe import FittedProbe
+from fewdistill_core.fitting.fit import Objective
 from fewdistill_core.verdict import Reason, Verdict
 
 
-class Task:
+class Task(Objective):
     """A subclass writes the methods that raise. It holds no state, so its name is all that a student keeps."""
 
     has_classes: ClassVar[bool] = False  # its outputs are its images' classes, as the paper's stages need
@@ -32,29 +29,6 @@ class Task:
     def targets(self, labels: Sequence[str], outputs: Sequence[str]) -> np.ndarray:
         """From labels as they were written."""
         raise NotImplementedError
-
-    def probe(
-        self, features: Features, examples: Examples, beliefs: Tensor | None, depths: int | None
-    ) -> FittedProbe:
-        """Fitted to the targets or, if there are any, to the `beliefs` that `corrected` gave."""
-        raise NotImplementedError
-
-    def says(self, votes: Sequence[Tensor], targets: Tensor) -> tuple[list[float], float]:
-        """The factors by which to add up several teachers' held-out answers, and the loss of that sum."""
-        raise NotImplementedError
-
-    def corrected(self, panel: Panel, examples: Examples) -> Tensor | None:
-        """What to believe in place of the targets; None to let them stand."""
-        return None
-
-    def self_trained(
-        self, answers: Tensor, panel: Panel, networks: Sequence[Features], examples: Examples
-    ) -> Tensor:
-        return answers
-
-    def for_regression(self, answers: Tensor) -> Tensor:
-        """Without what means nothing in them."""
-        return answers
 
     def losses(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's loss, and how much of its target is known. `targets` may be beliefs."""

@@ -5,6 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from datamodules.feed import Feed
 from datamodules.loaders import EvaluationBatches, Members, Pixels, TrainingBatches
 from fewdistill_core.images.augment import Augmentation
 
@@ -18,7 +19,7 @@ def examples(count, batch_size, rank=0, ranks=1):
 
 
 def training(found, views=0):
-    return TrainingBatches(found, Augmentation(0.5, True, 0.1), 0, "test", views, lambda: 0)
+    return TrainingBatches(found, Augmentation(0.5, True, 0.1), 0, Feed("test", views=views), lambda: 0)
 
 
 @given(st.integers(2, 40), st.integers(2, 16), st.integers(1, 3))

@@ -38,7 +38,7 @@ def test_a_pile_too_large_for_one_pass_crowds_out_no_label(colours, tmp_path, mo
     data = loaded(colours, class_folders(tmp_path, {"red": 40}, 50), per_class=3, batch_size=8)
     data.feed = Feed(unlabelled=True)
     batches = data.train_dataloader().each_once()
-    assert [index for batch in batches for index in batch.indices] == [*range(9), *range(9, 49, 4)]
+    assert [index for slots in batches for index in slots] == [*range(9), *range(9, 49, 4)]
     assert len(batches) == 3
 
 

@@ -13,7 +13,7 @@ from datamodules.whole_images import WholeImages
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT
 from fewdistill.training.assembly import assemble
-from fewdistill.training.embedding import external_network
+from fewdistill.training.embedding import frozen_network
 from fewdistill_core.features.embeddings import Embeddings
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import Network
@@ -122,7 +122,7 @@ def test_each_image_and_remix_of_a_batch_gets_its_own_embedding(cli, colours, tm
     assert data.feed == Feed(unlabelled=True, remixes=40)
     examples, source = data.train_dataloader().examples, distiller.sources["external"]
     batch = examples.batch(examples.members)
-    live = source.probe.standardised(external_network(run, data)(batch.images).pooled())
+    live = source.probe.standardised(frozen_network(run, *run.embedded_networks[0])(batch.images).pooled())
     assert len(live) == 24 + 30 + 40
     torch.testing.assert_close(source.targets(batch).embedding, live, atol=0.05, rtol=0.01)
 

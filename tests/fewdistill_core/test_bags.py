@@ -1,10 +1,16 @@
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.ensemble import AdaBoostClassifier
 
-from fewdistill_core.bags import draw_bag, out_of_bag, samme
+from fewdistill_core.bags import draw_bag, samme
+from fewdistill_core.scores import left_out
+
+
+def out_of_bag(bag, groups):
+    return np.flatnonzero(left_out([torch.tensor(bag)], torch.tensor(groups))[0])
 
 
 @given(st.lists(st.integers(1, 40), min_size=2, max_size=6), st.integers(0, 2**32 - 1), st.integers(0, 99))

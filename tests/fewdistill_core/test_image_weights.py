@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from sklearn.linear_model import Ridge
 
 from fewdistill_core.fitting.fit import Recipe
-from fewdistill_core.fitting.image_weights import ImageWeigher, Trial, learn_image_weights
+from fewdistill_core.fitting.image_weights import ImageWeigher, learn_image_weights, weighed_regression
 from fewdistill_core.tasks import ONE_LABEL
 from support.vectors import examples, features
 
@@ -27,18 +27,21 @@ def evidence():
     return networks, examples(truth[:LABELLED], 2 * PILE), student
 
 
-def test_a_trial_is_a_weighted_ridge_regression():
+def test_each_fold_is_a_weighted_ridge_regression():
     torch.manual_seed(0)
-    kept, judged = torch.randn(50, WIDTH), torch.randn(9, WIDTH)
-    trial = Trial(
-        torch.randn(50, 4), torch.randn(2, 50, 3), torch.rand(50), kept, judged, torch.zeros(9), WIDTH
+    kept, evidence, votes, weights = (
+        torch.randn(50, WIDTH),
+        torch.randn(50, 4),
+        torch.randn(2, 50, 3),
+        torch.rand(50),
     )
-    weigher = ImageWeigher(trial.evidence.shape[1], 2).requires_grad_(False)
+    weigher = ImageWeigher(4, 2).requires_grad_(False)
     weigher.last.weight.normal_(std=0.3)
-    factors, shifts = weigher(trial.evidence, trial.votes)
+    factors, shifts = weigher(evidence, votes)
     assert factors.std() > 0.1 and shifts.abs().max() > 0.1
-    ridge = Ridge(WIDTH).fit(kept, trial.votes.sum(0) + shifts, trial.weights * factors)
-    assert trial.logits(weigher).numpy() == pytest.approx(ridge.predict(judged), abs=1e-3)
+    ridge = Ridge(WIDTH).fit(kept, votes.sum(0) + shifts, weights * factors)
+    slopes, intercept = weighed_regression(weigher, kept, weights, WIDTH, evidence, votes)
+    assert (kept @ slopes + intercept).numpy() == pytest.approx(ridge.predict(kept), abs=1e-3)
 
 
 def test_it_starts_from_the_fixed_weights():

@@ -111,7 +111,7 @@ def test_the_losses_take_beliefs_for_labels_and_weigh_each_image():
     ours, theirs, shifts, weights = torch.randn(4, 3), torch.randn(4, 3), torch.randn(4, 3), torch.rand(4)
     beliefs, rows = torch.rand(2, 3).softmax(1), torch.tensor([1, 7, 0, 9])
     judgement = (
-        Judgement.of_labels(beliefs, torch.tensor([1, 0])).with_weights(rows, weights).shifted(rows, shifts)
+        Judgement().about(torch.tensor([1, 0]), beliefs=beliefs).about(rows, weights=weights, shifts=shifts)
     )
     labels, targets = torch.tensor([2, NO_LABEL, 2, NO_LABEL]), {"a": Targets(theirs)}
     lesson = Lesson(labels, Outputs(ours, []), targets, Weighing.equal(["a"]), {}, {}, rows).judged_by(

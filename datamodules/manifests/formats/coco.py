@@ -7,10 +7,8 @@ from datamodules.manifests.columns import Grid
 
 
 def read_coco(content: dict[str, Any]) -> Grid:
-    names, categories = (
-        {category["id"]: str(category["name"]) for category in content["categories"]},
-        defaultdict(set),
-    )
+    names = {category["id"]: str(category["name"]) for category in content["categories"]}
+    categories = defaultdict(set)
     for annotation in content["annotations"]:
         categories[annotation["image_id"]].add(names[annotation["category_id"]])
     rows = (
