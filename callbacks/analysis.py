@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from datamodules import ImageDataModule
+from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import serialise
 from fewdistill_core.batches import to_images
 from fewdistill_core.curation.doubt import doubts
@@ -22,6 +23,7 @@ from fewdistill_core.images.augment import centre_of
 from fewdistill_core.meta.saliency import effective_pixel_ratio, saliency
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import MergedTeachers
+from fewdistill_core.tasks.catching import margins
 from lightning_modules import MetaDistiller
 
 ANALYSIS = "analysis.safetensors"
@@ -46,7 +48,7 @@ def record_analysis(
     tensors, suspects = _suspects(distiller, data)
     if judged:
         logits = predictions[f"{judged}_logits"]
-        worst = _worst_mistakes(logits, predictions[f"{judged}_labels"])
+        worst = (_worst_parts if data.good else _worst_mistakes)(Answers.stored(predictions, judged))
         positions = predictions.get(f"{judged}_rows", torch.arange(len(logits)))[worst].numpy()
         mistaken = [split.images[at].entry.name for at in positions]
         pixels = data.store.pixels[split.rows[positions]]
@@ -79,6 +81,8 @@ def _suspects(
 ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
     """The training labels that the sources dispute most or, without sources, the student."""
     train, weighing = data.splits["train"], distiller.guidance.weighing
+    if data.good:  # its worst good images are shown with its mistakes
+        return {}, []
     if weighing.accuracy:
         rows, weights = torch.tensor(train.counted), weighing.weights
         logits = torch.stack(
@@ -102,10 +106,16 @@ def _suspects(
     return {"suspect_pixels": torch.tensor(data.store.pixels[train.rows[rows[worst].numpy()]])}, suspects
 
 
-def _worst_mistakes(logits: Tensor, labels: Tensor) -> Tensor:
-    confidence, predicted = logits.softmax(1).max(1)
-    order = confidence.argsort(descending=True, stable=True)
-    return order[(predicted != labels)[order]][:_MISTAKES]
+def _worst_mistakes(answers: Answers) -> Tensor:
+    order = answers.confidence.argsort(descending=True, stable=True)
+    return order[~answers.hits[order]][:_MISTAKES]
+
+
+def _worst_parts(answers: Answers) -> Tensor:
+    """The good images with the highest scores, and then the missed defects with the lowest."""
+    order, is_good = margins(answers).argsort(descending=True, stable=True), answers.labels == 0
+    good, missed = order[is_good[order]], order[~(is_good | answers.hits)[order]].flip(0)
+    return torch.cat([good[: _MISTAKES // 3], missed[: _MISTAKES // 2]])
 
 
 def _transfer(distiller: MetaDistiller, pixels: np.ndarray) -> dict[str, Tensor]:

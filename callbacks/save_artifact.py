@@ -13,6 +13,7 @@ from datamodules import ImageDataModule
 from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import PREDICTIONS, WEIGHTS, write_artifact
 from fewdistill_core.errors import require
+from fewdistill_core.images.sizes import sides
 from fewdistill_core.progress import shown_if_long
 from lightning_modules import Merger
 from lightning_modules.stage import Classifier, Stage
@@ -48,7 +49,7 @@ class SaveArtifact(Callback):
 
     def _preprocessing(self) -> dict[str, Any]:
         size, reader = self.data.image_size, self.data.reader
-        jpeg_side = None if reader.by_file else max(_LEAST_JPEG_SIDE, 3 * size // 2)
+        jpeg_side = None if reader.by_file else max(_LEAST_JPEG_SIDE, 3 * max(sides(size)) // 2)
         return {
             "image_size": size,
             "centre_crop": self.data.centre_crop,

@@ -1,5 +1,7 @@
 """Freeze the student, with all that its users need to judge its answers."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
@@ -14,6 +16,7 @@ from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, headline_split
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity, contrasts, signatures
 from fewdistill_core.images.augment import centre_of
+from fewdistill_core.verdict import Reason
 from lightning_modules import MetaDistiller
 from lightning_modules.stage import Classifier, Stage
 
@@ -21,9 +24,11 @@ _ROUNDING = 1e-6
 _REFERENCES, _LEAST_PER_CLASS = 1000, 10  # training images by which others are judged familiar
 
 
+@dataclass(eq=False)
 class SaveStudent(SaveClassifier):
     """Keeps the weights that validated best where there are validation images, and else the last."""
 
+    reasons: Sequence[Reason] = ()  # that the plan has for the verdict
     best: dict[str, Any] | None = None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -56,9 +61,15 @@ class SaveStudent(SaveClassifier):
             entries["images"][CROSS_VALIDATED] = len(answers)
             entries["metrics"] |= answers.metrics(CROSS_VALIDATED)
         entries |= {"task": data.selection.task, "decision": data.task.decision}
-        entries |= data.task.verdict(
-            predictions, data.outputs, [*shortcuts_in(data.store, train, data.class_names)]
-        ).entries()
+        reasons = [
+            *self.reasons,
+            *shortcuts_in(data.store, train, data.class_names, data.reader.framing == "padded"),
+        ]
+        if fitted := student.patch_fit:
+            reasons += fitted.reasons
+            entries |= {} if fitted.threshold is None else {"threshold": fitted.threshold}
+            entries["preprocessing"]["jpeg_side"] = None  # a speck must be decoded as it was in training
+        entries |= data.task.verdict(predictions, data.outputs, reasons).entries()
         judge = CROSS_VALIDATED if held_out and not entries["images"]["val"] else "val"
         entries["temperature"] = data.task.temperature(Answers.stored(predictions, judge))
         entries["corrections"] = self._corrections(student.judgement.beliefs)
@@ -98,7 +109,7 @@ class SaveStudent(SaveClassifier):
         data, train, classes = self.data, self.data.splits["train"], len(self.data.class_names)
         chosen = train.first_of_each(range(classes), max(_LEAST_PER_CLASS, _REFERENCES // classes))
         measures = []
-        for batch in data.whole_images(data.image_size).batches(chosen, data.batch_size):
+        for batch in data.whole_images(data.image_size).batches(chosen, data.images_at_once):
             images = centre_of(batch.to(student.network.mean), data.centre_crop)
             measures.append((signatures(student.network(images).maps).cpu(), contrasts(images).cpu()))
         references, contrast = map(torch.cat, zip(*measures, strict=True))

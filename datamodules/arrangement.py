@@ -48,7 +48,7 @@ class Arrangement:
         rows, groups, copies = np.array(self.members[name], np.int64).reshape(-1, 3).T
         images, numbers = [store.images[row] for row in rows], {label: n for n, label in enumerate(classes)}
         labels = np.array([numbers.get(image.entry.label, NO_LABEL) for image in images], np.int64)
-        written = [image.entry.written for image in images if name != UNLABELLED]
+        written = [task.class_among(image.entry.written, classes) for image in images if name != UNLABELLED]
         return Split(images, rows, labels, groups, copies, task.targets(written, task.outputs(classes)), task)
 
     def reader(self, given: Reader) -> Reader:

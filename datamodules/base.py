@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,7 @@ from torch import Tensor
 from datamodules.arrangement import Arrangement
 from datamodules.corrections import Corrections
 from datamodules.decoded import Decoded
-from datamodules.entries import SPLITS, UNLABELLED, Entry
+from datamodules.entries import SPLITS, UNLABELLED, Entry, clean_label
 from datamodules.feed import Feed
 from datamodules.listing import wanted_entries
 from datamodules.loaders import EvaluationBatches, Members, Pixels, TrainingBatches, Vectors
@@ -33,12 +33,14 @@ from fewdistill_core.images.augment import Augmentation
 from fewdistill_core.images.deep import ValueRange
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE, Framing, Reader
 from fewdistill_core.images.remix import Remixes
+from fewdistill_core.images.sizes import Size, side_of, sides
 from fewdistill_core.scores import left_out
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import TrainingSet
-from fewdistill_core.tasks import task_named
+from fewdistill_core.tasks import INSPECTION, task_named
 
 _SAMPLE_IMAGES = 256
+_PIXELS_AT_ONCE = 32 * 224**2
 
 
 class ImageDataModule(LightningDataModule):
@@ -50,7 +52,7 @@ class ImageDataModule(LightningDataModule):
         unlabelled: str | None = None,
         per_class: int | None = None,
         classes: int | None = None,
-        image_size: int = 64,
+        image_size: Size = 64,
         batch_size: int = 32,
         val_share: float = 0.0,
         test_share: float = 0.2,
@@ -73,6 +75,7 @@ class ImageDataModule(LightningDataModule):
         group_column: str | int | None = "auto",
         label_column: str | int | None = None,
         task: str = "one_label",
+        good: str | int | None = None,
     ) -> None:
         """
         Args:
@@ -80,7 +83,7 @@ class ImageDataModule(LightningDataModule):
             unlabelled: A folder tree of further images, for the merger and the distiller.
             per_class: Use this many labelled images per class, drawn by the seed.
             classes: Use the first so many classes, by name.
-            image_size: The side, in pixels, of the square that each image is shrunk to.
+            image_size: The side, in pixels, of the square that each image is shrunk to; or [height, width].
             batch_size: Images per step and device.
             val_share: Without a validation split, the share of the labelled images kept for validation.
             test_share: Without a test split, the share of each class held out for testing.
@@ -92,7 +95,7 @@ class ImageDataModule(LightningDataModule):
             bit_depth: Scale deep images as if they had so many bits. Unset, the training images give the range.
             skip_unreadable: Leave out images that cannot be read, instead of stopping.
             seed: Fixes subsampling, splits, bags and augmentation.
-            framing: whole stretches each picture to the square; centre cuts out its central square.
+            framing: whole stretches each picture to that size, centre cuts out its middle, padded adds black.
             warp: How much training may enlarge or shrink parts of a picture. Its edges stay, so nothing is cut.
             balance: Repeat the images of small classes, so that training shows each class about as often.
             near_copies: Find altered copies of one picture, and treat them as exact copies.
@@ -103,14 +106,17 @@ class ImageDataModule(LightningDataModule):
             group_column: The manifest's column of what must not be split; auto finds one such as patient_id.
             label_column: The label file's column of classes; subfolder takes the folders within the top ones.
             task: What a label means: one_label, or the import path of a subclass of Task.
+            good: The class of good parts. It makes the task inspection, and the other classes kinds of defect.
         """
         super().__init__()
         require_at_least(1, "data", per_class=per_class)
         require_at_least(2, "data", classes=classes, batch_size=batch_size)
         require(
-            8 <= image_size <= MAX_IMAGE_SIZE,
+            (isinstance(image_size, int) or len(image_size) == 2)
+            and all(8 <= side <= MAX_IMAGE_SIZE for side in sides(image_size)),
             f"data.image_size is {image_size}; it must be from 8 to {MAX_IMAGE_SIZE}.",
         )
+        require(len(set(sides(image_size))) == 1 or not rotate, "data.rotate needs a square data.image_size.")
         fractions = {"val_share": val_share, "test_share": test_share, "colour_jitter": colour_jitter}
         for name, share in fractions.items():
             require(0 <= share < 1, f"data.{name} is {share}; it must be from 0 to below 1.")
@@ -128,14 +134,16 @@ class ImageDataModule(LightningDataModule):
         )
         self.corrections = Corrections(labels or [], from_run, rules.follows_images)
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
+        self.good = None if good is None else clean_label(str(good))
+        task = INSPECTION if self.good else task
         shares = (0.0, 0.0) if train_on_all else (val_share, test_share)
         self.selection = Selection(
-            seed, classes, per_class, *shares, near_copies and rules.knows_kin, rules, task
+            seed, classes, per_class, *shares, near_copies and rules.knows_kin, rules, task, self.good
         )
         self.augmentation = Augmentation(min_crop, flip, colour_jitter, rotate, warp)
         stated = ValueRange(0, 2**bit_depth - 1) if bit_depth else None
         self.reader = Reader(framing, stated, not rules.knows_kin, bit_depth)
-        self.centre_crop, self.task = centre_crop, task_named(task)
+        self.centre_crop, self.task = centre_crop, task_named(task, self.good)
         self.image_size, self.batch_size, self.seed = image_size, batch_size, seed
         self.balance, self.train_on_all, self.skip_unreadable = balance, train_on_all, skip_unreadable
         self.feed = Feed()
@@ -164,7 +172,7 @@ class ImageDataModule(LightningDataModule):
     def load(
         self,
         caches: Sequence[Path] = (),
-        further_sizes: Sequence[int] = (),
+        further_sizes: Sequence[Size] = (),
         like: "ImageDataModule | None" = None,
     ) -> None:
         """List, decode and split the images, unless `like` has them or `keep` left them in `caches`."""
@@ -181,7 +189,7 @@ class ImageDataModule(LightningDataModule):
             self.train_on_all,
             self.notes,
         )
-        sizes, earlier = [self.image_size, *further_sizes], like._decoded if like else None
+        sizes, earlier = [*map(sides, [self.image_size, *further_sizes])], like._decoded if like else None
         self._decoded = decoded = Decoded.of(entries, self.selection, self.reader, sizes, caches, earlier)
         self.store = decoded.store
         self._check_store()
@@ -202,6 +210,11 @@ class ImageDataModule(LightningDataModule):
             },
             *filter(None, [[image.entry.group for image in self.splits["train"].images if image.entry.group]]),
         )
+
+    @property
+    def images_at_once(self) -> int:
+        """Where no step is taken, large images come in smaller batches, which bounds the memory."""
+        return max(1, min(self.batch_size, _PIXELS_AT_ONCE // side_of(self.image_size) ** 2))
 
     @property
     def look(self) -> str:
@@ -228,15 +241,17 @@ class ImageDataModule(LightningDataModule):
     def sample(self) -> Tensor:
         """Some training images as they are, for measuring the statistics of feature maps."""
         self.load()
-        rows = generator(self.seed, "sample").permutation(self.splits["train"].rows)[:_SAMPLE_IMAGES]
+        rows = generator(self.seed, "sample").permutation(self.splits["train"].rows)[
+            : _SAMPLE_IMAGES * self.images_at_once // self.batch_size
+        ]
         return Pixels(self.store.pixels, torch.device("cpu")).images(rows)
 
-    def whole_images(self, size: int, unlabelled: bool = False, remixes: int = 0) -> WholeImages:
+    def whole_images(self, size: Size, unlabelled: bool = False, remixes: int = 0) -> WholeImages:
         """The training images and, with `unlabelled`, the unlabelled and so many remixes, in that order."""
         images = self.splits["train"].images + (self.unlabelled.images if unlabelled else [])
         return WholeImages(self.store, images, size, self.reader, self._remixes(remixes) if remixes else None)
 
-    def held_out_images(self, size: int) -> WholeImages:
+    def held_out_images(self, size: Size) -> WholeImages:
         """The validation images, and then the test images."""
         return WholeImages(
             self.store, self.splits["val"].images + self.splits["test"].images, size, self.reader
@@ -276,7 +291,8 @@ class ImageDataModule(LightningDataModule):
 
     def evaluation_batches(self, split: str, positions: np.ndarray | None = None) -> EvaluationBatches:
         crop = self.centre_crop if self.feed.vectors is None else 1
-        return EvaluationBatches(self._members(split, positions), crop, self.splits[split].copies)
+        members = replace(self._members(split, positions), batch_size=self.images_at_once)
+        return EvaluationBatches(members, crop, self.splits[split].copies)
 
     def _members(
         self, name: str, members: np.ndarray | None = None, labels: np.ndarray | None = None

@@ -11,6 +11,7 @@ from datamodules.selection import Selection, candidates
 from datamodules.store import ImageStore
 from fewdistill_core.files import digest_of
 from fewdistill_core.images.reading import Reader
+from fewdistill_core.images.sizes import Sides
 
 _STORE_VERSION = 4
 
@@ -31,7 +32,7 @@ class Decoded:
         entries: list[Entry],
         selection: Selection,
         reader: Reader,
-        sizes: Sequence[int],
+        sizes: Sequence[Sides],
         caches: Sequence[Path],
         like: "Decoded | None",
     ) -> Self:

@@ -32,7 +32,7 @@ def wanted_entries(
     entries = corrections.applied(entries, notes)
     if not selection.rules.follows_images:
         entries = [replace(entry, is_added=False) for entry in entries]
-    task = task_named(selection.task)
+    task = task_named(selection.task, selection.good)
     labelled = [
         replace(e, label=task.class_of(e.label), written=e.label) for e in entries if e.split != UNLABELLED
     ]

@@ -25,6 +25,7 @@ class Selection:
     near_copies: bool
     rules: Rules
     task: str
+    good: str | None
     earlier: dict[str, str] = field(default_factory=dict)  # the split that an earlier run gave each hash
     earlier_classes: Sequence[str] = ()
 
@@ -68,11 +69,19 @@ def choose_classes(
     """The training split's classes by name, and the entries that belong to them."""
     sizes = Counter(entry.label for entry in entries if entry.split == "train")
     names, first = sorted(sizes), selection.classes
+    task = task_named(selection.task, selection.good)
     require(
-        len(names) > task_named(selection.task).has_classes,
-        f"The training images have {len(names)} class{f' ({names[0]})' if names else 'es'}; at least two are "
-        "needed. Give a folder that holds one folder per class.",
+        names,
+        "The training images have 0 classes; at least two are needed. Give a folder that holds one folder per "
+        "class.",
     )
+    classes = task.classes(names)
+    if not selection.good and (good := [name for name in names if name.casefold() in ("good", "ok")]):
+        notes.append(
+            f"If the other classes are defects, pass --good {good[0]}. It then also catches kinds that it "
+            "never saw, "
+            "and sets a threshold."
+        )
     spellings = defaultdict(list)
     for name in names:
         spellings[name.casefold()].append(name)
@@ -92,7 +101,8 @@ def choose_classes(
         replace(e, label=respelt[e.label], written=respelt[e.label]) if e.label in respelt else e
         for e in entries
     ]
-    if untrained := sorted({entry.label for entry in entries} - known):
+    entries = [replace(entry, label=task.class_among(entry.label, classes)) for entry in entries]
+    if untrained := sorted({entry.label for entry in entries} - set(classes)):
         notes.append(f"These classes have no training image and are left out:{bullets(untrained, 10)}")
     if first is not None and first > len(names):
         notes.append(f"classes is {first}, but the data has {len(names)}; all are used.")
@@ -101,14 +111,14 @@ def choose_classes(
     ranked = sorted(
         (name for name in names if name in listed), key=lambda name: name not in selection.earlier_classes
     )
-    kept = {*ranked[:first], *(known - listed)}
+    kept = task.classes(sorted({*ranked[:first], *(known - listed)}))
     if selection.earlier_classes and (others := ranked[first or len(ranked) :]):
         notes.append(
             f"classes is {first}, and the earlier run's come first, so these are left out: {some(others, 10)}."
         )
     if dropped := [entry.name for entry in entries if entry.is_added and entry.label not in kept]:
         notes.append(f"classes is {first}, which leaves out these added labels:{bullets(dropped, 5)}")
-    return sorted(kept), [entry for entry in entries if entry.label in kept]
+    return kept, [entry for entry in entries if entry.label in kept]
 
 
 def candidates(entries: Sequence[Entry], selection: Selection) -> list[tuple[list[Entry], int]]:

@@ -34,8 +34,13 @@ _REMEDIES = {
 }
 
 
-def shortcuts_in(store: ImageStore, split: Split, classes: Sequence[str]) -> Iterator[Reason]:
-    """A linear classifier sees nothing but each cue, and is judged on images that it was not fitted to."""
+def shortcuts_in(
+    store: ImageStore, split: Split, classes: Sequence[str], padded: bool = False
+) -> Iterator[Reason]:
+    """A linear classifier sees nothing but each cue, and is judged on images that it was not fitted to.
+
+    The border of `padded` pictures only repeats their size.
+    """
     chosen = split.first_of_each(range(len(classes)), max(_LEAST_PER_CLASS, _IMAGES // len(classes)))
     images = [split.images[at] for at in chosen]
     labels, groups = torch.tensor(split.labels[chosen]), torch.tensor(split.groups[chosen])
@@ -72,7 +77,7 @@ def shortcuts_in(store: ImageStore, split: Split, classes: Sequence[str]) -> Ite
         "file's format": tells(_one_hot([_format_of(image) for image in images]), _TELLING),
     }
     for cue, told in given_away.items():
-        if told.any():
+        if told.any() and not (padded and cue == "border"):
             names = some(compress(classes, told), 5)
             yield Reason(
                 "doubtful", f"The {cue} alone gives away {names}, and a model may go by that.", _REMEDIES[cue]

@@ -33,12 +33,16 @@ class Split:
     task: Task = ONE_LABEL
 
     @classmethod
-    def of(cls, images: list[Stored], classes: Sequence[str], copies: np.ndarray) -> "Split":
+    def of(
+        cls, images: list[Stored], classes: Sequence[str], copies: np.ndarray, task: Task = ONE_LABEL
+    ) -> "Split":
         """Of all those images, given their sets of copies under any label."""
         numbers = {name: number for number, name in enumerate(classes)}
-        labels = np.array([numbers[image.entry.label] for image in images])
+        labels = np.array([numbers[task.class_among(image.entry.label, classes)] for image in images])
         rows = np.array([image.row for image in images])
-        return cls(images, rows, labels, kinship.groups(images, copies), copies * len(classes) + labels, labels)
+        return cls(
+            images, rows, labels, kinship.groups(images, copies), copies * len(classes) + labels, labels, task
+        )
 
     def __len__(self) -> int:
         return len(self.images)
@@ -58,8 +62,8 @@ class Split:
         labels = np.unique(self.labels, return_inverse=True)[1]
         return replace(self, labels=labels, targets=labels) if self.task.has_classes else self
 
-    def examples(self) -> Examples:
-        outputs = self.labels.max() + 1 if self.task.has_classes else self.targets.shape[1]
+    def examples(self, classes: int = 0) -> Examples:
+        outputs = max(classes, self.labels.max() + 1) if self.task.has_classes else self.targets.shape[1]
         return Examples.labelled(int(outputs), *map(torch.tensor, (self.targets, self.labels, self.groups)))
 
     def answers(self, logits: Tensor) -> Answers:
@@ -134,7 +138,7 @@ def _divide(
         chosen[split] += [image for image in chosen["train"] if earlier.get(kin.groups[image.row]) == split]
     chosen["train"] = [i for i in chosen["train"] if earlier.get(kin.groups[i.row], "train") == "train"]
     trained = {image.entry.label for image in chosen["train"]}
-    for name in classes:
+    for name in classes[: -1 if selection.good else None]:  # inspection's last stands for unseen kinds
         require(
             name in trained,
             f"Class {name!r} has no readable training image. Mend its files or remove the class.",

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import math
 import os
 import tempfile
 import zlib
@@ -20,6 +21,7 @@ from fewdistill_core.errors import FewdistillError
 from fewdistill_core.files import atomic_write, claim, read_json, remove_partial_files, write_json
 from fewdistill_core.images.deep import DeepImage
 from fewdistill_core.images.reading import Reader, UnreadableImage, as_rgb, naming_failures
+from fewdistill_core.images.sizes import Sides, sides
 from fewdistill_core.seen_images import Pictures
 
 log = logging.getLogger("fewdistill")
@@ -43,15 +45,15 @@ class Stored:
 
 @dataclass
 class ImageStore:
-    pixels: np.ndarray  # (rows, size, size, 3) uint8
+    pixels: np.ndarray  # (rows, height, width, 3) uint8
     images: list[Stored]
     unreadable: list[tuple[Entry, str]]  # with the cause
     thumbnails: np.ndarray  # of the whole pictures, by which copies are found
-    further: dict[int, np.ndarray] = field(default_factory=dict)  # the same at other sizes; never saved
+    further: dict[Sides, np.ndarray] = field(default_factory=dict)  # the same at other sizes; never saved
 
     @property
-    def by_size(self) -> dict[int, np.ndarray]:
-        return self.further | {self.pixels.shape[1]: self.pixels}
+    def by_size(self) -> dict[Sides, np.ndarray]:
+        return self.further | {(self.pixels.shape[1], self.pixels.shape[2]): self.pixels}
 
     def pictures(self, images: Sequence[Stored] | None = None) -> Pictures:
         """Of those of its images, or of all."""
@@ -59,12 +61,12 @@ class ImageStore:
         thumbnails = self.thumbnails[[image.row for image in images]]
         return Pictures([image.digest for image in images], thumbnails, [image.entry.group for image in images])
 
-    def at(self, size: int) -> "ImageStore":
+    def at(self, size: Sides) -> "ImageStore":
         return replace(self, pixels=self.by_size[size][: len(self.images)], further=self.by_size)
 
     @classmethod
     def decode(
-        cls, queues: Sequence[tuple[list[Entry], int]], sizes: Sequence[int], reader: Reader
+        cls, queues: Sequence[tuple[list[Entry], int]], sizes: Sequence[Sides], reader: Reader
     ) -> "ImageStore":
         """Decode into nameless temporary files, so that bad input leaves nothing behind.
 
@@ -75,9 +77,11 @@ class ImageStore:
         unreadable = []
         progress = tqdm(desc="reading images", total=total, delay=2, leave=False, disable=None)
         sizes = list(
-            dict.fromkeys([sizes[0], *(size for size in sizes if 3 * total * size**2 <= _FURTHER_BYTES)])
+            dict.fromkeys(
+                [sizes[0], *(size for size in sizes if 3 * total * math.prod(size) <= _FURTHER_BYTES)]
+            )
         )
-        arrays = [_scratch(total, size) for size in (*sizes, _THUMBNAIL)]
+        arrays = [_scratch(total, size) for size in (*sizes, sides(_THUMBNAIL))]
         with ThreadPoolExecutor(_DECODERS) as pool, progress:
             for queue, wanted in queues:
                 goal, start = len(images) + wanted, 0
@@ -89,9 +93,9 @@ class ImageStore:
                         if isinstance(outcome, str):
                             unreadable.append((entry, outcome))
                         else:
-                            squares, *facts = outcome
-                            for array, square in zip(arrays, squares, strict=True):
-                                array[len(images)] = square
+                            framed, *facts = outcome
+                            for array, pixels in zip(arrays, framed, strict=True):
+                                array[len(images)] = pixels
                             images.append(Stored(entry, len(images), *facts))
                     progress.update(len(chunk))
         further = dict(zip(sizes[1:], arrays[1:-1], strict=True))
@@ -102,14 +106,14 @@ class ImageStore:
             with naming_failures(image.entry.source):
                 rgb = reader.rgb(reader.picture(image.entry.source))
             for size, pixels in self.by_size.items():
-                pixels[image.row] = reader.square(rgb, size)
+                pixels[image.row] = reader.framed(rgb, size)
 
         with ThreadPoolExecutor(_DECODERS) as pool:
             list(pool.map(read, images))
 
     @classmethod
     def load(
-        cls, folder: Path, entries: Sequence[Entry], size: int, reader: Reader
+        cls, folder: Path, entries: Sequence[Entry], size: Sides, reader: Reader
     ) -> "tuple[ImageStore, Any] | None":
         """What `save` left, or None where that is absent, damaged, or lacks an image that can now be read."""
         index_file = folder / "index.json"
@@ -121,8 +125,8 @@ class ImageStore:
             log.warning("%s is damaged; reading the images again.", index_file)
             return None
         arrays = []
-        for name, side in zip(_ARRAYS, (size, _THUMBNAIL), strict=True):
-            file, shape = folder / name, (len(index["images"]), side, side, 3)
+        for name, (height, width) in zip(_ARRAYS, (size, sides(_THUMBNAIL)), strict=True):
+            file, shape = folder / name, (len(index["images"]), height, width, 3)
             if not file.is_file() or file.stat().st_size != np.prod(shape):
                 log.warning("%s is truncated; reading the images again.", file)
                 return None
@@ -156,7 +160,7 @@ class ImageStore:
             write_json(folder / "index.json", index)
 
 
-def _read(entry: Entry, sizes: Sequence[int], reader: Reader) -> tuple[Any, ...] | str:
+def _read(entry: Entry, sizes: Sequence[Sides], reader: Reader) -> tuple[Any, ...] | str:
     """The pixels at each size and as a thumbnail, and the rest of a `Stored`; or why it cannot be read."""
     try:
         with naming_failures(entry.source):
@@ -166,24 +170,24 @@ def _read(entry: Entry, sizes: Sequence[int], reader: Reader) -> tuple[Any, ...]
                 content = picture.values.astype(np.float32).tobytes()
             else:
                 image, extremes, content = picture, None, picture.tobytes()
-            squares, small = [reader.square(image, size) for size in sizes], (_THUMBNAIL, _THUMBNAIL)
+            framed, small = [reader.framed(image, size) for size in sizes], (_THUMBNAIL, _THUMBNAIL)
             # Format version 1 knows an image by its shrunk pixels.
-            digest = hashlib.sha256(squares[0].data if reader.by_file else content).hexdigest()[:24]
+            digest = hashlib.sha256(framed[0].data if reader.by_file else content).hexdigest()[:24]
             checksum = zlib.crc32(image.resize(small, Image.Resampling.NEAREST).tobytes())
-            squares.append(np.asarray(image.resize(small, Image.Resampling.BICUBIC)))
+            framed.append(np.asarray(image.resize(small, Image.Resampling.BICUBIC)))
             bit_depth = image.info.get("bit_depth") if reader.by_file else None
-            return squares, digest, checksum, extremes, bit_depth, image.size
+            return framed, digest, checksum, extremes, bit_depth, image.size
     except UnreadableImage as error:
         return str(error)
 
 
-def _scratch(images: int, size: int) -> np.ndarray:
+def _scratch(images: int, size: Sides) -> np.ndarray:
     """Its room is taken at once: a memory map that outgrows the disk would kill the process."""
     try:
         with tempfile.TemporaryFile() as file:
-            file.writelines([bytes(3 * size**2)] * max(1, images))
+            file.writelines([bytes(3 * math.prod(size))] * max(1, images))
             file.flush()
-            return np.memmap(file, np.uint8, "r+", shape=(max(1, images), size, size, 3))
+            return np.memmap(file, np.uint8, "r+", shape=(max(1, images), *size, 3))
     except OSError as error:
         raise FewdistillError(
             f"Cannot keep the decoded images in {tempfile.gettempdir()}: {error.strerror}. "

@@ -1,5 +1,6 @@
 """Images as they are, at a size of the caller's, for a frozen network to see once."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from datamodules.store import ImageStore, Stored
 from fewdistill_core.batches import to_images
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.images.remix import Remixes, images_at
+from fewdistill_core.images.sizes import Size, sides
 
 _KEPT_DECODED_BYTES = 2**29
 
@@ -20,15 +22,17 @@ class WholeImages:
 
     def __init__(
         self,
-        store: ImageStore,
+        store: ImageStore | None,
         images: Sequence[Stored],
-        size: int,
+        size: Size,
         reader: Reader,
         remixes: Remixes | None = None,
     ) -> None:
         self.size, self._images, self._remixes = size, images, remixes
-        self._kept, self._reader = store.by_size.get(size), reader
-        self._pixels = lru_cache(_KEPT_DECODED_BYTES // (3 * size**2))(self._read)  # remixes return to a file
+        self._kept, self._reader = store.by_size.get(sides(size)) if store else None, reader
+        self._pixels = lru_cache(_KEPT_DECODED_BYTES // (3 * math.prod(sides(size))))(
+            self._read
+        )  # remixes return to a file
         digests = [image.digest for image in images]
         self.names = digests + (remixes.names(digests) if remixes else [])
 

@@ -49,6 +49,7 @@ class Manifest(TypedDict, total=False):
     corrections: dict[str, float] | None
     sources: dict[str, dict[str, float]]
     verdict: str
+    threshold: float
 
 
 def judged_split(manifest: Mapping[str, Any]) -> str | None:

@@ -18,6 +18,7 @@ _ADDED: dict[str, Any] = {
     "data.labels": None,
     "data.from_run": None,
     "data.task": "one_label",
+    "data.good": None,
     "data.label_column": None,
     "data.group_column": "auto",
     "teacher.frozen_at": None,
@@ -27,6 +28,9 @@ _ADDED: dict[str, Any] = {
     "meta_distiller.judged_on": "same_images",
     "meta_distiller.weigh_images": False,
     "meta_distiller.self_train": True,
+    "meta_distiller.on_patches": False,
+    "meta_distiller.false_alarms": None,
+    "meta_distiller.catch": None,
 }
 _SPLITTING = ("data.balance", "data.near_copies", "data.rules_version")
 

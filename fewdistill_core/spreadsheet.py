@@ -18,10 +18,11 @@ def as_typed(cell: str) -> str:
 
 
 def as_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    """Floats are shares, and None is an empty cell."""
+    """Floats are shares. None is an empty cell, and a column of nothing else is left out."""
+    columns = [column for column in zip(headings, *rows, strict=True) if set(column[1:]) != {None}]
     cells = [
         ["" if cell is None else f"{cell:.1%}" if isinstance(cell, float) else str(cell) for cell in row]
-        for row in (headings, *rows)
+        for row in zip(*columns, strict=True)
     ]
     first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
     return "\n".join("  ".join([name.ljust(first), *map(str.rjust, rest, widths)]) for name, *rest in cells)

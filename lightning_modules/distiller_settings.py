@@ -3,7 +3,9 @@
 from typing import Any, Literal
 
 from fewdistill_core.errors import require, require_at_least
+from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
+from fewdistill_core.images.sizes import Size
 from fewdistill_core.meta.matching import PairChoice
 from fewdistill_core.meta.meta_networks import PairActivation
 from fewdistill_core.networks import (
@@ -63,6 +65,9 @@ class DistillerSettings(Classifier):
         judged_on: Literal["other_images", "same_images"] = "other_images",
         weigh_images: bool = False,
         self_train: bool = True,
+        on_patches: bool = False,
+        false_alarms: float | None = None,
+        catch: float | None = None,
     ) -> None:
         """
         Args:
@@ -108,7 +113,13 @@ class DistillerSettings(Classifier):
             judged_on: Labelled images that the look-ahead left out judge it or, as in the paper, its own.
             weigh_images: Let a meta-network weigh each image, and each frozen network's answer for it.
             self_train: With start_from_probe, let many unlabelled images improve the frozen networks' answers.
+            on_patches: In place of all training, fit a head that looks for small evidence in each place.
+            false_alarms: For inspection, the share of good parts that may be rejected. Unset, it is 0.05.
+            catch: In its place, the share of defects that must be caught.
         """
+        if on_patches:  # the layers stay as published, and nothing else teaches
+            steps, epochs, external, start_from_probe, weigh_images = 0, None, None, True, False
+            beta = soft_labels = remixes = views = 0
         super().__init__(lr, steps, epochs, lr_by_depth, lr_for_norms, start_from_probe)
         require_at_least(
             0, self.section, beta=beta, gamma=gamma, tc0=tc0, tc1=tc1, views=views, cache_gb=cache_gb
@@ -132,6 +143,17 @@ class DistillerSettings(Classifier):
             "meta_distiller.weigh_images works on stored embeddings. It needs start_from_probe, soft_labels "
             "and an external network with external_once, as the default recipe has them.",
         )
+        for name, share in {"false_alarms": false_alarms, "catch": catch}.items():
+            require(
+                share is None or 0 < share < 1,
+                f"--{name} is {share}; give a share between 0 and 1, such as "
+                f"{0.95 if name == 'catch' else 0.05}.",
+            )
+        require(
+            None in (false_alarms, catch),
+            "One threshold cannot meet both --false_alarms and --catch. Give one.",
+        )
+        self.on_patches, self.goal = on_patches, Goal(false_alarms, catch)
         require_known(backbone, external or BUILT_IN)
         self.start_from_teachers, self.retire_teachers = start_from_teachers, retire_teachers
         self.weigh_sources, self.weigh_images, self.judged_on = weigh_sources, weigh_images, judged_on
@@ -165,7 +187,7 @@ class DistillerSettings(Classifier):
         """Whether an external network's embeddings would be used."""
         return bool(self.soft_labels or self.embedding or (self.weigh_sources and self.needs_external))
 
-    def external_spec(self, image_size: int) -> NetworkSpec | None:
+    def external_spec(self, image_size: Size) -> NetworkSpec | None:
         if not self.external or not (self.needs_external or self.needs_probe):
             return None
         size = self.external_size

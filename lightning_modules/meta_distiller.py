@@ -13,6 +13,8 @@ from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require
 from fewdistill_core.fitting.fit import HeldOut
 from fewdistill_core.fitting.judgement import Judgement
+from fewdistill_core.fitting.patch_fit import PatchFit
+from fewdistill_core.images.sizes import Size
 from fewdistill_core.losses import EmbeddingLoss, LabelLoss, Lesson, Loss, MapLoss, SoftLabelLoss
 from fewdistill_core.meta.guidance import Guidance, Syllabus
 from fewdistill_core.meta.hypergradient import LookAhead, carrier, judges_among, make_twice_differentiable
@@ -62,7 +64,7 @@ class MetaDistiller(DistillerSettings):
     def build(
         self,
         classes: int,
-        image_size: int,
+        image_size: Size,
         sample: Tensor,
         merged: MergedTeachers | None = None,
         network: Network | None = None,
@@ -75,8 +77,9 @@ class MetaDistiller(DistillerSettings):
         """
         self._add_metrics(classes, task)
         self._sample: Tensor | None = sample
-        spec = NetworkSpec(
-            self.backbone, classes, image_size, self.backbone_args, self.blocks, self.start_from_probe
+        spec = NetworkSpec(self.backbone, classes, image_size, self.backbone_args, self.blocks)
+        spec = replace(
+            spec, reads_depths=self.start_from_probe and not self.on_patches, reads_patches=self.on_patches
         )
         network = self._adopt_or_build(network, spec, self.pretrained, self.start_from_teachers)
         if network.head:  # until training starts, as the fit reads the published layers
@@ -94,6 +97,7 @@ class MetaDistiller(DistillerSettings):
         self.sources_held_out: dict[str, Tensor] = {}
         self.judgement = Judgement()
         self.held_out: HeldOut | None = None  # the student's cross-validated answers
+        self.patch_fit: PatchFit | None = None
         self.learner: Learner = build_learner(
             network, [source for source in sources if source.map_use.weight], self.pairs
         )
@@ -249,7 +253,7 @@ class MetaDistiller(DistillerSettings):
         return batch[0] if stored is None else cast(Tensor, stored.embedding)
 
     def _usual_sources(
-        self, merged: MergedTeachers | None, external: Network | Source | None, image_size: int
+        self, merged: MergedTeachers | None, external: Network | Source | None, image_size: Size
     ) -> list[Source]:
         require(
             merged or not self.beta,

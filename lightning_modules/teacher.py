@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from fewdistill_core.errors import require, require_at_least
+from fewdistill_core.images.sizes import Size
 from fewdistill_core.networks import BUILT_IN, Network, NetworkSpec, require_known
 from fewdistill_core.optimizers import JointOptimizer, OptimizerName, build_optimizer
 from fewdistill_core.scores import known_cross_entropy
@@ -36,7 +37,7 @@ class Teacher(Classifier):
         weight_decay: float = 0.01,
         steps: int | None = 310,
         epochs: int | None = None,
-        frozen_at: list[int] | None = None,
+        frozen_at: list[Size] | None = None,
         first_takes_all: bool = False,
     ) -> None:
         """
@@ -86,7 +87,7 @@ class Teacher(Classifier):
     def build(
         self,
         classes: int,
-        image_size: int,
+        image_size: Size,
         bag: int = 0,
         task_classes: Sequence[int] = (),
         network: Network | None = None,

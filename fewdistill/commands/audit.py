@@ -6,7 +6,13 @@ from fewdistill.commands.resolving import columns_in
 from fewdistill.settings.flags import Flag
 
 
-def audit(data: str, out: Path, flags: list[Flag], labels: Annotated[list[str], "PATH"] | None = None) -> None:
+def audit(
+    data: str,
+    out: Path,
+    flags: list[Flag],
+    labels: Annotated[list[str], "PATH"] | None = None,
+    good: str | None = None,
+) -> None:
     """List likely wrong labels, near-copies, outliers and unreadable files.
 
         fewdistill audit --data photos --out checks
@@ -16,11 +22,12 @@ def audit(data: str, out: Path, flags: list[Flag], labels: Annotated[list[str], 
         out: The folder for audit.csv and audit.html.
         flags: --data.label_column and --data.group_column, as in `run`.
         labels: A CSV that adds and corrects labels first, as in `run`; may be repeated.
+        good: The class of good parts, to look for small defects among them.
     """
     columns = columns_in(flags)
     from fewdistill.curating import auditing
 
-    findings = auditing.audit(data, out=out, labels=labels or (), **columns)
+    findings = auditing.audit(data, out=out, labels=labels or (), good=good, **columns)
     print(f"{auditing.in_words(findings)} The pictures are in {out / 'audit.html'}.")
     if findings:
         table = shlex.quote(str(out / "audit.csv"))

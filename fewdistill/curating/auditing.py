@@ -13,12 +13,14 @@ from torch import Tensor
 
 from datamodules import kinship
 from datamodules.arrangement import on_one_scale
+from datamodules.patch_training import fit_patch_head, require_enough_usual
 from datamodules.shortcuts import shortcuts_in
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
 from fewdistill.curating.images import decoded, labelled_entries, path_of
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
+from fewdistill.planning.inputs import patch_student
 from fewdistill.planning.students import shortlist
 from fewdistill.reporting.pictures import thumbnail
 from fewdistill.settings.devices import placement
@@ -28,10 +30,14 @@ from fewdistill_core.curation.doubt import Doubts, doubts, strangeness
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.features.extraction import Features, features_of
 from fewdistill_core.fitting.fit import fit
+from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.images.reading import Reader
+from fewdistill_core.images.sizes import side_of
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
 from fewdistill_core.progress import shown_if_long
 from fewdistill_core.sources.source import place
+from fewdistill_core.tasks import task_named
+from fewdistill_core.tasks.inspection import Inspection
 
 log = logging.getLogger("fewdistill")
 UNREADABLE, WRONG_LABEL, OUTLIER, NEAR_COPY = "unreadable", "wrong label", "outlier", "near-copy"
@@ -59,10 +65,12 @@ def audit(
     labels: Sequence[str | os.PathLike[str]] | str | os.PathLike[str] = (),
     label_column: str | None = None,
     group_column: str | None = "auto",
+    good: str | None = None,
 ) -> list[Finding]:
     """Likely wrong labels, near-copies, outliers and unreadable files, the worst first and each image once.
 
     With `out`, it writes audit.csv and audit.html there. `labels` are applied first, as in a run.
+    With `good`, or training images of one class, it looks for small defects as inspection does.
     """
     if sheet := out and Sheet(Path(out).expanduser(), "audit"):
         sheet.refuse_losing_work()
@@ -74,14 +82,19 @@ def audit(
     for note in notes:
         log.warning(note)
     specs = _judges()
-    store = decoded(entries, max(spec.image_size or 0 for spec in specs))
+    store = decoded(entries, max(side_of(spec.image_size or 0) for spec in specs))
     require(store.images, f"None of the {len(entries)} images of {data} can be read.")
     on_one_scale(store, store.images, Reader())
     copies = kinship.copy_sets(store, store.images)
     classes = sorted({image.entry.label for image in store.images})
-    images = Split.of(store.images, classes, copies)
-    embedded = [_embedded(store, spec) for spec in specs]
-    doubted = _doubts(embedded, images)
+    trained = sorted({entry.label for entry in entries if entry.split == "train"})
+    task = task_named("one_label", good or (trained[0] if len(trained) == 1 else None))
+    classes = task.classes(classes) if isinstance(task, Inspection) else classes
+    images = Split.of(store.images, classes, copies, task)
+    embedded = [_embedded(store, spec) for spec in specs[isinstance(task, Inspection) :]]
+    doubted = (
+        _defects_in_doubt(images, len(classes)) if isinstance(task, Inspection) else _doubts(embedded, images)
+    )
     limits = [*_unjudged(doubted, classes), *map(str, shortcuts_in(store, images, classes))]
     for limit in limits:
         log.warning(limit)
@@ -126,6 +139,22 @@ def _doubts(embedded: Sequence[Features], images: Split) -> Doubts:
     return doubts(
         fit(images.task, embedded, images.examples()).panel.held_out, labels, torch.tensor(images.groups)
     )
+
+
+def _defects_in_doubt(images: Split, classes: int) -> Doubts:
+    """Good images that score as defects do, and defects that score lower than most good images."""
+    require_enough_usual(images)
+    student = patch_student(images, General(), None, None)
+    network = build_network(student.spec(classes), pretrained=True).to(placement({})[0])
+    rows, fitted = fit_patch_head(
+        network, images, WholeImages(None, images.images, student.input, Reader()), Goal()
+    )
+    scores, guesses = fitted.held_out[:, 1:].max(1)
+    is_good = torch.tensor(images.labels[rows] == 0)
+    leads = torch.where(is_good, scores - fitted.held_out[:, 0], scores[is_good].median() - scores)
+    doubted = Doubts(torch.zeros(len(images)), torch.tensor(images.labels), [])
+    doubted.scores[rows], doubted.guesses[rows] = leads.sigmoid() * (leads >= 0), (guesses + 1) * is_good
+    return doubted
 
 
 def _unjudged(doubted: Doubts, classes: Sequence[str]) -> list[str]:

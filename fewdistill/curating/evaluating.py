@@ -21,6 +21,7 @@ from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.scores import gain_in_points
 from fewdistill_core.spreadsheet import as_table
+from fewdistill_core.tasks import task_named
 
 log = logging.getLogger("fewdistill")
 
@@ -37,18 +38,23 @@ class Evaluation:
 
     def __str__(self) -> str:
         figures, (low, high) = self.metrics, self.metrics["interval"]
-        lines = [
+        task_lines = task_named(figures["task"]).in_words(figures, f"{figures['images']:,} images")
+        accuracy = (
             f"{figures['accuracy']:.1%} of {figures['images']:,} images are right "
-            f"(95% interval {low:.1%} to {high:.1%}); balanced, {figures['balanced_accuracy']:.1%}.",
-            *figures["caveats"],
-            *[f"{len(figures['copies']):,} of them are copies of others, and each set shares one vote."]
-            * bool(figures["copies"]),
-            f"Confidence is off by {100 * figures['calibration_error']:.1f} points on average.",
-            *self._comparison(),
-            *self._left_out(),
-        ]
+            f"(95% interval {low:.1%} to {high:.1%}); balanced, {figures['balanced_accuracy']:.1%}."
+        )
+        lines = [*(task_lines or [accuracy]), *figures["caveats"]]
+        if figures["copies"]:
+            lines.append(
+                f"{len(figures['copies']):,} of them are copies of others, and each set shares one vote."
+            )
+        if not task_lines:
+            lines.append(f"Confidence is off by {100 * figures['calibration_error']:.1f} points on average.")
+        lines += [*self._comparison(), *self._left_out()]
         if figures["unfamiliar"]:
             lines.append(f"{figures['unfamiliar']} of the scored images are unlike the training images.")
+        if task_lines:
+            return "\n".join([*lines, "", as_table(["label", "images", "right"], figures["labels"])])
         by_headings = {
             ("class", "images", "recall", "precision"): [
                 [row["name"], row["images"], row["recall"], row["precision"]] for row in figures["classes"]
@@ -114,8 +120,11 @@ def evaluate(
             )
     for note in notes:
         log.warning(note)
-    missing = Counter(image.entry.label for image in store.images if image.entry.label not in classes)
-    of_its_classes = [image for image in store.images if image.entry.label in classes]
+    task = student.task
+    missing = Counter(
+        i.entry.label for i in store.images if task.class_among(i.entry.label, classes) not in classes
+    )
+    of_its_classes = [image for image in store.images if image.entry.label not in missing]
     new = [image for image in of_its_classes if not is_learnt[image.row]]
     require(
         new,
@@ -124,18 +133,24 @@ def evaluate(
         f"{', '.join(classes[:10])}{' and more' * (len(classes) > 10)}. "
         "Give new images, in a folder per class or a manifest.",
     )
-    scored, entries = Split.of(new, classes, kinship.copy_sets(store, new)), [image.entry for image in new]
+    scored, entries = (
+        Split.of(new, classes, kinship.copy_sets(store, new), task),
+        [image.entry for image in new],
+    )
     given = [
         (answer.probabilities, answer.familiar) for _, answer in student.answered(e.source for e in entries)
     ]
     probabilities, familiar = map(np.array, zip(*given, strict=True))
-    answers = scored.answers(torch.tensor(probabilities).clamp(min=1e-30).log())
+    answers = scored.answers(torch.tensor(probabilities).clamp(min=1e-37).log())
     other = (
         _against(Student(artifacts[1]), os.fspath(against), entries, answers) if against is not None else None
     )
     return Evaluation(
         _scores(answers, classes)
+        | task.figures(answers)
         | {
+            "task": student.manifest["task"],
+            "labels": _by_label(answers, entries),
             "caveats": caveats,
             "unfamiliar": int((~familiar).sum()) if student.familiarity else None,
             "missing_classes": dict(missing),
@@ -145,6 +160,13 @@ def evaluate(
             "against": other,
         }
     )
+
+
+def _by_label(answers: Answers, entries: Sequence[Entry]) -> list[tuple[str, int, float]]:
+    """Each label as it was given, with its images and the share of them that are right."""
+    labels = np.array([entry.label for entry in entries])
+    parts = {str(label): answers[torch.tensor(labels == label)] for label in np.unique(labels)}
+    return [(label, len(part), part.accuracy.value) for label, part in parts.items()]
 
 
 def _scores(answers: Answers, classes: Sequence[str]) -> dict[str, Any]:
@@ -162,10 +184,17 @@ def _scores(answers: Answers, classes: Sequence[str]) -> dict[str, Any]:
 
 def _against(other: Student, name: str, entries: Sequence[Entry], answers: Answers) -> dict[str, Any]:
     entries = respelt(entries, other.classes)
-    shared = [at for at, entry in enumerate(entries) if entry.label in other.classes]
+    shared = [
+        at
+        for at, entry in enumerate(entries)
+        if other.task.class_among(entry.label, other.classes) in other.classes
+    ]
     require(shared, f"{name} knows none of these images' classes, so the two cannot be compared.")
     predictions, ours = other.predict(entries[at].source for at in shared), answers[torch.tensor(shared)]
     theirs = torch.tensor(
-        [prediction.label == entries[at].label for prediction, at in zip(predictions, shared, strict=True)]
+        [
+            other.task.agrees(prediction.label, entries[at].label, other.classes)
+            for prediction, at in zip(predictions, shared, strict=True)
+        ]
     )
     return {"model": name, "own_accuracy": ours.accuracy.value} | ours.against(theirs, "accuracy")

@@ -20,6 +20,7 @@ from fewdistill.settings.schema import instantiate
 from fewdistill_core.artifacts import Artifact
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.reading import Reader
+from fewdistill_core.images.sizes import Size, sides
 from fewdistill_core.seen_images import SeenImages, Sketched
 
 LEARNT_FROM = ("train", "val", UNLABELLED)
@@ -39,8 +40,8 @@ def labelled_entries(
     return entries
 
 
-def decoded(entries: list[Entry], size: int = _SMALLEST) -> ImageStore:
-    return ImageStore.decode([(entries, len(entries))], [size], Reader())
+def decoded(entries: list[Entry], size: Size = _SMALLEST) -> ImageStore:
+    return ImageStore.decode([(entries, len(entries))], [sides(size)], Reader())
 
 
 def path_of(entry: Entry) -> str:

@@ -24,7 +24,7 @@ from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
 
 log = logging.getLogger("fewdistill")
-_BATCH = 32
+_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,11 @@ def suggest(
     candidates = (~is_blank).nonzero()[:, 0]
     require(len(candidates), f"The unlabelled images of {folder} are all blank.")
     labelled = student.familiarity.references if student.familiarity else vectors[:0]
-    weights = unsureness(probabilities[candidates])
-    picked = candidates[worth_labelling(vectors[candidates], labelled, weights, count)].tolist()
+    if student.threshold is None:
+        order = worth_labelling(vectors[candidates], labelled, unsureness(probabilities[candidates]), count)
+    else:  # each is a defect to learn from, or a good part that would be rejected
+        order = probabilities[candidates, 0].argsort(stable=True)[:count].tolist()
+    picked = candidates[order].tolist()
     if len(picked) < count:
         notes.append(f"Only {len(picked)} images are new, not blank, and no copies of each other.")
     for note in notes:

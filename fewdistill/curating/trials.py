@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from datamodules import Entry
 from datamodules.corrections import respelt
@@ -50,10 +51,15 @@ def trial_of(student: Student, entries: list[Entry]) -> Trial:
         f"--int8 needs {_LEAST} or more real images to calibrate on, and {len(store.images)} are at hand. "
         "Give a folder of images, best with a folder per class, or a manifest as --data.",
     )
+
+    def class_of(entry: Entry) -> str:
+        return student.task.class_among(entry.label, student.classes)
+
     seen = seen_by(student.artifact)
     is_spent = seen.has_met(store.pictures(), LEARNT_FROM) | (not seen.digests)
     is_spent |= [
-        image.entry.split == UNLABELLED or image.entry.label not in student.classes for image in store.images
+        image.entry.split == UNLABELLED or class_of(image.entry) not in student.classes
+        for image in store.images
     ]
     spent, new = (
         [image.entry for image in store.images if is_spent[image.row] == kind] for kind in (True, False)
@@ -65,7 +71,11 @@ def trial_of(student: Student, entries: list[Entry]) -> Trial:
     def pixels(some: list[Entry]) -> np.ndarray:
         return np.array([student.pixels(entry.source) for entry in some])
 
-    labels = np.array([student.classes.index(entry.label) for entry in new[:_SCORED]])
+    labels = np.array([student.classes.index(class_of(entry)) for entry in new[:_SCORED]])
+    calibration, choice = (pixels(spent[first::2][:_CALIBRATED]) for first in (0, 1))
     return Trial(
-        pixels(spent[::2][:_CALIBRATED]), pixels(spent[1::2][:_CALIBRATED]), pixels(new[:_SCORED]), labels
+        calibration,
+        choice,
+        pixels(new[:_SCORED]),
+        lambda outputs: student.task.hits(torch.tensor(outputs), torch.tensor(labels)).numpy(),
     )

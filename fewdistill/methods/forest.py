@@ -8,6 +8,7 @@ from torch import Tensor
 
 from datamodules import ImageDataModule
 from fewdistill.runs.folder import Run
+from fewdistill_core.images.sizes import side_of
 
 NEEDS_TEACHERS = False
 _TREES = 200
@@ -16,7 +17,7 @@ _LARGEST_SIDE = 32
 
 def logits(run: Run, data: ImageDataModule) -> Tensor:
     def pixels(split: str) -> np.ndarray:
-        side, batches = min(data.image_size, _LARGEST_SIDE), data.evaluation_batches(split)
+        side, batches = min(side_of(data.image_size), _LARGEST_SIDE), data.evaluation_batches(split)
         return torch.cat([F.adaptive_avg_pool2d(batch.images, side).flatten(1) for batch in batches]).numpy()
 
     forest = RandomForestClassifier(_TREES, random_state=data.seed).fit(

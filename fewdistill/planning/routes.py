@@ -1,13 +1,12 @@
 """The plan: the route, the student and the settings that follow them. What the user gave wins."""
 
 import logging
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from statistics import mean
 
-import numpy as np
-
 from datamodules import ImageDataModule
-from fewdistill.planning import students, whole_networks
+from datamodules.patch_training import require_enough_usual
+from fewdistill.planning import inputs, students, whole_networks
 from fewdistill.planning.students import Candidate
 from fewdistill.planning.survey import Survey, harmless_changes, survey, surveyed_data
 from fewdistill.planning.whole_networks import between, learning_rate
@@ -17,10 +16,13 @@ from fewdistill.settings.inheritance import flat
 from fewdistill.settings.overrides import Settings, left_open, merged
 from fewdistill.settings.resolve import without_teachers
 from fewdistill.settings.schema import Configured
+from fewdistill_core.errors import require
 from fewdistill_core.fitting.head import share_of_training
+from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
-from fewdistill_core.images.symmetry import LEAST_PER_CLASS
+from fewdistill_core.images.sizes import Size, size_in_words
 from fewdistill_core.networks import BUILT_IN
+from fewdistill_core.tasks.task import OneClass
 
 log = logging.getLogger("fewdistill")
 _UNLISTED_SIZE = 160  # for a student that the table lacks
@@ -28,7 +30,7 @@ _ENOUGH_IMAGES = {"cpu": 1400, "cuda": 5000}  # with remixes
 _PASSES = 5  # over all images
 _STEPS = {"cpu": (100, 600), "cuda": (500, 3000)}
 _BAGS = 20  # as in the paper
-_CONVINCING = 50  # images that a probe must get all right, to leave nothing to gain
+_CONVINCING = 40  # images that a probe must get all right, to leave nothing to gain
 _BLIND = 0.3  # the share of the way from chance to all right, below which frozen networks miss what matters
 _HEAD_ALONE: Settings = {"baseline": False, "meta_distiller": {"steps": 0, "lr_by_depth": [0]}}
 _NO_SOURCES: Settings = {
@@ -51,6 +53,7 @@ class Draft(Configured):
     chosen: Settings
     automatic: set[str] = field(default_factory=set)
     candidates: list[Candidate] | None = None
+    over_budget: Candidate | None = None
 
     def apply(self, wanted: Settings) -> None:
         wanted = left_open(wanted, self.chosen)
@@ -71,22 +74,37 @@ def planned(settings: Settings, chosen: Settings) -> tuple[Settings, ImageDataMo
     if draft.general.plan:
         return settings, None
     if draft.general.recipe != "default":
+        require(not draft.data.good, "--good needs the default recipe. Leave out --recipe.")
         data = surveyed_data(draft) if _judged(draft) else None
         draft.apply(_orientation(draft, data) if data else {})
+    elif draft.data.good or draft.student.on_patches:
+        route, data = _on_patches(draft)
     elif _asks_for_whole_networks(draft):
         route, data = "whole_networks", _on_whole_networks(draft, None)
     else:
-        route, data = _on_frozen_networks(draft)
+        try:
+            route, data = _on_frozen_networks(draft)
+        except OneClass as only:
+            log.info("Every training image is %s, so it learns to reject whatever is unlike them.", only.name)
+            draft.apply({"data": {"good": only.name}})
+            route, data = _on_patches(draft)
+    require(
+        draft.data.good or draft.student.goal == Goal(),
+        "--false_alarms and --catch set an inspector's threshold. Name the class of good parts as --good.",
+    )
     tried = [asdict(each) | {"ms": round(each.ms, 1)} for each in draft.candidates or ()]
     plan = Plan(
         route, None if draft.candidates is None else tried, sorted(draft.automatic), sorted(flat(chosen))
     )
+    plan = replace(plan, over_budget=asdict(draft.over_budget) if draft.over_budget else None)
     return draft.settings | {"plan": asdict(plan)}, data
 
 
 def in_brief(run: Configured) -> str:
     data, student = run.data, run.student
-    named = f"The student is {student.backbone} at {data.image_size} px."
+    named = f"The student is {student.backbone} at {size_in_words(data.image_size)}."
+    if student.on_patches:
+        return f"{named} Only a head on its patches is fitted."
     if not student.takes_steps:
         return f"{named} Only its head is fitted."
     length = f"{student.epochs} epochs" if student.epochs else f"{student.steps} steps"
@@ -99,24 +117,33 @@ def in_brief(run: Configured) -> str:
 
 def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
     shortlist = students.shortlist(draft.general, draft.chosen)
-    draft.apply({"data": {"image_size": shortlist[0].size if shortlist else _UNLISTED_SIZE}})
-    data = surveyed_data(draft, [candidate.size for candidate in shortlist])
-    draft.candidates = tried = students.choose(shortlist, data, draft.trainer) if shortlist else []
-    draft.apply(_orientation(draft, data))
+    draft.apply({"data": {"image_size": shortlist[0].input if shortlist else _UNLISTED_SIZE}})
+    data = surveyed_data(draft, [candidate.input for candidate in shortlist])
+    trials = students.choose(shortlist, data, draft.trainer) if shortlist else []
+    draft.candidates = tried = [trial.candidate for trial in trials]
+    if trials and data.task.has_classes:
+        tried[:0] = clearer = _clearer_input(draft, trials[0], data)
+        if clearer and clearer[0].patches:
+            return _on_patches(draft, clearer[0], data)
+        if not (clearer or draft.over_budget) and mean(trial.skill for trial in trials) < _BLIND:
+            log.info("Frozen networks miss what tells these classes apart, so whole networks are trained.")
+            draft.apply({"meta_distiller": {"backbone": tried[0].name, "blocks": tried[0].blocks}})
+            draft.apply(_orientation(draft, data))
+            return "whole_networks", _on_whole_networks(draft, data)
     if tried:
-        draft.apply({"meta_distiller": {"backbone": tried[0].name, "blocks": tried[0].blocks}})
-    if data.task.has_classes and _are_blind(tried, data):
-        log.info("Frozen networks miss what tells these classes apart, so whole networks are trained.")
-        return "whole_networks", _on_whole_networks(draft, data)
-    draft.apply({"data": {"image_size": tried[0].size}} if tried else {})
+        data = _with_student(draft, tried[0], data)
+    data = _without_drawn_test_split(draft, data)
+    # The teachers see no more than the first input did, so they would teach this student to miss the evidence.
+    if trials and (draft.over_budget or tried[0].size > trials[0].candidate.size):
+        draft.apply(merged(_HEAD_ALONE, _NO_SOURCES))
+        return "large_input", data
+    draft.apply(_orientation(draft, data))
     draft.apply(_teachers(draft))
-    if _has_no_test_split(draft, data):
-        draft.apply({"data": {"test_share": 0.0}})
-        data = surveyed_data(draft, like=data)
     if not any(len(data.splits[name]) for name in ("val", "test")):
         draft.apply({"baseline": False})  # nothing could compare it with the student
     is_free = not _says_how_to_train(draft.chosen)
-    if tried and is_free and (tried[0].is_foundation or _is_faultless(tried[0], data)):
+    is_best_frozen = tried and (tried[0].is_foundation or trials[0].is_shallow or _is_faultless(tried[0], data))
+    if is_best_frozen and is_free:
         log.info("Frozen, the student leaves nothing to gain from training its layers.")
         draft.apply(merged(_HEAD_ALONE, _NO_SOURCES))
         draft.apply({"meta_distiller": {"self_train": not _is_faultless(tried[0], data)}})
@@ -131,6 +158,68 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
         draft.apply(_HEAD_ALONE)
         return "head", data
     return "tuned", data
+
+
+def _clearer_input(draft: Draft, first: students.Trial, data: ImageDataModule) -> list[Candidate]:
+    """At most one. Without a given budget, a slower student that works beats a quick one that guesses."""
+    keeps = draft.given("data", "image_size"), draft.given("meta_distiller", "backbone")
+    better = list(inputs.clearer_inputs(first, data, draft.trainer, *keeps, draft.given("data", "framing")))
+    fitting = [
+        candidate
+        for candidate in better
+        if candidate.ms <= first.candidate.ms or inputs.fits(candidate, draft.general)
+    ]
+    if better and better[-1] not in fitting:
+        draft.over_budget = students.timed(better[-1])
+    elif better:
+        log.info(
+            "It takes %s, at %.1f times the usual time per image.",
+            better[-1].title,
+            better[-1].ms / first.candidate.ms,
+        )
+    return fitting[-1:]
+
+
+def _on_patches(
+    draft: Draft, student: Candidate | None = None, data: ImageDataModule | None = None
+) -> tuple[Route, ImageDataModule]:
+    if _says_how_to_train(draft.chosen):
+        log.info("A head on patches is fitted to frozen layers, so the settings for training are not used.")
+    draft.apply(merged(_HEAD_ALONE, _NO_SOURCES, {"meta_distiller": {"on_patches": True}}))
+    data = _without_drawn_test_split(draft, data or surveyed_data(draft))
+    has_defects = data.splits["train"].labels.any()
+    require(
+        has_defects or not draft.student.goal.catch,
+        "--catch needs defective training images. Use --false_alarms.",
+    )
+    if not student:
+        named = [
+            draft.chosen.get(section, {}).get(key)
+            for section, key in (("meta_distiller", "backbone"), ("data", "image_size"))
+        ]
+        draft.candidates = [student := inputs.patch_student(data.splits["train"], draft.general, *named)]
+    require_enough_usual(data.splits["train"])
+    return "patches", _with_student(draft, student, data)
+
+
+def _with_student(draft: Draft, student: Candidate, data: ImageDataModule) -> ImageDataModule:
+    draft.apply({"meta_distiller": {"backbone": student.name, "blocks": student.blocks}})
+    draft.apply({"data": {"image_size": student.input} | ({"framing": "padded"} if student.padded else {})})
+    return surveyed_data(draft, like=data) if student.padded else data
+
+
+def _without_drawn_test_split(draft: Draft, data: ImageDataModule) -> ImageDataModule:
+    """Cross-validation then gives the accuracy. `per_class` leaves images over, which may as well test."""
+    is_listed = any(image.entry.split == "test" for image in data.store.images)
+    if (
+        is_listed
+        or data.selection.per_class
+        or draft.given("data", "test_share")
+        or not data.selection.test_share
+    ):
+        return data
+    draft.apply({"data": {"test_share": 0.0}})
+    return surveyed_data(draft, like=data)
 
 
 def _asks_for_whole_networks(draft: Draft) -> bool:
@@ -163,23 +252,12 @@ def _on_whole_networks(draft: Draft, data: ImageDataModule | None) -> ImageDataM
     return data
 
 
-def _are_blind(tried: list[Candidate], data: ImageDataModule) -> bool:
-    train, classes = data.splits["train"], min(len(data.class_names), students.TRIED_CLASSES)
-    # A class of one or two images is missed when held out, however well the network sees it.
-    if not tried or not tried[0].images or np.bincount(train.labels[train.counted]).min() < LEAST_PER_CLASS:
-        return False
-    return mean(candidate.held_out or 0 for candidate in tried) - 1 / classes < _BLIND * (1 - 1 / classes)
-
-
-def _has_no_test_split(draft: Draft, data: ImageDataModule) -> bool:
-    """Cross-validation then gives the accuracy. `per_class` leaves images over, which may as well test."""
-    is_listed = any(image.entry.split == "test" for image in data.store.images)
-    return not (is_listed or data.selection.per_class or draft.given("data", "test_share"))
-
-
 def _says_how_to_train(chosen: Settings) -> bool:
     given = {key for section in ("teacher", "merger", "meta_distiller") for key in chosen.get(section) or ()}
-    return bool(given - {"backbone", "blocks", "cache_gb", "self_train"} or chosen.get("teachers"))
+    return bool(
+        given - {"backbone", "blocks", "cache_gb", "self_train", "on_patches", "false_alarms", "catch"}
+        or chosen.get("teachers")
+    )
 
 
 def _is_faultless(best: Candidate, data: ImageDataModule) -> bool:
@@ -192,9 +270,9 @@ def _teachers(draft: Draft) -> Settings:
     if not draft.general.teachers:
         return without_teachers(draft.settings, {})
     student = draft.student
-    sizes = {student.backbone: draft.data.image_size}
+    sizes: dict[str, Size] = {student.backbone: draft.data.image_size}
     if student.external and student.external_pretrained and isinstance(student.external_size, int):
-        sizes = {student.external: student.external_size} | sizes
+        sizes = {student.external: student.external_size, **sizes}
     heads: Settings = {"backbone": list(sizes), "frozen_at": list(sizes.values())}
     heads |= {} if draft.given("teacher", "lr", "optimizer", "weight_decay", "tasks") else {"steps": 0}
     if draft.given("teacher", "bag_size", "ensemble"):
@@ -224,5 +302,6 @@ def _orientation(draft: Draft, data: ImageDataModule) -> Settings:
 
 def _judged(draft: Draft) -> list[str]:
     can_judge = draft.data.task.has_classes and (draft.teacher.pretrained or draft.student.pretrained)
-    keys = ["flip", "rotate"] if draft.general.recipe == "default" else ["flip"]
+    can_turn = draft.general.recipe == "default" and isinstance(draft.data.image_size, int)
+    keys = ["flip", "rotate"] if can_turn else ["flip"]
     return [key for key in keys if can_judge and not draft.given("data", key)]

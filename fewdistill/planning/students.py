@@ -4,21 +4,33 @@ import logging
 from dataclasses import dataclass, replace
 from functools import cache
 from statistics import mean
+from typing import NamedTuple
 
 import numpy as np
+import torch.nn.functional as F
 
 from datamodules import ImageDataModule
+from datamodules.patch_training import fit_patch_head
+from datamodules.whole_images import WholeImages
 from fewdistill.settings.devices import placement
 from fewdistill.settings.general import General
 from fewdistill.settings.overrides import CONFIGS, Settings, read_config
+from fewdistill_core.answers import Answers
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.features.extraction import features_of
+from fewdistill_core.fitting.calibration import class_balance
 from fewdistill_core.fitting.fit import fit
+from fewdistill_core.fitting.thresholds import Goal
+from fewdistill_core.images.reading import MAX_IMAGE_SIZE
+from fewdistill_core.images.sizes import Size, side_of, size_in_words
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
 from fewdistill_core.sources.source import place
 
 log = logging.getLogger("fewdistill")
 _TRIED = 3
+_BATCH = 8
+_LEAST_PER_CLASS = 5
+_CLEAR_SHARE, _CLEAR_ERRORS = 0.25, 2.0  # of the loss that a clear winner saves, and its standard errors
 _WITHIN_REACH = 4  # points behind the best in the table, beyond which a candidate is not tried
 _EVIDENCE_OF_THE_TABLE = 600  # it counts as much as so many of the user's images
 _TRIED_IMAGES, TRIED_CLASSES = 400, 40
@@ -36,22 +48,70 @@ class Candidate:
     held_out: float | None = None  # on the user's images, from 0 to 1
     images: int = 0  # that it was tried on
     int8: bool = False  # the costs are those of its export in int8
+    height: int | None = None  # of an input that is no square; `size` is then the side of an equal area
+    width: int | None = None
+    patches: bool = False  # its head reads them
+    padded: bool = False
+
+    @property
+    def input(self) -> Size:
+        return [self.height, self.width] if self.height and self.width else self.size
 
     @property
     def title(self) -> str:
-        return (
-            f"{self.name.partition('.')[0]}{f', {self.blocks} blocks' if self.blocks else ''}, {self.size} px"
-        )
+        parts = [
+            self.name.partition(".")[0],
+            *[f"{self.blocks} blocks"] * bool(self.blocks),
+            size_in_words(self.input),
+        ]
+        return ", ".join(parts + ["padded"] * self.padded + ["on patches"] * self.patches)
 
     @property
     def is_foundation(self) -> bool:
         return "dinov2" in self.name
 
     def spec(self, outputs: int = 0) -> NetworkSpec:
-        return NetworkSpec(self.name, outputs, self.size, blocks=self.blocks, reads_depths=bool(outputs))
+        spec = NetworkSpec(self.name, outputs, self.input, blocks=self.blocks, reads_patches=self.patches)
+        return replace(spec, reads_depths=bool(outputs) and not self.patches)
 
-    def at(self, size: int) -> "Candidate":
-        return replace(self, size=size, ms=self.ms * (size / self.size) ** 2)
+    def at(self, size: Size) -> "Candidate":
+        height, width = (None, None) if isinstance(size, int) else size
+        ms = self.ms * (side_of(size) / self.size) ** 2
+        return replace(self, size=side_of(size), height=height, width=width, ms=ms)
+
+    def shaped(self, side: float, aspect: float) -> "Candidate":
+        """With about the area of that square, and that width over height."""
+        step = 14 if self.is_foundation else 16
+        height, width = (
+            step * int(np.clip(round(side * aspect**power / step), 2, MAX_IMAGE_SIZE // step))
+            for power in (-0.5, 0.5)
+        )
+        return self.at(height if height == width else [height, width])
+
+
+class Trial(NamedTuple):
+    candidate: Candidate
+    answers: Answers | None  # held out; None with too few classes for that
+    is_shallow: bool = False  # its probe reads the first map alone, as for a colour
+
+    @property
+    def skill(self) -> float:
+        """The share of the way from chance to faultless; 1 with a class so small that it is missed anyway."""
+        if not self.answers or self.answers.labels.unique(return_counts=True)[1].min() < _LEAST_PER_CLASS:
+            return 1
+        chance = 1 / len(self.answers.labels.unique())
+        return (self.answers.balanced.value - chance) / (1 - chance)
+
+    def clearly_beats(self, other: "Trial") -> bool:
+        if not (self.answers and other.answers):
+            return False
+        ours, theirs = (
+            class_balance(answers.labels) * F.cross_entropy(answers.logits, answers.labels, reduction="none")
+            for answers in (self.answers, other.answers)
+        )
+        paired = [theirs - ours] if len(ours) == len(theirs) else [theirs, ours]
+        error = sum(losses.var().item() / len(losses) for losses in paired) ** 0.5
+        return bool(theirs.mean() - ours.mean() > max(_CLEAR_SHARE * theirs.mean(), _CLEAR_ERRORS * error))
 
 
 @cache
@@ -70,18 +130,20 @@ def shortlist(budget: General, chosen: Settings) -> list[Candidate]:
         if not name or (name in (candidate.name, candidate.name.partition(".")[0]) and not candidate.blocks)
     ]
     if size:  # each network once, from its nearest size
-        by_distance = sorted(candidates, key=lambda candidate: -abs(candidate.size - size))
+        by_distance = sorted(candidates, key=lambda candidate: -abs(candidate.size - side_of(size)))
         candidates = list({(row.name, row.blocks, row.int8): row.at(size) for row in by_distance}.values())
     candidates.sort(key=lambda candidate: (-candidate.accuracy, candidate.ms))
     try:
-        return _fitting(candidates, budget.max_ms, budget.max_mb) if candidates else []
+        return within_budget(candidates, budget.max_ms, budget.max_mb) if candidates else []
     except FewdistillError:
         if name or (size and not (budget.max_ms or budget.max_mb)):  # what the user names wins
             return [min(candidates, key=lambda candidate: (candidate.int8, candidate.ms))]
         raise
 
 
-def _fitting(candidates: list[Candidate], max_ms: float | None, max_mb: float | None) -> list[Candidate]:
+def within_budget(
+    candidates: list[Candidate], max_ms: float | None, max_mb: float | None, most: int = _TRIED
+) -> list[Candidate]:
     is_timed = max_ms is not None
     if max_ms is None and max_mb is None:
         max_ms, max_mb = shipped()[0].ms, shipped()[0].mb
@@ -89,13 +151,13 @@ def _fitting(candidates: list[Candidate], max_ms: float | None, max_mb: float | 
     cheapest = (
         min(small, key=lambda row: row.ms) if small else min(candidates, key=lambda row: (row.mb, row.ms))
     )
-    pace = _timed(cheapest).ms / cheapest.ms if is_timed else 1.0
+    pace = timed(cheapest).ms / cheapest.ms if is_timed else 1.0
     fitting: list[Candidate] = []
     for entrant in small:
-        if len(fitting) == _TRIED or (fitting and entrant.accuracy < fitting[0].accuracy - _WITHIN_REACH):
+        if len(fitting) == most or (fitting and entrant.accuracy < fitting[0].accuracy - _WITHIN_REACH):
             break
         is_close = max_ms and is_timed and max_ms / _TIMING_ERROR < entrant.ms * pace < max_ms * _TIMING_ERROR
-        entrant = _timed(entrant) if is_close else replace(entrant, ms=entrant.ms * pace)
+        entrant = timed(entrant) if is_close else replace(entrant, ms=entrant.ms * pace)
         # A second size of one network says little that the table does not.
         if entrant.ms <= (max_ms or np.inf) and entrant.name not in {other.name for other in fitting}:
             fitting.append(entrant)
@@ -109,41 +171,52 @@ def _fitting(candidates: list[Candidate], max_ms: float | None, max_mb: float | 
 
 
 @cache
-def _timed(candidate: Candidate) -> Candidate:
+def timed(candidate: Candidate) -> Candidate:
     from fewdistill_core.deploy.latency import measured_cost  # onnx is slow to import
 
     return replace(candidate, ms=measured_cost(build_network(candidate.spec(10)), candidate.int8).ms)
 
 
-def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings) -> list[Candidate]:
+def tried_images(data: ImageDataModule, most: int = _TRIED_IMAGES) -> np.ndarray:
+    classes = np.random.default_rng(0).permutation(len(data.class_names))[:TRIED_CLASSES]
+    return data.splits["train"].first_of_each(classes, max(5, most // len(classes)))
+
+
+def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings) -> list[Trial]:
     """Try them on the training images, and put the best first.
 
-    A hundred images rank close candidates badly, so their evidence only shifts the table's.
+    A hundred images rank close candidates badly, so their evidence only shifts the table's, unless it is clear.
     """
-    train = data.splits["train"]
-    classes = np.random.default_rng(0).permutation(len(data.class_names))[:TRIED_CLASSES]
-    per_class = max(5, _TRIED_IMAGES // len(classes))
-    positions = train.first_of_each(classes, per_class)
-    tried = [_tried(candidate, data, positions, trainer) for candidate in candidates]
+    trials = [trial_of(candidate, data, tried_images(data), trainer) for candidate in candidates]
+    tried = [trial.candidate for trial in trials]
     surprises = [100 * (candidate.held_out or 0) - candidate.accuracy for candidate in tried]
     say = tried[0].images / (tried[0].images + _EVIDENCE_OF_THE_TABLE)
     scores = {
         candidate: candidate.accuracy + say * (gap - mean(surprises))
         for candidate, gap in zip(tried, surprises, strict=True)
     }
-    return sorted(tried, key=lambda candidate: -scores[candidate])
+    trials.sort(key=lambda trial: -scores[trial.candidate])
+    return sorted(trials, key=lambda trial: not (data.task.has_classes and trial.clearly_beats(trials[0])))
 
 
-def _tried(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, trainer: Settings) -> Candidate:
-    network = freeze(build_network(candidate.spec(), pretrained=True))
-    train = data.splits["train"].among(positions).renumbered()
-    place(network, *placement(trainer))
-    features = features_of(network, data.whole_images(candidate.size).batches(positions, data.batch_size))
-    answers = train.answers(fit(data.task, [features], train.examples()).panel.held_out).answerable()
+def trial_of(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, trainer: Settings) -> Trial:
+    train, (device, dtype) = data.splits["train"].among(positions).renumbered(), placement(trainer)
+    reader = replace(data.reader, framing="padded") if candidate.padded else data.reader
+    images = WholeImages(None if candidate.padded else data.store, train.images, candidate.input, reader)
+    if candidate.patches:
+        network = build_network(candidate.spec(train.examples().outputs), pretrained=True).to(device)
+        rows, fitted = fit_patch_head(network, train, images, Goal())
+        answers, is_shallow = train.among(rows).answers(fitted.held_out), False
+    else:
+        place(network := freeze(build_network(candidate.spec(), pretrained=True)), device, dtype)
+        features = features_of(network, images.batches(np.arange(len(train)), _BATCH))
+        panel = fit(data.task, [features], train.examples()).panel
+        answers, is_shallow = train.answers(panel.held_out), not panel.probes[0].probe.depths
+    answers = answers.answerable()
     classes = len(answers.labels.unique())
     if classes < 1 + data.task.has_classes:
-        return candidate
+        return Trial(candidate, None)
     held_out = answers.balanced.value
     among = f"{len(answers)} images" + f" of {classes} of the classes" * (classes < len(data.class_names))
     log.info("Frozen, %s is %.1f%% right on %s, held out.", candidate.title, 100 * held_out, among)
-    return replace(candidate, held_out=round(held_out, 4), images=len(answers))
+    return Trial(replace(candidate, held_out=round(held_out, 4), images=len(answers)), answers, is_shallow)

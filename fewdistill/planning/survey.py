@@ -11,6 +11,7 @@ from torch import Tensor
 
 from datamodules import ImageDataModule
 from fewdistill.settings.schema import Configured
+from fewdistill_core.images.sizes import Size
 from fewdistill_core.images.symmetry import LEAST_PER_CLASS, is_harmless
 from fewdistill_core.networks import NetworkSpec, build_network
 
@@ -33,7 +34,7 @@ class Survey:
 
 
 def surveyed_data(
-    run: Configured, sizes: Sequence[int] = (), like: ImageDataModule | None = None
+    run: Configured, sizes: Sequence[Size] = (), like: ImageDataModule | None = None
 ) -> ImageDataModule:
     data = run.new_data()
     data.load(further_sizes=[_JUDGED_SIZE, *embedded_sizes(run), *sizes], like=like)

@@ -6,6 +6,7 @@ from fewdistill.planning.survey import Survey
 from fewdistill.settings.devices import uses_cuda
 from fewdistill.settings.overrides import Settings
 from fewdistill.settings.schema import Configured
+from fewdistill_core.images.sizes import Size, side_of
 from fewdistill_core.networks import BUILT_IN, Network, NetworkSpec, build_network
 from fewdistill_core.networks.layer_rates import parameters_by_depth
 from fewdistill_core.networks.spec import library_of
@@ -66,7 +67,7 @@ def lengths(surveyed: Survey, run: Configured) -> Settings:
     images, batch_size = surveyed.labelled + surveyed.unlabelled, run.data.batch_size
     steps = between(500, 40 * images**0.5, 4000)
     if not uses_cuda(run.trainer):
-        usual = _PIXELS_ON_CPU / (batch_size * run.data.image_size**2)
+        usual = _PIXELS_ON_CPU / (batch_size * side_of(run.data.image_size) ** 2)
         steps = between(300, min(max(usual, _PASSES_ON_CPU * images / batch_size), 2 * usual), steps)
     return {
         "teacher": {"steps": between(40, surveyed.labelled / 8, steps // 6)},
@@ -84,11 +85,11 @@ def between(least: int, wanted: float, most: int) -> int:
     return int(round(min(max(wanted, least), most), -1))
 
 
-def _rates_of(stage: Teacher | MetaDistiller, size: int) -> Settings:
+def _rates_of(stage: Teacher | MetaDistiller, size: Size) -> Settings:
     return {"lr": learning_rate(stage, size), **(_BY_LAYER if stage.pretrained else {})}
 
 
-def learning_rate(stage: Teacher | MetaDistiller, size: int) -> float:
+def learning_rate(stage: Teacher | MetaDistiller, size: Size) -> float:
     """A mixed list of teachers gets the gentlest of their rates."""
     if not stage.pretrained:
         return _LR["random"]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
@@ -77,6 +78,23 @@ def answered(answers: Answers) -> bytes:
     shown = slice(len(hits) // 20, None)  # the first few swing wildly
     axes.plot(100 * votes[shown] / votes[-1], 100 * (hits / votes)[shown], clip_on=False)
     axes.set(xlabel="images answered %", ylabel="of those, right %", xlim=(0, 100), ylim=(None, 100))
+    return png(figure)
+
+
+def missed_against_rejected(good: Tensor, defects: Tensor, threshold: float) -> bytes:
+    """From held-out images' scores."""
+    figure, (counts, *curve) = panels(1 + bool(len(good) and len(defects)), 4.8, 3.2)
+    counts.hist([good.numpy(), defects.numpy()], 30, label=["good", "defective"], stacked=True)
+    counts.axvline(threshold, color="black", linestyle=":", label="threshold")
+    counts.set(xlabel="score", ylabel="images")
+    counts.legend(fontsize="small", frameon=False)
+    for panel in curve:
+        cuts = torch.cat([good, defects, torch.tensor([-torch.inf, threshold])])[:, None]
+        rejected, missed = 100 * (good > cuts).float().mean(1), 100 * (defects <= cuts).float().mean(1)
+        order = cuts[:, 0].argsort()
+        panel.plot(rejected[order], missed[order], clip_on=False)
+        panel.scatter(rejected[-1], missed[-1], color="black", zorder=3, clip_on=False)
+        panel.set(xlabel="good parts rejected %", ylabel="defects missed %", xlim=(0, 100), ylim=(0, 100))
     return png(figure)
 
 

@@ -26,10 +26,12 @@ from fewdistill.settings.overrides import CONFIG
 from fewdistill_core.artifacts import is_finished
 from fewdistill_core.errors import require
 from fewdistill_core.files import write_bytes
+from fewdistill_core.tasks.catching import margins
 
 _RIVAL = "l2tww"
 _LEADS = ("ensemble_external", "ensemble", "ensemble_boosting", "ensemble_uniform")
 _MOST_CLASSES_IN_A_TABLE = 20
+_PART = 360  # pixels, as a defect is small
 
 
 @dataclass
@@ -65,7 +67,8 @@ def build_report(folder: Path) -> Report:
         if options := evidence.metrics.get("options"):
             if verdict.word != evidence.metrics.get("verdict", "usable"):
                 options["advice"] = ""  # from before there were verdicts
-            report.values["options"], report.figures["options"] = options, figures.options(options["rows"])
+            report.values["options"] = options
+            report.figures |= {} if evidence.run.data.good else {"options": figures.options(options["rows"])}
         if corrections := evidence.student.manifest.get("corrections"):
             report.values["corrections"] = corrections_in_words(corrections)
         report.values["models"] = tables.models(evidence)
@@ -75,7 +78,9 @@ def build_report(folder: Path) -> Report:
             report.values["cross_validation"] = what_was_cross_validated(evidence.run)
             if earlier := evidence.metrics.get("earlier"):
                 report.values["earlier"] = succession.in_words(earlier)
-            if evidence.run.data.task.has_classes:
+            if evidence.run.data.good:
+                _add_inspection(report, evidence)
+            elif evidence.run.data.task.has_classes:
                 _add_errors(report, evidence)
         for number, suspect in enumerate(evidence.analysis.get("suspects", ())):
             report.suspects.append(
@@ -132,6 +137,24 @@ def _add_errors(report: Report, evidence: Evidence) -> None:
         labels = {"label": classes[answers.labels[index]], "guess": classes[answers.logits[index].argmax()]}
         shown = {"name": name, "picture": pictures.thumbnail(pixels), "heat_map": heat}
         report.mistakes.append(shown | labels | {"confidence": answers.confidence[index].item()})
+
+
+def _add_inspection(report: Report, evidence: Evidence) -> None:
+    answers, analysis, manifest = evidence.answers, evidence.analysis, evidence.student.manifest
+    scores, is_good = margins(answers) + manifest["threshold"], answers.labels == 0
+    report.values["inspection"], report.values["parts"] = evidence.run.data.task.figures(answers), []
+    report.figures["scores"] = figures.missed_against_rejected(
+        scores[is_good], scores[~is_good], manifest["threshold"]
+    )
+    for number, name in enumerate(analysis.get("mistaken", ())):
+        index, pixels = analysis["mistakes"][number], analysis["mistake_pixels"][number]
+        shown = (
+            pictures.thumbnail(pixels, _PART),
+            pictures.heat_map(pixels, analysis["mistake_heat"][number], 1, _PART),
+        )
+        report.values["parts"].append(
+            {"name": name, "is_good": bool(is_good[index]), "score": scores[index].item(), "pictures": shown}
+        )
 
 
 def _add_training(report: Report, evidence: Evidence, rival: Evidence | None) -> None:

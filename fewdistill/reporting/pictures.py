@@ -20,8 +20,9 @@ def thumbnail(pixels: Tensor, side: int = _THUMBNAIL) -> bytes:
     return _as_png(image)
 
 
-def heat_map(pixels: Tensor, heat: Tensor, centre_crop: float) -> bytes:
-    seen = ImageOps.fit(Image.fromarray(pixels.numpy()), (_THUMBNAIL, _THUMBNAIL), bleed=(1 - centre_crop) / 2)
+def heat_map(pixels: Tensor, heat: Tensor, centre_crop: float, side: int = _THUMBNAIL) -> bytes:
+    picture = ImageOps.contain(Image.fromarray(pixels.numpy()), (side, side))
+    seen = ImageOps.fit(picture, picture.size, bleed=(1 - centre_crop) / 2)
     return _as_png(painted(seen, heat))
 
 

@@ -48,9 +48,7 @@ def _milliseconds(architecture: str) -> float:
     network, threads = build_network(NetworkSpec(**json.loads(architecture))).eval(), torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        return milliseconds_of(
-            partial(network.classify, torch.zeros(1, 3, network.image_size, network.image_size))
-        )
+        return milliseconds_of(partial(network.classify, network.made_up_image()))
     finally:
         torch.set_num_threads(threads)
 

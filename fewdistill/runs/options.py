@@ -1,20 +1,21 @@
 """The models that a user could deploy, by accuracy, latency and size; and what to do about them."""
 
-import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from fewdistill.planning.inputs import on_patches, room_for
 from fewdistill.planning.students import TRIED_CLASSES, Candidate, shipped
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
 from fewdistill_core.artifacts import CROSS_VALIDATED, Manifest
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
+from fewdistill_core.images.sizes import size_in_words
+from fewdistill_core.networks import NetworkSpec
 from fewdistill_core.scores import wilson_interval
 from fewdistill_core.spreadsheet import as_table
 
 _WORTH_A_STEP = 0.02  # of held-out accuracy; training the student makes up for less
-_ROOM = 1.3  # that a suggested budget leaves for the timing's noise
 _IN_THE_TABLE = {"facebook/dinov2-small": "vit_small_patch14_dinov2.lvd142m"}  # the same weights
 _HELD_OUT = "held_out_balanced_accuracy"
 Metrics = dict[str, float]
@@ -40,14 +41,16 @@ def options_of(
     if run.plan.candidates is None:
         return None
     student, key = run.artifact(STUDENT), f"{split}_accuracy"
-    listed = _listed(ours := _candidate(student.manifest["architecture"]))
+    ours = replace(_candidate(student.manifest["architecture"]), padded=run.data.reader.framing == "padded")
+    listed = _listed(ours)
     untimed = None if run.general.onnx else listed  # timing needs an export, which is slow
     try:
-        ms, mb = (untimed.ms, untimed.mb) if untimed else cost_of(model_of(Student(student)), ours.size)
+        ms, mb = (untimed.ms, untimed.mb) if untimed else cost_of(model_of(Student(student)), ours.input)
     except FewdistillError:  # it cannot be exported
         return None
     ours, pace = replace(ours, ms=ms, mb=mb), ms / listed.ms if listed else 1.0
     scores = [student.manifest["metrics"].get(name) for name in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
+    scores = [None, None] if run.data.good else scores  # an accuracy would hide which mistakes it makes
     rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
     needs_int8 = any(row.get("int8") for row in run.plan.candidates[:1])
     if needs_int8 and (small := _listed(replace(ours, int8=True))):
@@ -59,11 +62,15 @@ def options_of(
         if EMBEDDINGS in run.jobs and run.is_done(EMBEDDINGS)
         else []
     )
-    frozen = [(_candidate(network["architecture"]), network["metrics"]) for network in networks]
+    frozen = [
+        (replace(_candidate(network["architecture"]), padded=ours.padded), network["metrics"])
+        for network in networks
+    ]
     rows += [_frozen_option(network, metrics, key, ours, pace) for network, metrics in frozen]
     # Candidates are tried on some of many classes, which is an easier task than the other rows'.
     is_same_task = len(student.manifest["classes"]) <= TRIED_CLASSES
     shown = {network.title for network, _ in frozen} | (set() if is_same_task else {ours.title})
+    shown |= {ours.title} if run.plan.route in ("patches", "large_input") else set()
     for candidate in (Candidate(**row) for row in run.plan.candidates):
         if candidate.title not in shown:
             known, held_out = _listed(candidate) or candidate, candidate.held_out if is_same_task else None
@@ -77,7 +84,8 @@ def options_of(
 
 
 def _candidate(architecture: dict[str, Any]) -> Candidate:
-    return Candidate(architecture["name"], architecture["image_size"], architecture.get("blocks"), 0, 0)
+    spec = NetworkSpec(**architecture)
+    return Candidate(spec.name, 1, spec.blocks, 0, 0, patches=spec.reads_patches).at(architecture["image_size"])
 
 
 def _frozen_option(network: Candidate, metrics: Metrics, key: str, ours: Candidate, pace: float) -> Option:
@@ -85,7 +93,7 @@ def _frozen_option(network: Candidate, metrics: Metrics, key: str, ours: Candida
     if network.title == ours.title:
         return Option("the same, frozen", "frozen", *scores, ours.ms, ours.mb)
     cost = (known.ms * pace, known.mb) if (known := _listed(network)) else (None, None)
-    return Option(f"{network.name}, {network.size} px, frozen", "frozen", *scores, *cost)
+    return Option(f"{network.name}, {size_in_words(network.input)}, frozen", "frozen", *scores, *cost)
 
 
 def as_lines(options: dict[str, Any], heading: str) -> list[str]:
@@ -102,10 +110,10 @@ def _listed(wanted: Candidate) -> Candidate | None:
     name = _IN_THE_TABLE.get(wanted.name, wanted.name).partition(".")[0]
     known = [
         row
-        for row in (shipped()[0], *shipped()[1])
+        for row in (on_patches() if wanted.patches else (shipped()[0], *shipped()[1]))
         if (row.name.partition(".")[0], row.blocks, row.int8) == (name, wanted.blocks, wanted.int8)
     ]
-    return min(known, key=lambda row: abs(row.size - wanted.size)).at(wanted.size) if known else None
+    return min(known, key=lambda row: abs(row.size - wanted.size)).at(wanted.input) if known else None
 
 
 def _advice(verdict: str, baseline: dict[str, Any] | None, needs_int8: bool) -> str:
@@ -128,7 +136,7 @@ def _step_up(
     rivals = [
         (metrics[_HELD_OUT], known)
         for network, metrics in frozen
-        if (known := _listed(network)) and known.title != ours.title and _HELD_OUT in metrics
+        if (known := _listed(network)) and network.title != ours.title and _HELD_OUT in metrics
     ]
     if held_out is None or not rivals:
         return ""
@@ -138,5 +146,5 @@ def _step_up(
     return (
         f" Frozen, {step.title} is {100 * (accuracy - held_out):.0f} points ahead of it on your {images:,} "
         f"held-out images{', before the student was tuned' * (run.plan.route == 'tuned')}; "
-        f"--max_ms {math.ceil(_ROOM * step.ms * pace)} --max_mb {math.ceil(step.mb)} makes room for that."
+        f"{room_for(replace(step, ms=step.ms * pace))} makes room for that."
     )

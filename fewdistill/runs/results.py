@@ -24,7 +24,8 @@ from fewdistill_core.bags import samme
 from fewdistill_core.errors import bullets
 from fewdistill_core.files import read_json, write_json
 from fewdistill_core.scores import vote
-from fewdistill_core.tasks.judging import verdict_on
+from fewdistill_core.tasks import task_named
+from fewdistill_core.tasks.judging import TITLES, verdict_on
 from fewdistill_core.verdict import Verdict
 
 METRICS = "metrics.json"
@@ -58,6 +59,7 @@ class Result:
                 f"Accuracy on {self.metrics['images'][CROSS_VALIDATED]:,} labelled images, cross-validated"
             )
             lines += [self._students_line(CROSS_VALIDATED), self.metrics["cross_validation"]]
+        lines = figures_in_words(self.metrics) or lines
         if options := self.metrics.get("options"):
             lines[:0] = as_lines(options, "validation" if split == "val" else "test")
         lines[:0] = [str(Verdict.stored(self.metrics)), ""]
@@ -102,6 +104,19 @@ class Result:
             lines.append(f"  baseline    {baseline[key]:6.1%}  {baseline['name']}")
         lines.append(self._students_line(split))
         return [*lines, gain_in_words(baseline)] if baseline else lines
+
+
+def figures_in_words(metrics: dict[str, Any]) -> list[str]:
+    """Nothing for a task whose figure is its accuracy."""
+    task, by_split = task_named(metrics.get("task", "one_label")), metrics.get("figures", {}).items()
+    lines = [
+        line for split, figures in by_split for line in task.in_words(figures, f"the {TITLES[split]} images")
+    ]
+    if "threshold" in metrics:
+        lines.append(
+            f"It rejects a score above {metrics['threshold']:.2f}. The cross-validated images set that."
+        )
+    return lines
 
 
 def gain_in_words(baseline: dict[str, Any]) -> str:
@@ -157,6 +172,11 @@ def conclude(run: Run) -> Result:
         "baseline": baseline_metrics(run),
         "seconds": seconds_of(run, run.jobs_with_baseline),
     }
+    metrics |= {key: value for key, value in student.items() if key in ("task", "threshold")}
+    by_split = {
+        split: run.data.task.figures(Answers.stored(saved, split)) for split in TITLES if split in scored
+    }
+    metrics |= {"figures": by_split} if any(by_split.values()) else {}
     metrics["suspects"] = read_analysis(run.folder).get("suspects", [])
     if CROSS_VALIDATED in student["images"]:
         metrics["cross_validation"] = what_was_cross_validated(run)

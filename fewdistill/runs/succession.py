@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, he
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.scores import gain_in_points
 from fewdistill_core.seen_images import SeenImages
+from fewdistill_core.tasks import task_named
 
 log = logging.getLogger("fewdistill")
 _LEARNT = ("train", "val")
@@ -29,10 +31,13 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
     old, ours = student_artifact(Path(folder)), _held_out_answers(new, split)
     scored = data.splits["train" if split == CROSS_VALIDATED else split]
     images = [image for image in scored.images if image.digest in ours]
-    of_new_classes = [image for image in images if image.entry.label not in old.manifest["classes"]]
-    theirs = _unspoilt_answers(
-        old, data, [image for image in images if image.entry.label in old.manifest["classes"]]
-    )
+    is_known = [
+        task_named(old.manifest["task"]).class_among(i.entry.label, old.manifest["classes"])
+        in old.manifest["classes"]
+        for i in images
+    ]
+    of_new_classes = [image for image, known in zip(images, is_known, strict=True) if not known]
+    theirs = _unspoilt_answers(old, data, list(compress(images, is_known)))
     positions = np.flatnonzero([image.digest in ours and image.digest in theirs for image in scored.images])
     shared = scored.among(positions)
     if not shared:
@@ -41,7 +46,8 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
         )
         return None
     new_hits, old_hits = (
-        torch.tensor([guesses[i.digest] == i.entry.label for i in shared.images]) for guesses in (ours, theirs)
+        torch.tensor([data.task.agrees(guesses[i.digest], i.entry.label, data.outputs) for i in shared.images])
+        for guesses in (ours, theirs)
     )
     answers = replace(shared.answers(torch.zeros(len(shared), 1)), hits=new_hits)
     return answers.against(old_hits, "old_accuracy") | {

@@ -10,6 +10,8 @@ from fewdistill_core.errors import require
 
 _PATHS = (
     "data.label_column",
+    "data.good",
+    "good",
     "data",
     "data.source",
     "data.unlabelled",
@@ -56,7 +58,7 @@ def overrides_from(flags: Sequence[Flag]) -> Settings:
             label_files.append(value)
             layers.append({key: list(label_files)})
         elif key in _PATHS and not value.startswith("{"):
-            layers.append({key: value})  # a path is never YAML
+            layers.append({key: value})  # a path or a name is never YAML
         else:  # a sweep's ${args} spells null as None
             layers.append({key: None if value.lower() == "none" else parse_yaml(value, name)})
     return merged(*map(normalise, layers))

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fewdistill_core.errors import require, require_at_least
 
 MAX_TEACHERS = 1000
-Route = Literal["tuned", "head", "whole_networks", "as_given"]
+Route = Literal["tuned", "head", "large_input", "patches", "whole_networks", "as_given"]
 
 
 @dataclass
@@ -15,7 +15,7 @@ class General:
     """
     Args:
         max_ms: The most that the student may take for one image, on one thread of onnxruntime on this machine.
-        max_mb: Its largest size. With neither, it is no slower and no larger than ResNet-18 at 112 px.
+        max_mb: Its largest size. With neither, ResNet-18 at 112 px is the budget, unless the images need more.
         recipe: The defaults to start from: default (with --data), quick (without) or paper.
         seed: Fixes splits, bags, initial weights and augmentation.
         teachers: J, the number of teachers.
@@ -61,6 +61,7 @@ class Plan:
     candidates: list[dict[str, Any]] | None  # the students that were tried, the chosen one first
     automatic: list[str]  # the settings that followed the data, which --from works out anew
     given: list[str]  # those that the user gave, which it keeps
+    over_budget: dict[str, Any] | None = None  # a student that did clearly better, and does not fit
 
 
 @dataclass
@@ -94,6 +95,9 @@ class Shortcuts:
         image_size: The student's input, in pixels.
         student: small_resnet, a timm name, a Hugging Face repository or a folder.
         external: A strong network to learn from too, named in the same way.
+        good: The class of good parts, for inspection. The other classes are then kinds of defect.
+        false_alarms: The share of good parts that inspection may reject. Unset, it is 0.05.
+        catch: In its place, the share of defects that inspection must catch.
         skip_unreadable: Leave out images that cannot be read.
     """
 
@@ -107,4 +111,7 @@ class Shortcuts:
     image_size: int | None = None
     student: str | None = None
     external: str | None = None
+    good: str | None = None
+    false_alarms: float | None = None
+    catch: float | None = None
     skip_unreadable: bool = False

@@ -21,9 +21,12 @@ def inherited(earlier: Settings, overrides: Settings) -> Settings:
     if not old.data.selection.rules.knows_kin:  # that release did not record which settings were its user's
         keys &= {*_ALWAYS, *_OF_THE_DATA}
     keys -= {*plan.automatic, *_NEVER}
-    wants_another = any(asked.get(key, before[key]) != before[key] for key in ("max_ms", "max_mb", _STUDENT[0]))
-    if plan.candidates and plan.route != "whole_networks" and not wants_another:
-        keys |= set(_STUDENT)
+    keys |= {"data.good"}
+    wants_another = any(
+        asked.get(key, before[key]) != before[key] for key in ("max_ms", "max_mb", "data.good", _STUDENT[0])
+    )
+    if plan.candidates and plan.route in ("tuned", "head") and not wants_another:
+        keys |= {*_STUDENT, "data.framing"}
     elif wants_another and old.data.from_run:  # it took its student over, and did not choose it
         keys -= set(_STUDENT)
     # Leaving one off is always safe, and turning it on would change every remix.

@@ -26,13 +26,16 @@ SHORT_NAMES = {
     "classes": "data.classes",
     "image_size": "data.image_size",
     "skip_unreadable": "data.skip_unreadable",
+    "good": "data.good",
+    "false_alarms": "meta_distiller.false_alarms",
+    "catch": "meta_distiller.catch",
     "student": "meta_distiller.backbone",
     "external": "meta_distiller.external",
     "seed_everything": "seed",
     "data.seed": "seed",
 }
 _BARE_SECTIONS = {"data": "source", "model": "class_path"}
-_EXCLUSIVE = {"steps": "epochs", "epochs": "steps"}
+_EXCLUSIVE = {"steps": "epochs", "epochs": "steps", "catch": "false_alarms", "false_alarms": "catch"}
 
 
 class _Loader(yaml.SafeLoader):
@@ -142,7 +145,7 @@ def normalise(written: Mapping[Any, Any]) -> Settings:
 
 
 def merged(*layers: Mapping[str, Any]) -> Settings:
-    """Later layers win, key by key. Giving a stage steps clears its epochs, and the reverse."""
+    """Later layers win, key by key. Giving one of two exclusive settings clears the other."""
     result: Settings = {}
     for layer in layers:
         for key, other in _EXCLUSIVE.items():

@@ -14,6 +14,8 @@ from callbacks.save_artifact import SaveArtifact
 from datamodules import ImageDataModule
 from datamodules.feed import Feed
 from datamodules.tasks import task_labels
+from fewdistill.planning.inputs import as_reason
+from fewdistill.planning.students import Candidate
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, MERGER, STUDENT, Job
 from fewdistill.runs.results import boosting
@@ -62,7 +64,8 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> tuple[Sav
             _require_like_teachers(stage, [NetworkSpec(**t.manifest["architecture"]) for t in teachers])
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
         data.feed = feed_of(stage, data)
-        return SaveStudent(folder, data, provenance), stored.beliefs if stored else None
+        reasons = [as_reason(Candidate(**run.plan.over_budget))] if run.plan.over_budget else []
+        return SaveStudent(folder, data, provenance, reasons), stored.beliefs if stored else None
     if heads and stage.takes_all(job.bag):
         data.feed = Feed(f"teacher {job.bag}", vectors=heads.by_store_row())
         data.feed.labels = _build_teacher(run, stage, data, job, heads)

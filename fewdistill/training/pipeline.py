@@ -30,6 +30,7 @@ from fewdistill.training.workers import train_distributed, train_side_by_side
 from fewdistill_core.artifacts import Artifact
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
+from fewdistill_core.images.sizes import size_in_words
 
 log = logging.getLogger("fewdistill")
 _CLASSES_NAMED = 5
@@ -65,7 +66,9 @@ def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float]) -> Non
     sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
     sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
     names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
-    log.info("%d classes (%s); images: %s; %d px.", len(data.class_names), names, sizes, data.image_size)
+    log.info(
+        "%d classes (%s); images: %s; %s.", len(data.class_names), names, sizes, size_in_words(data.image_size)
+    )
     log.info(device_in_words(run.trainer))
     if run.general.recipe == "default":
         log.info(in_brief(run))

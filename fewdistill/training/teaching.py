@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from datamodules import ImageDataModule
+from datamodules.patch_training import fit_patch_head
 from fewdistill.runs.results import SOURCE_TITLES
 from fewdistill.training.views import record_views
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.examples import Examples
-from fewdistill_core.fitting.fit import Recipe, cross_validated, fit
+from fewdistill_core.fitting.fit import HeldOut, Recipe, cross_validated, fit
 from fewdistill_core.fitting.head import fit_plain, regress, share_of_training
 from fewdistill_core.fitting.image_weights import learn_image_weights
 from fewdistill_core.fitting.judgement import Judgement
@@ -41,6 +42,11 @@ def teach(
     student.judgement = Judgement().about(torch.tensor(data.splits["train"].counted), beliefs=beliefs)
     student.place()
     record_views(student, data, caches)
+    if student.on_patches:
+        images = data.whole_images(data.image_size)
+        rows, student.patch_fit = fit_patch_head(student.network, data.splits["train"], images, student.goal)
+        student.held_out = HeldOut(torch.tensor(rows), student.patch_fit.held_out)
+        return None
     if not (head := student.network.head):  # the paper's way: no fit, and every weight is trained
         return tune()
     # The default recipe: fit the head, tune the last layers, move them part of the way back, and refit it.

@@ -14,6 +14,7 @@ from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import require
 from fewdistill_core.images.reading import Source, UnreadableImage, naming_failures
+from fewdistill_core.images.sizes import sides
 
 TOLERANCE = 1e-3  # in probability
 LEAST_AGREEMENT = 0.99
@@ -48,10 +49,12 @@ def checked_agreement(
     )
 
 
-def squared(image: Image.Image, steps: Mapping[str, Any]) -> Image.Image:
+def framed(image: Image.Image, steps: Mapping[str, Any]) -> Image.Image:
     """The manual's step, from the settings that an export carries."""
-    size = (steps["image_size"],) * 2
-    return image.resize(size) if steps["framing"] == "whole" else ImageOps.fit(image, size)
+    size = sides(steps["image_size"])[::-1]
+    if steps["framing"] == "whole":
+        return image.resize(size)
+    return ImageOps.pad(image, size) if steps["framing"] == "padded" else ImageOps.fit(image, size)
 
 
 def _readable(student: Student, sources: Sequence[Source]) -> Iterator[Image.Image]:

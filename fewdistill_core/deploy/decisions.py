@@ -9,7 +9,7 @@ Ranked = Sequence[tuple[str, float]]  # outputs' names and values, the largest f
 
 
 class Decision(NamedTuple):
-    output: str  # its name in ONNX
+    outputs: Sequence[str]  # their names in ONNX
     cells: Callable[[Ranked, Sequence[str]], dict[str, str]]  # by column, given every output's name
     is_ranked: bool  # only the first few outputs are wanted
 
@@ -27,6 +27,7 @@ def _values(top: Ranked, names: Sequence[str]) -> dict[str, str]:
 
 
 DECISIONS = {
-    "likeliest": Decision("probabilities", _likeliest, True),
-    "values": Decision("values", _values, False),
+    "likeliest": Decision(["probabilities"], _likeliest, True),
+    "inspection": Decision(["probabilities", "score"], _likeliest, True),
+    "values": Decision(["values"], _values, False),
 }

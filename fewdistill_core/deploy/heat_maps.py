@@ -1,6 +1,6 @@
 """Where in an image a network found its answer."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,6 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from fewdistill_core.networks import Network
+from fewdistill_core.networks.network import PatchNetwork
+from fewdistill_core.networks.patches import PatchHead
 
 _DIMMED = 0.45  # of its brightness, where the picture played no part
 _TINT = 0.4
@@ -21,6 +23,10 @@ def heat_maps(network: Network, images: Tensor, classes: Tensor) -> Tensor:
     It is each of the two deepest maps times its gradient, as in HiResCAM (Draelos and Carin, 2020). Alone, the
     deepest is coarse, and a transformer that answers from its class token ignores it.
     """
+    if isinstance(network, PatchNetwork):  # its own scores, which stay dim on a usual image
+        with torch.no_grad():
+            heat = cast(PatchHead, network.patch_head).heat(network.patches(images))
+        return (2 * heat / heat.amax((1, 2), keepdim=True).clamp(min=1.3) - 1).clamp(min=0)
     tapped: list[Tensor] = []
 
     def keep(_module: Any, _inputs: Any, output: Any) -> None:

@@ -1,5 +1,6 @@
 """Choosing a student's form in int8, and checking it on real images."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from fewdistill_core.deploy.latency import Cost, cost_of
 from fewdistill_core.deploy.light import as_inputs, session_of
 from fewdistill_core.deploy.quantising import weights_only, with_activations
 from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.images.sizes import Size
 from fewdistill_core.spreadsheet import as_table
 
 MOST_LOSS = 0.01  # of accuracy
@@ -19,15 +21,15 @@ _WORTH_IT = 0.9  # of float's latency
 
 @dataclass(frozen=True)
 class Trial:
-    """Images as (N, size, size, 3) bytes."""
+    """Images as (N, height, width, 3) bytes."""
 
     calibration: np.ndarray
     choice: np.ndarray  # others, on which the form is chosen
     scored: np.ndarray  # those that the student never learnt from; there may be none
-    labels: np.ndarray  # of the scored
+    hits: Callable[[np.ndarray], np.ndarray]  # from the outputs for those
 
 
-def in_int8(model: ModelProto, trial: Trial, size: int) -> tuple[ModelProto, str]:
+def in_int8(model: ModelProto, trial: Trial, size: Size) -> tuple[ModelProto, str]:
     """The quicker form if it stays close to float, and else the smaller weights alone, with a summary."""
     expected, cost = _probabilities(model, trial.choice), cost_of(model, size)
     quick = with_activations(model, trial.calibration)
@@ -43,10 +45,10 @@ def _checked(
 ) -> tuple[ModelProto, str]:
     small.ir_version = model.ir_version
     pixels = trial.scored if len(trial.scored) else trial.choice
-    before, after = (_probabilities(each, pixels).argmax(1) for each in (model, small))
-    agreement, accuracies = float((before == after).mean()), list[float]()
+    before, after = (_probabilities(each, pixels) for each in (model, small))
+    agreement, accuracies = float((before.argmax(1) == after.argmax(1)).mean()), list[float]()
     if len(trial.scored):
-        accuracies = [float((labels == trial.labels).mean()) for labels in (before, after)]
+        accuracies = [float(trial.hits(outputs).mean()) for outputs in (before, after)]
         checked = f"It was checked on {len(pixels)} images that the student never learnt from."
         require(
             accuracies[0] - accuracies[1] <= MOST_LOSS + 1e-9,
@@ -63,7 +65,7 @@ def _checked(
             "so nothing was written. Export it without --int8, or give new labelled images as --data to "
             "measure the loss.",
         )
-    forms = [("float", cost, 1.0), ("int8", cost_of(small, pixels.shape[1]), agreement)]
+    forms = [("float", cost, 1.0), ("int8", cost_of(small, [*pixels.shape[1:3]]), agreement)]
     rows = [
         [name, f"{mb:.1f}", f"{ms:.1f}", same, *accuracies[at : at + 1]]
         for at, (name, (ms, mb), same) in enumerate(forms)

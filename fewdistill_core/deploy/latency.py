@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from fewdistill_core.deploy.light import session_of
 from fewdistill_core.deploy.onnx_file import to_onnx
 from fewdistill_core.deploy.quantising import with_activations
+from fewdistill_core.images.sizes import Size, sides
 from fewdistill_core.networks import Network
 
 _ROUNDS, _SECONDS = 5, 0.1  # of a round, which outlasts several of the clock's ticks on Windows
@@ -36,9 +37,9 @@ def measured_cost(network: Network, int8: bool = False) -> Cost:
     return cost_of(with_activations(model, np.empty(0)) if int8 else model, network.image_size)
 
 
-def cost_of(model: ModelProto, image_size: int) -> Cost:
+def cost_of(model: ModelProto, image_size: Size) -> Cost:
     session = session_of(content := model.SerializeToString(), threads=1)
-    inputs = {"images": np.zeros((1, 3, image_size, image_size), np.float32)}
+    inputs = {"images": np.zeros((1, 3, *sides(image_size)), np.float32)}
     return Cost(milliseconds_of(lambda: session.run(None, inputs)), len(content) / 1e6)
 
 

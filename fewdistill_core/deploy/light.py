@@ -64,5 +64,7 @@ class LightStudent(Predictor):
 
     def _answer(self, image: Source) -> Answer:
         pixels = self.pixels(image)
-        probabilities, *familiar = self._session.run(None, as_inputs(pixels[None]))
-        return Answer(pixels, probabilities[0], bool(familiar[0][0]) if familiar else None)
+        outputs = zip(
+            self._session.get_outputs(), self._session.run(None, as_inputs(pixels[None])), strict=True
+        )
+        return Answer.of(pixels, {output.name: values for output, values in outputs}, 0)

@@ -15,12 +15,13 @@ from onnx.utils import Extractor
 from PIL import Image
 from torch import Tensor, nn
 
-from fewdistill_core.deploy.agreement import checked_agreement, squared
+from fewdistill_core.deploy.agreement import checked_agreement, framed
 from fewdistill_core.deploy.light import as_inputs, session_of, stored_onnx
 from fewdistill_core.deploy.opencv import broadcast_tokens, plainer
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.reading import Source
+from fewdistill_core.images.sizes import Size, sides
 from fewdistill_core.verdict import Verdict
 
 _OPSET, _IR_VERSION = 18, 8  # the oldest that PyTorch's exporter writes
@@ -31,23 +32,25 @@ class _Deployed(nn.Module):
 
     def __init__(self, student: Student) -> None:
         super().__init__()
-        self.student, size = student, student.image_size
-        margin = round(size * (1 - student.centre_crop) / 2)
-        self.zoom = (
-            F.interpolate(torch.eye(size)[None, :, margin:-margin], size, mode="linear")[0] if margin else None
-        )
+        self.student, size = student, sides(student.image_size)
+        margins = [round(side * (1 - student.centre_crop) / 2) for side in size]
+        self.zooms = [
+            F.interpolate(torch.eye(side)[None, :, margin:-margin], side, mode="linear")[0]
+            for side, margin in zip(size, margins, strict=True)
+            if all(margins)
+        ]
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        if self.zoom is not None:
-            images = ((images @ self.zoom).mT @ self.zoom).mT
-        return self.student.judged(images)
+        for zoom in reversed(self.zooms):
+            images = (images @ zoom).mT
+        return tuple(self.student.judged(images).values())
 
 
 def full_model(student: Student) -> onnx.ModelProto:
     """With every output that the student has."""
     if content := stored_onnx(student.artifact):
         return onnx.load_from_string(content)
-    outputs = [student.decision.output, *["familiar"] * bool(student.familiarity)]
+    outputs = [*student.decision.outputs, *["familiar"] * bool(student.familiarity)]
     return _described(to_onnx(_Deployed(student), student.image_size, outputs), student)
 
 
@@ -60,7 +63,7 @@ def model_of(student: Student, familiar: bool = False) -> onnx.ModelProto:
     return (
         model
         if familiar
-        else _described(Extractor(model).extract_model(["images"], [student.decision.output]), student)
+        else _described(Extractor(model).extract_model(["images"], [*student.decision.outputs]), student)
     )
 
 
@@ -70,7 +73,7 @@ def check_onnx(student: Student, model: onnx.ModelProto, samples: Sequence[Sourc
     steps = json.loads(session.get_modelmeta().custom_metadata_map["preprocessing"])
 
     def exported(images: list[Image.Image]) -> Tensor:
-        pixels = np.stack([np.asarray(squared(image, steps)) for image in images])
+        pixels = np.stack([np.asarray(framed(image, steps)) for image in images])
         return torch.from_numpy(session.run(None, as_inputs(pixels))[0])
 
     return checked_agreement(student, exported, samples)
@@ -84,13 +87,13 @@ def refuse_foreign(path: Path, force: bool) -> None:
     )
 
 
-def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str] = ("logits",)) -> onnx.ModelProto:
+def to_onnx(module: nn.Module, image_size: Size, outputs: Sequence[str] = ("logits",)) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
         try:
             program = torch.onnx.export(
                 plainer(module),
-                (torch.zeros(2, 3, image_size, image_size),),
+                (torch.zeros(2, 3, *sides(image_size)),),
                 input_names=["images"],
                 output_names=list(outputs),
                 dynamic_shapes=({0: "batch"},),
@@ -110,6 +113,7 @@ def to_onnx(module: nn.Module, image_size: int, outputs: Sequence[str] = ("logit
 
 def _described(model: onnx.ModelProto, student: Student) -> onnx.ModelProto:
     described = {"classes": student.classes, "preprocessing": student.manifest["preprocessing"]}
+    described |= {"threshold": student.manifest["threshold"]} if "threshold" in student.manifest else {}
     described |= verdict.entries() if (verdict := Verdict.stored(student.manifest)) else {}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     return model

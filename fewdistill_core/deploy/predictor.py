@@ -16,6 +16,7 @@ from fewdistill_core.deploy.decisions import DECISIONS
 from fewdistill_core.errors import require
 from fewdistill_core.images.finding import is_image_name, walk_files
 from fewdistill_core.images.reading import Reader, Source, UnreadableImage
+from fewdistill_core.images.sizes import Size
 
 ImageInput = str | os.PathLike[str] | Image.Image
 OnUnreadable = Callable[[UnreadableImage], None] | None
@@ -26,7 +27,13 @@ BATCH = 32
 class Answer(NamedTuple):
     pixels: np.ndarray
     probabilities: np.ndarray
-    familiar: bool | None
+    familiar: bool | None = None
+    score: float | None = None
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, outputs: Mapping[str, np.ndarray], row: int) -> "Answer":
+        first, *further = outputs
+        return cls(pixels, outputs[first][row], **{name: outputs[name][row].item() for name in further})
 
 
 Answered = Iterator[tuple[Source, Answer]]
@@ -37,12 +44,14 @@ class Prediction:
     """`top` holds (label, confidence), the likeliest first. `path` is None for an image given in memory.
 
     `familiar` is false for an image unlike the training images, and None from a student of format version 1.
+    `score` is an inspector's, and higher for a likelier defect.
     """
 
     path: Path | None
     top: tuple[tuple[str, float], ...]
     familiar: bool | None = None
     heat_map: Image.Image | None = None
+    score: float | None = None
 
     @property
     def label(self) -> str:
@@ -61,7 +70,8 @@ class Predictor:
         self.classes: list[str] = manifest["classes"]
         self.decision = DECISIONS[manifest["decision"]]
         self.verdict: str | None = manifest.get("verdict")  # None before format version 3
-        self.image_size: int = steps["image_size"]
+        self.threshold: float | None = manifest.get("threshold")  # an inspector rejects scores above it
+        self.image_size: Size = steps["image_size"]
         self.centre_crop: float = steps["centre_crop"]
         self.reader = Reader(**{key.name: steps[key.name] for key in fields(Reader)})
 
@@ -79,17 +89,18 @@ class Predictor:
         """
         require(top_k >= 1, f"top_k is {top_k}; it must be 1 or more.")
         inputs = _expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
-        for image, (pixels, probabilities, familiar) in self.answered(inputs, on_unreadable):
+        for image, (pixels, probabilities, familiar, score) in self.answered(inputs, on_unreadable):
             order = np.argsort(-probabilities, kind="stable")[: top_k if self.decision.is_ranked else None]
             yield Prediction(
                 image if isinstance(image, Path) else None,
                 tuple((self.classes[number], float(probabilities[number])) for number in order),
                 familiar,
                 self._heat_map(image, pixels, int(order[0])) if heat_maps else None,
+                score,
             )
 
     def pixels(self, image: ImageInput) -> np.ndarray:
-        """(size, size, 3) bytes: the image as the student and its exports take it, before dividing by 255."""
+        """(height, width, 3) bytes: what the student and its exports take, before dividing by 255."""
         source = image if isinstance(image, Image.Image) else Path(image)
         return self.reader.pixels(source, self.image_size, self.manifest["preprocessing"].get("jpeg_side"))
 

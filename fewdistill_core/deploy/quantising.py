@@ -67,7 +67,11 @@ def _large_layers(model: ModelProto) -> list[NodeProto]:
     for node in model.graph.node:
         if node.op_type in ("MatMul", "Transpose") and node.input[0] in on_images:
             on_images.update(node.output)
-        elif node.op_type in ("Conv", "MatMul") and not outputs & set(node.output):
+        elif (
+            node.op_type in ("Conv", "MatMul")
+            and not outputs & set(node.output)
+            and "_head." not in node.input[1]
+        ):
             shape = shapes.get(node.input[1], ())
             layers += [node] * (len(shape) > 1 and shape[1] > 3 and math.prod(shape) > _LARGE)
     return layers

@@ -16,6 +16,7 @@ from fewdistill_core.deploy.predictor import BATCH, Answer, Answered, OnUnreadab
 from fewdistill_core.errors import require
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
+from fewdistill_core.networks import Outputs
 from fewdistill_core.tasks import task_named
 
 _HEAT_MAP_SIDE = 448
@@ -24,7 +25,7 @@ _DECODERS = 4
 
 
 class Student(Predictor, nn.Module):
-    """Maps (B, 3, size, size) RGB values from 0 to 1 to calibrated class probabilities."""
+    """Maps (B, 3, height, width) RGB values from 0 to 1 to calibrated class probabilities."""
 
     def __init__(self, artifact: Artifact) -> None:
         nn.Module.__init__(self)
@@ -37,10 +38,10 @@ class Student(Predictor, nn.Module):
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.judged(centre_of(images, self.centre_crop))[0]
+        return self.judged(centre_of(images, self.centre_crop))[self.decision.outputs[0]]
 
     def inputs(self, pixels: np.ndarray) -> Tensor:
-        """What the network sees of (B, size, size, 3) bytes."""
+        """What the network sees of (B, height, width, 3) bytes."""
         return centre_of(to_images(torch.from_numpy(pixels).to(self.network.mean.device)), self.centre_crop)
 
     def decided(self, logits: Tensor) -> Tensor:
@@ -49,23 +50,20 @@ class Student(Predictor, nn.Module):
     def require_classes(self, what: str) -> None:
         require(self.task.has_classes, f"{what} needs a student whose outputs are classes.")
 
-    def judged(self, inputs: Tensor) -> tuple[Tensor, ...]:
-        """The probabilities and, if it can tell, whether each image is familiar."""
-        if not self.familiarity:
-            return (self.decided(self.network.classify(inputs)),)
-        outputs = self.network(inputs)
-        return self.decided(outputs.logits), self.familiarity(inputs, outputs.maps)
+    def judged(self, inputs: Tensor) -> dict[str, Tensor]:
+        """Its decision's outputs by name and, if it can tell, whether each image is familiar."""
+        outputs = self.network(inputs) if self.familiarity else Outputs(self.network.classify(inputs), [])
+        decided = [self.decided(outputs.logits), *self.task.further_outputs(outputs.logits)]
+        familiar = {"familiar": self.familiarity(inputs, outputs.maps)} if self.familiarity else {}
+        return dict(zip(self.decision.outputs, decided, strict=True)) | familiar
 
     def answered(self, inputs: Iterator[Source], on_unreadable: OnUnreadable = None) -> Answered:
         decoded = in_threads(self.pixels, inputs, _DECODERS, on_unreadable)
         while batch := list(islice(decoded, BATCH)):
             with torch.inference_mode():
-                outputs, *familiar = self.judged(self.inputs(np.stack([pixels for _, pixels in batch])))
-            for at, (image, pixels) in enumerate(batch):
-                yield (
-                    image,
-                    Answer(pixels, outputs[at].cpu().numpy(), bool(familiar[0][at]) if familiar else None),
-                )
+                judged = self.judged(self.inputs(np.stack([pixels for _, pixels in batch])))
+            outputs = {name: values.cpu().numpy() for name, values in judged.items()}
+            yield from ((image, Answer.of(pixels, outputs, at)) for at, (image, pixels) in enumerate(batch))
 
     def _heat_map(self, image: Source, pixels: np.ndarray, answer: int) -> Image.Image:
         """On the part of the picture that the student sees, in its own proportions."""
@@ -73,9 +71,11 @@ class Student(Predictor, nn.Module):
 
         images = self.inputs(pixels[None].copy())
         (heat,) = heat_maps(self.network, images, torch.tensor([answer], device=images.device))
-        picture = self.reader.rgb(self.reader.picture(image, _HEAT_MAP_SIDE))
-        size = picture.size if self.reader.framing == "whole" else (min(picture.size),) * 2
-        width, height = (max(1, round(side * _HEAT_MAP_SIDE / max(size))) for side in size)
+        picture = self.reader.rgb(self.reader.picture(image, max(_HEAT_MAP_SIDE, *pixels.shape)))
+        if self.reader.framing != "whole":
+            picture = Image.fromarray(self.reader.framed(picture, [2 * side for side in pixels.shape[:2]]))
+        size = picture.size
+        width, height = (max(1, round(side * max(_HEAT_MAP_SIDE, *pixels.shape) / max(size))) for side in size)
         return painted(ImageOps.fit(picture, (width, height), bleed=(1 - self.centre_crop) / 2), heat)
 
 

@@ -15,12 +15,13 @@ from torch import Tensor
 from torchvision.transforms.functional import normalize, to_tensor
 
 from fewdistill_core.artifacts import serialise
-from fewdistill_core.deploy.agreement import checked_agreement, squared
+from fewdistill_core.deploy.agreement import checked_agreement, framed
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.files import read_json, write_bytes
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
+from fewdistill_core.images.sizes import sides
 from fewdistill_core.networks import BUILT_IN, NetworkSpec
 from fewdistill_core.networks.from_timm import levels_of, timm_args
 from fewdistill_core.networks.small_resnet import SmallResNet
@@ -30,6 +31,9 @@ _CONFIG, _WEIGHTS, _HEAD = "config.json", "model.safetensors", "head_on_depths.s
 
 def export_timm(student: Student, folder: Path, samples: Sequence[Source], force: bool = False) -> str:
     """Write a folder for `timm.create_model("local-dir:FOLDER", pretrained=True)`, checked on `samples`."""
+    require(
+        not student.network.patch_head, "timm has no head on patches, which this student needs; export as onnx."
+    )
     require(not folder.is_file(), f"{folder} is a file; give a folder's name.")
     require(
         force or _is_free_or_ours(folder),
@@ -50,7 +54,7 @@ def export_timm(student: Student, folder: Path, samples: Sequence[Source], force
     def prepared(image: Image.Image) -> Tensor:
         if suits_timms_transform(student):
             return timms_own(image)
-        pixels = centre_of(to_tensor(squared(image, steps))[None], steps["centre_crop"])[0]
+        pixels = centre_of(to_tensor(framed(image, steps))[None], steps["centre_crop"])[0]
         return normalize(pixels, steps["mean"], steps["std"])
 
     def exported(images: list[Image.Image]) -> Tensor:
@@ -141,10 +145,10 @@ def _timm_config(student: Student) -> dict[str, object]:
         "pretrained_cfg": {
             **layer_names,
             **student.network.normalisation,
-            "input_size": [3, student.image_size, student.image_size],
+            "input_size": [3, *sides(student.image_size)],
             "interpolation": "bicubic",
             "crop_pct": student.centre_crop,
-            "crop_mode": "squash" if student.reader.framing == "whole" else "center",
+            "crop_mode": {"whole": "squash", "centre": "center", "padded": "border"}[student.reader.framing],
             "num_classes": len(student.classes),
         },
     }

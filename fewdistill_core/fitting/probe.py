@@ -19,6 +19,7 @@ from fewdistill_core.fitting.ridge import Ridge
 _RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
 _MANY_CLASSES = 30
 _FOLDS = 50
+_MUTED = 1e12  # the deviation of a column that is not read
 _EVEN = 0.1  # the deviation of classes' log sizes below which they count as equally large
 
 
@@ -82,22 +83,25 @@ def ridge_probes(
     counts: Tensor | None,
     depths: int | None,
 ) -> Iterator[FittedProbe]:
-    """Regressions of (images, outputs) targets on the last depth, on the last two, and so on; or on `depths`.
+    """Regressions of (images, outputs) targets on the last `depths` depths, or on each number of them.
 
-    The deepest tells objects apart, and earlier ones textures. Classes weigh the same; a row `counts` times.
+    The deepest tells objects apart, and earlier ones textures. 0 stands for the first alone, as the
+    others would drown a colour. Classes weigh the same, and a row `counts` times.
     """
     variance, mean = torch.var_mean(features.vectors.double(), 0, correction=0)
     std = torch.cat([(part + 0.01 * part.mean() + 1e-12).sqrt() for part in variance.split(features.widths)])
     standardised, folds = (features.vectors - mean) / std, folds_of(classes, groups, _FOLDS)
     weights = class_balance(classes) * (1 if counts is None else counts / counts.double().mean())
-    for count, width in enumerate(accumulate(reversed(features.widths)), 1):
+    spans = {count: (width, width) for count, width in enumerate(accumulate(reversed(features.widths)), 1)}
+    spans |= {0: (len(mean), features.widths[0])} if len(spans) > 1 else {}
+    for count, (width, read) in spans.items():
         if depths in (None, count):
-            ridge = Ridge(standardised[:, -width:], targets.double(), weights)
-            penalty = ridge.best_penalty([share * width for share in _RIDGES], folds)
-            scales, slopes, intercept = (mean[-width:].float(), std[-width:].float()), *ridge.fitted(penalty)
-            yield FittedProbe(
-                Probe(*scales, slopes.float(), intercept.float(), count), ridge.held_out(penalty, folds).float()
-            )
+            ridge = Ridge(standardised[:, -width:][:, :read], targets.double(), weights)
+            penalty = ridge.best_penalty([share * read for share in _RIDGES], folds)
+            (slopes, intercept), unread = ridge.fitted(penalty), (0, width - read)
+            scales = mean[-width:].float(), F.pad(std[-width:][:read], unread, value=_MUTED).float()
+            probe = Probe(*scales, F.pad(slopes.T, unread).T.float(), intercept.float(), count)
+            yield FittedProbe(probe, ridge.held_out(penalty, folds).float())
 
 
 def fit_probe(
@@ -128,7 +132,7 @@ def fit_probe(
 
     regressions = ridge_probes(features, targets, likeliest(labels), groups, counts, only_depths)
     best = min(map(calibrated, regressions), key=itemgetter(0))
-    if classes >= _MANY_CLASSES:
+    if classes >= _MANY_CLASSES or not best[1].probe.depths:  # a regression masks classes in few dimensions
         probe = best[1].probe
         slopes, intercept, held_out = discriminant(
             probe.standardised(embeddings), likeliest(labels), classes, groups

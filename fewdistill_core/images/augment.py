@@ -19,11 +19,10 @@ def with_larger_crops(draws: np.ndarray) -> np.ndarray:
 
 def centre_of(images: Tensor, share: float) -> Tensor:
     """That share of each side, enlarged to the whole: things then look as large as in training's crops."""
-    size = images.shape[-1]
-    margin = round(size * (1 - share) / 2)
-    if not margin:
+    top, left = (round(side * (1 - share) / 2) for side in images.shape[-2:])
+    if not (top and left):
         return images
-    return F.interpolate(images[..., margin:-margin, margin:-margin], size, mode="bilinear")
+    return F.interpolate(images[..., top:-top, left:-left], images.shape[-2:], mode="bilinear")
 
 
 @dataclass(frozen=True)
@@ -35,7 +34,7 @@ class Augmentation:
     warp: float = 0.0  # about how much a part of the picture may grow or shrink
 
     def __call__(self, images: Tensor, draws: Tensor) -> Tensor:
-        """Crop, warp, flip, turn and recolour squares; `draws` is (B, DRAWS_PER_IMAGE), uniform on [0, 1)."""
+        """Crop, warp, flip, turn and recolour images; `draws` is (B, DRAWS_PER_IMAGE), uniform on [0, 1)."""
         area, aspect, x, y, mirror, *colour = draws.unbind(1)
         if self.min_crop < 1:
             images = self._crop(images, area, aspect, x, y)
@@ -64,13 +63,18 @@ class Augmentation:
 
     def _warp(self, images: Tensor, zooms: Tensor, shifts: Tensor) -> Tensor:
         """Shift and zoom the middle while the edges stay, so that a mark at the border keeps its label true."""
-        size = images.shape[-1]
-        places = (torch.arange(size, device=images.device) + 0.5) * 2 / size - 1
         zooms, shifts = (self.warp / math.pi * (2 * draws[..., None] - 1) for draws in (zooms, shifts))
-        moved = (
-            places + zooms * (math.pi * places).sin() + 2 * shifts * (math.pi / 2 * places).cos()
-        )  # (B, 2, size)
-        grid = torch.stack(torch.broadcast_tensors(moved[:, 0, None, :], moved[:, 1, :, None]), 3)
+
+        def moved(axis: int) -> Tensor:
+            size = images.shape[-1 - axis]
+            places = (torch.arange(size, device=images.device) + 0.5) * 2 / size - 1
+            return (
+                places
+                + zooms[:, axis] * (math.pi * places).sin()
+                + 2 * shifts[:, axis] * (math.pi / 2 * places).cos()
+            )
+
+        grid = torch.stack(torch.broadcast_tensors(moved(0)[:, None, :], moved(1)[:, :, None]), 3)
         return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
     @staticmethod

@@ -1,8 +1,8 @@
-"""Turning image files into upright 8-bit RGB squares, for training and prediction alike."""
+"""Turning image files into upright 8-bit RGB pixels, for training and prediction alike."""
 
 import errno
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +13,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.images.deep import DeepImage, ValueRange, full_scale
+from fewdistill_core.images.sizes import Sides, Size, sides
 from fewdistill_core.images.version_one import scaled_by_file
 
 MAX_IMAGE_SIZE = 2048  # of a network's input
@@ -22,7 +23,12 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "JPEG2000", "PP
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"hevm", b"hevs", b"mif1", b"msf1")
 
-Framing = Literal["whole", "centre"]
+Framing = Literal["whole", "centre", "padded"]
+_FRAMINGS: dict[str, Callable[..., Image.Image]] = {
+    "whole": Image.Image.resize,
+    "centre": ImageOps.fit,
+    "padded": ImageOps.pad,
+}
 Source = Path | Image.Image
 Picture = Image.Image | DeepImage  # the former is upright RGB
 
@@ -38,7 +44,7 @@ class UnreadableImage(FewdistillError):
 class Reader:
     """
     Args:
-        framing: Stretch the whole picture to a square, or cut out its central square.
+        framing: Stretch the whole picture to the input, cut out its centre, or pad it with black.
         value_range: Scales deep images. Without one, each gets the smallest usual scale that holds it.
         by_file: Read deep images as format version 1 does, from `bit_depth` upwards.
     """
@@ -48,10 +54,10 @@ class Reader:
     by_file: bool = False
     bit_depth: int | None = None
 
-    def pixels(self, source: Source, size: int, jpeg_side: int | None = None) -> np.ndarray:
-        """(size, size, 3) bytes, or `UnreadableImage` with the file's name and the cause."""
+    def pixels(self, source: Source, size: Size | Sides, jpeg_side: int | None = None) -> np.ndarray:
+        """(height, width, 3) bytes, or `UnreadableImage` with the file's name and the cause."""
         with naming_failures(source):
-            return self.square(self.rgb(self.picture(source, jpeg_side)), size)
+            return self.framed(self.rgb(self.picture(source, jpeg_side)), size)
 
     def picture(self, source: Source, jpeg_side: int | None = None) -> Picture:
         """A JPEG file may come at a half, a quarter or an eighth of its size, if that leaves `jpeg_side`."""
@@ -72,10 +78,8 @@ class Reader:
             return as_rgb(picture, self.value_range or full_scale(picture.extremes))
         return picture
 
-    def square(self, image: Image.Image, size: int) -> np.ndarray:
-        if self.framing == "centre":
-            return np.array(ImageOps.fit(image, (size, size), Image.Resampling.BICUBIC))
-        return np.array(image.resize((size, size), Image.Resampling.BICUBIC))
+    def framed(self, image: Image.Image, size: Size | Sides) -> np.ndarray:
+        return np.array(_FRAMINGS[self.framing](image, sides(size)[::-1], Image.Resampling.BICUBIC))
 
 
 def as_rgb(picture: DeepImage, value_range: ValueRange) -> Image.Image:

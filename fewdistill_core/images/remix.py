@@ -68,7 +68,7 @@ class Remixes:
         first, second = (originals(positions) for positions in self.pairs[numbers].T)
         draws = self.draws[torch.from_numpy(numbers)].to(first.device)
         first, second = self.augmentation(first, draws[:, 0]), self.augmentation(second, draws[:, 1])
-        return torch.lerp(first, second, _share_of_second(draws[:, 2], first.shape[-1]))
+        return torch.lerp(first, second, _share_of_second(draws[:, 2], first.shape[-2:]))
 
 
 def images_at(
@@ -83,11 +83,12 @@ def images_at(
     return images
 
 
-def _share_of_second(draws: Tensor, size: int) -> Tensor:
-    """(B, 1, size, size)"""
+def _share_of_second(draws: Tensor, size: Sequence[int]) -> Tensor:
+    """(B, 1, height, width)"""
     kind, share, x, y = draws[:, :4, None, None, None].unbind(1)
     share = _LARGEST_SHARE * share
-    side, centres = share.sqrt(), (torch.arange(size, device=draws.device) + 0.5) / size
-    across, down = centres - x * (1 - side), centres[:, None] - y * (1 - side)
+    rows, columns = ((torch.arange(count, device=draws.device) + 0.5) / count for count in size)
+    side = share.sqrt()
+    across, down = columns - x * (1 - side), rows[:, None] - y * (1 - side)
     square = (across >= 0) & (across < side) & (down >= 0) & (down < side)
     return torch.where(kind < 1 / 3, 0, torch.where(kind < 2 / 3, square.float(), share))

@@ -9,8 +9,9 @@ from huggingface_hub import constants as hub
 from huggingface_hub.errors import GatedRepoError
 
 from fewdistill_core.errors import FewdistillError, suggestion
+from fewdistill_core.images.sizes import size_in_words
 from fewdistill_core.networks.from_timm import from_timm
-from fewdistill_core.networks.network import Network
+from fewdistill_core.networks.network import Network, PatchNetwork
 from fewdistill_core.networks.spec import BUILT_IN, NetworkSpec, is_folder, is_plain_name, library_of
 
 
@@ -33,10 +34,14 @@ def require_known(*names: str) -> None:
 
 def build_network(spec: NetworkSpec, pretrained: bool = False) -> Network:
     """Its `spec` is the given one, completed."""
-    if spec.reads_depths:
-        network = build_network(replace(spec, outputs=0, reads_depths=False), pretrained)
-        network.add_head(spec.outputs)
-        network.spec = replace(network.spec or spec, outputs=spec.outputs, reads_depths=True)
+    if spec.reads_depths or spec.reads_patches:
+        network = build_network(replace(spec, outputs=0, reads_depths=False, reads_patches=False), pretrained)
+        if spec.reads_patches:
+            PatchNetwork.of(network, spec.outputs)
+        else:
+            network.add_head(spec.outputs)
+        built = replace(network.spec or spec, outputs=spec.outputs)
+        network.spec = replace(built, reads_depths=spec.reads_depths, reads_patches=spec.reads_patches)
         return network
     if not spec.library:
         require_known(spec.name)
@@ -48,7 +53,7 @@ def build_network(spec: NetworkSpec, pretrained: bool = False) -> Network:
             f"Cannot get the network {spec.name} ({type(error).__name__}). {_remedy(spec.name, error)}"
         ) from error
     except (TypeError, ValueError, KeyError, RuntimeError, AssertionError) as error:
-        size = f"{spec.image_size} px images" if spec.image_size else "its own size"
+        size = f"{size_in_words(spec.image_size)} images" if spec.image_size else "its own size"
         raise FewdistillError(
             f"Cannot build {spec.name} for {size} with arguments {spec.args}: {error}. "
             "It must be an image backbone; check its name, its input size and backbone_args."

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from fewdistill_core.errors import require
 from fewdistill_core.files import read_json
+from fewdistill_core.images.sizes import Size
 from fewdistill_core.networks.network import (
     DEPTHS,
     IMAGENET_MEAN,
@@ -95,11 +96,11 @@ def _quieten(classifier: nn.Module) -> None:
         classifier.weight.detach().div_(torch.where(excess > 1, excess * 3**0.5, 1))  # to PyTorch's spread
 
 
-def _tapped(body: nn.Module, size: int, mean: Sequence[float], std: Sequence[float]) -> Network:
+def _tapped(body: nn.Module, size: Size, mean: Sequence[float], std: Sequence[float]) -> Network:
     """Families lay their maps out differently and seldom say how, but they do declare their channels."""
     # A list of blocks is never called itself, so its last block stands for it.
     taps = [
-        f"{name}.{len(own) - 1}" if isinstance(own := body.get_submodule(name), nn.ModuleList) else name
+        f"{name}.{len(blocks) - 1}" if isinstance(blocks := body.get_submodule(name), nn.ModuleList) else name
         for name in _taps(body)
     ]
     registers = max(getattr(body, "num_prefix_tokens", 0) - 1, 0)
@@ -110,7 +111,9 @@ def _tapped(body: nn.Module, size: int, mean: Sequence[float], std: Sequence[flo
     def is_as_declared(network: Network) -> bool:
         pairs = zip(taps, network.shapes, strict=True)
         return all(
-            own.height == own.width and own.channels == channels.get(tap, own.channels) for tap, own in pairs
+            (shape.height == shape.width or not isinstance(size, int))
+            and shape.channels == channels.get(tap, shape.channels)
+            for tap, shape in pairs
         )
 
     has_branches = len(channels) < len(getattr(body, "feature_info", ()))  # of which the last is the deepest
@@ -139,11 +142,11 @@ def _taps(body: nn.Module) -> list[str]:
 @torch.no_grad()
 def _has_true_intermediates(network: Network) -> bool:
     """Some models lack them, and some leave a last layer out of them, which would change the logits."""
-    probe = torch.rand(1, 3, network.image_size, network.image_size, generator=torch.Generator().manual_seed(0))
+    probe = network.made_up_image()
     try:
-        found = _WithIntermediates.forward(network.eval(), probe)  # type: ignore[arg-type]
-        return len(found.maps) == len(network.taps) and torch.allclose(
-            found.logits, network.classify(probe), atol=1e-4
+        outputs = _WithIntermediates.forward(network.eval(), probe)  # type: ignore[arg-type]
+        return len(outputs.maps) == len(network.taps) and torch.allclose(
+            outputs.logits, network.classify(probe), atol=1e-4
         )
     except (AttributeError, ValueError, RuntimeError, AssertionError):
         return False

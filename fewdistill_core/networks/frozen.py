@@ -2,7 +2,6 @@
 
 import copy
 
-import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
@@ -34,8 +33,7 @@ def freeze(network: Network) -> Network:
         return original
     adapt_layers(original)
     folded = copy.deepcopy(original)
-    size = network.image_size
-    probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+    probe = network.made_up_image()
     for convolution, norm_name in _adjacent_pairs(folded, probe):
         _fold(folded, convolution, norm_name)
     # A convolution whose output also feeds another branch must not be folded; the probe shows that.

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoImageProcessor, AutoModel
 
 from fewdistill_core.errors import require
+from fewdistill_core.images.sizes import Size, sides
 from fewdistill_core.networks.network import Network, evenly_spaced
 from fewdistill_core.networks.spec import NetworkSpec, is_folder
 
@@ -20,16 +21,18 @@ from fewdistill_core.networks.spec import NetworkSpec, is_folder
 class _Backbone(nn.Module):
     """The model's embedding, or a linear head on it."""
 
-    def __init__(self, model: Any, image_size: int, outputs: int, blue_first: bool) -> None:
+    def __init__(self, model: Any, image_size: Size, outputs: int, blue_first: bool) -> None:
         super().__init__()
         self.model, self.blue_first = model.eval(), blue_first
         self.registers = getattr(model.config, "num_register_tokens", 0)
         takes = inspect.signature(model.forward).parameters
         self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
         # A masked autoencoder sorts its patches by noise, even when it masks none.
-        self.sorted_patches = (image_size // model.config.patch_size) ** 2 if "noise" in takes else 0
+        self.sorted_patches = (
+            math.prod(side // model.config.patch_size for side in sides(image_size)) if "noise" in takes else 0
+        )
         with torch.no_grad():
-            probe = torch.zeros(1, 3, image_size, image_size)
+            probe = torch.zeros(1, 3, *sides(image_size))
             found, again = (self._run(probe, output_hidden_states=True) for _ in range(2))
         require(
             torch.allclose(found.last_hidden_state, again.last_hidden_state, atol=1e-4),

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from fewdistill_core.images.sizes import Size, sides
 from fewdistill_core.networks.head import DepthHead
+from fewdistill_core.networks.patches import PATCH_DEPTHS, PatchHead, patches_of
 from fewdistill_core.networks.spec import NetworkSpec
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -42,7 +44,7 @@ class Network(nn.Module):
     Args:
         body: Maps normalised images to logits.
         taps: Names of sub-modules of `body`, shallowest first. They may give maps or token sequences.
-        image_size: The side of the images that `body` takes. Others are resized to it.
+        image_size: The size of the images that `body` takes. Others are resized to it.
         mean: Subtracted from RGB values that run from 0 to 1.
         std: Divides them next.
         channels_last_taps: The taps give (B, H, W, C), as Swin's do.
@@ -58,7 +60,7 @@ class Network(nn.Module):
         self,
         body: nn.Module,
         taps: Sequence[str],
-        image_size: int,
+        image_size: Size,
         mean: Sequence[float] = IMAGENET_MEAN,
         std: Sequence[float] = IMAGENET_STD,
         channels_last_taps: bool = False,
@@ -74,7 +76,7 @@ class Network(nn.Module):
         for name, values in self.normalisation.items():
             self.register_buffer(name, torch.tensor(values).view(1, 3, 1, 1), persistent=False)
         with torch.no_grad():
-            probe = self.eval()(torch.zeros(1, 3, image_size, image_size))
+            probe = self.eval()(self.made_up_image())
         self.train()
         self.outputs = probe.logits.shape[1]
         self.shapes = [MapShape(*feature_map.shape[1:]) for feature_map in probe.maps]
@@ -84,9 +86,16 @@ class Network(nn.Module):
         return getattr(self.body, "depth_head", None)
 
     @property
+    def patch_head(self) -> PatchHead | None:
+        return getattr(self.body, "patch_head", None)
+
+    @property
     def widths(self) -> list[int]:
         """Of the parts of its `pooled` outputs."""
         return [*(shape.channels for shape in self.shapes[:-1]), self.outputs]
+
+    def made_up_image(self) -> Tensor:
+        return torch.rand(1, 3, *sides(self.image_size), generator=torch.Generator().manual_seed(0))
 
     def add_head(self, outputs: int) -> None:
         """For a body that gives its embedding. The head lies within it, so that both are saved together."""
@@ -98,13 +107,13 @@ class Network(nn.Module):
 
     def classify(self, images: Tensor) -> Tensor:
         """Logits alone, for images with values from 0 to 1."""
-        return self(images).logits if self.head else self.body(self.normalised(images))
+        return self(images).logits if self.head or self.patch_head else self.body(self.normalised(images))
 
-    def headed(self, found: Outputs) -> Outputs:
+    def headed(self, plain: Outputs) -> Outputs:
         if not (head := self.head):
-            return found
-        embedding = head.standardised(found.pooled())
-        return Outputs(head(embedding), found.maps, embedding)
+            return plain
+        embedding = head.standardised(plain.pooled())
+        return Outputs(head(embedding), plain.maps, embedding)
 
     def tapped(self, inputs: Tensor, first: int = 0) -> Outputs:
         """The body's own output, and its maps from that one on."""
@@ -113,17 +122,20 @@ class Network(nn.Module):
         return Outputs(logits, maps)
 
     def maps_up_to(self, inputs: Tensor, depths: int) -> list[Tensor]:
-        """The layers after those maps are not run."""
-        with self._tapping(self.taps[:depths], stop=True) as maps, suppress(_Enough):
+        """The layers after those maps are not run. An export must trace them, and then drops them."""
+        with (
+            self._tapping(self.taps[:depths], stop=not torch.compiler.is_exporting()) as maps,
+            suppress(_Enough),
+        ):
             self.body(inputs)
         return maps
 
     @contextmanager
     def _tapping(self, taps: Sequence[str], stop: bool = False) -> Iterator[list[Tensor]]:
-        found: dict[str, Tensor] = {}
+        by_tap: dict[str, Tensor] = {}
 
         def record(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-            found[name] = output if isinstance(output, Tensor) else output[self.part]
+            by_tap[name] = output if isinstance(output, Tensor) else output[self.part]
             if stop and name == taps[-1]:
                 raise _Enough
 
@@ -134,11 +146,11 @@ class Network(nn.Module):
         finally:
             for hook in hooks:
                 hook.remove()
-        maps += [self.as_map(found[name]) for name in taps]
+        maps += [self.as_map(by_tap[name]) for name in taps]
 
     def normalised(self, images: Tensor) -> Tensor:
-        if images.shape[2:] != (self.image_size, self.image_size):
-            images = F.interpolate(images, self.image_size, mode="bicubic", antialias=True)
+        if images.shape[2:] != sides(self.image_size):
+            images = F.interpolate(images, sides(self.image_size), mode="bicubic", antialias=True)
         normalised = (images - self.mean) / self.std
         layout = torch.contiguous_format if torch.compiler.is_exporting() else torch.channels_last
         return normalised.to(next(self.body.parameters()).dtype, memory_format=layout)
@@ -148,9 +160,32 @@ class Network(nn.Module):
 
     def as_map(self, tapped: Tensor) -> Tensor:
         if tapped.ndim == 3:
-            side = math.isqrt(tapped.shape[1] - self.registers)  # the patches come last
-            return tapped[:, -side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # (B, C, H, W)
+            (height, width), tokens = sides(self.image_size), tapped.shape[1] - self.registers
+            rows = math.isqrt(tokens * height // width)
+            columns = rows if height == width else tokens // rows
+            return (
+                tapped[:, -rows * columns :].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+            )  # patches come last
         return tapped.permute(0, 3, 1, 2) if self.channels_last_taps else tapped
+
+
+class PatchNetwork(Network):
+    """It stops at the maps that its head reads."""
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, network: Network, outputs: int) -> Network:
+        network.__class__, network.outputs = cls, outputs
+        _, channels, *grid = cast(PatchNetwork, network.eval()).patches(network.made_up_image()).shape
+        network.body.patch_head = PatchHead(channels, grid, outputs)
+        return network
+
+    def forward(self, images: Tensor) -> Outputs:
+        maps = self.maps_up_to(self.normalised(images), PATCH_DEPTHS)
+        return Outputs(cast(PatchHead, self.patch_head)(patches_of(maps)), maps)
+
+    def patches(self, images: Tensor) -> Tensor:
+        return patches_of(self.maps_up_to(self.normalised(images), PATCH_DEPTHS))
 
 
 def evenly_spaced(blocks: Sequence[str]) -> list[str]:

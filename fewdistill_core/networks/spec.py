@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from fewdistill_core.errors import require
 from fewdistill_core.files import read_json
+from fewdistill_core.images.sizes import Size
 
 BUILT_IN = "small_resnet"
 Library = Literal["built_in", "timm", "transformers"]
@@ -18,10 +19,11 @@ class NetworkSpec:
     Args:
         name: small_resnet, a timm name, a Hugging Face repository, or a folder that either library saved.
         outputs: The number of logits; 0 gives the embedding.
-        image_size: The input's side, or None for the published one.
+        image_size: The input's side, its height and width, or None for the published size.
         args: For the constructor or, from transformers, the configuration.
         blocks: Keep only so many of a transformer's blocks.
         reads_depths: Its head reads the means of the earlier maps too.
+        reads_patches: Its head reads each place of the two middle maps, and the later layers are not run.
         weights: Which published weights it started from: timm's tag, or the repository's commit.
         mean: Subtracted from RGB values that run from 0 to 1.
         std: Divides them next.
@@ -30,7 +32,7 @@ class NetworkSpec:
 
     name: str
     outputs: int = 0
-    image_size: int | None = None
+    image_size: Size | None = None
     args: dict[str, Any] = field(default_factory=dict)
     blocks: int | None = None
     reads_depths: bool = False
@@ -39,6 +41,7 @@ class NetworkSpec:
     mean: list[float] | None = None
     std: list[float] | None = None
     blue_first: bool = False
+    reads_patches: bool = False
 
     def __str__(self) -> str:
         return f"{self.name} at {self.image_size}"

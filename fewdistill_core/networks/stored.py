@@ -47,8 +47,7 @@ class Cut:
     @torch.no_grad()
     def of(cls, network: Network, depths: int) -> "Cut | None":
         """None where its layers do not simply follow one another, as a transformer's do not."""
-        cut, size = cls(network, depths), network.image_size
-        probe = torch.rand(1, 3, size, size, generator=torch.Generator().manual_seed(0))
+        cut, probe = cls(network, depths), network.made_up_image()
         try:
             is_same = torch.allclose(cut.tail(cut.trunk(probe)).logits, network(probe).logits, atol=1e-3)
         except (RuntimeError, AssertionError, ValueError, IndexError):

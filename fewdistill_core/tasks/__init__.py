@@ -3,15 +3,19 @@
 from pkgutil import resolve_name
 
 from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.tasks.inspection import Inspection
 from fewdistill_core.tasks.one_label import OneLabel
 from fewdistill_core.tasks.task import Task
 
 ONE_LABEL = OneLabel()
-__all__ = ["ONE_LABEL", "Task", "task_named"]
+INSPECTION = "inspection"
+__all__ = ["INSPECTION", "ONE_LABEL", "Task", "task_named"]
 
 
-def task_named(name: str) -> Task:
-    """`one_label`, or the import path of a subclass of `Task`."""
+def task_named(name: str, good: str | None = None) -> Task:
+    """`one_label`, `inspection`, or the import path of a subclass of `Task`."""
+    if good or name == INSPECTION:
+        return Inspection(good or "")
     try:
         kind = OneLabel if name == "one_label" else resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -10,11 +10,18 @@ from fewdistill_core.artifacts import CROSS_VALIDATED
 from fewdistill_core.errors import some
 from fewdistill_core.verdict import Reason, Verdict
 
-_TITLES = {"test": "test", CROSS_VALIDATED: "cross-validated", "val": "validation"}  # the best evidence first
+TITLES = {"test": "test", CROSS_VALIDATED: "cross-validated", "val": "validation"}  # the best evidence first
 _CLEAR = 0.25  # of the way from chance to faultless, which the whole interval must pass
 _HARDLY_FOUND, _ENOUGH_TO_MISS = 0.1, 3  # a recall, and the images without which missing them may be chance
 _USUAL_GAIN = 0.05  # of the finished student over its cross-validation
 _MORE = "Run `fewdistill audit` on the labels, and label more images. If what matters is small, crop to it."
+
+
+def stored_splits(saved: Mapping[str, Tensor]) -> dict[str, Answers]:
+    """By title, the best evidence first."""
+    return {
+        title: Answers.stored(saved, split) for split, title in TITLES.items() if f"{split}_logits" in saved
+    }
 
 
 def verdict_on(
@@ -22,9 +29,8 @@ def verdict_on(
 ) -> Verdict:
     """`saved` are a student's predictions."""
     splits = {
-        title: Answers.stored(saved, split) for split, title in _TITLES.items() if f"{split}_logits" in saved
+        title: answers for title, answers in stored_splits(saved).items() if len(answers.labels.unique()) > 1
     }
-    splits = {title: answers for title, answers in splits.items() if len(answers.labels.unique()) > 1}
     if not splits:
         finding = "No two classes had images to hold out, so nothing shows that it works."
         remedy = "Label more images of each class, or give new ones to `fewdistill evaluate`."

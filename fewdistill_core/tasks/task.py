@@ -1,18 +1,32 @@
 """What every kind of task says of its labels: their targets, head, loss, decision and figures."""
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
 from fewdistill_core.answers import Answers
+from fewdistill_core.errors import FewdistillError
+from fewdistill_core.features.extraction import Features
+from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.fitting.fit import Objective
+from fewdistill_core.fitting.patch_fit import PatchFit
+from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.verdict import Reason, Verdict
 
 
+class OneClass(FewdistillError):
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"The training images have 1 class ({name}); at least two are needed. Give a folder that holds one "
+            "folder per class or, to learn from good parts alone, use the default recipe."
+        )
+        self.name = name
+
+
 class Task(Objective):
-    """A subclass writes the methods that raise. It holds no state, so its name is all that a student keeps."""
+    """A subclass writes the methods that raise. Its name and its outputs' are all that a student keeps."""
 
     has_classes: ClassVar[bool] = False  # its outputs are its images' classes, as the paper's stages need
     decision: ClassVar[str] = "values"  # among `deploy.decisions`
@@ -22,6 +36,19 @@ class Task(Objective):
         """By which splits, folds and batches are balanced."""
         return "all"
 
+    def classes(self, trained: Sequence[str]) -> list[str]:
+        """In the order of their numbers, given those that have training images."""
+        if self.has_classes and len(trained) == 1:
+            raise OneClass(trained[0])
+        return list(trained)
+
+    def class_among(self, label: str, classes: Sequence[str]) -> str:
+        """What a held-out image with that label counts as. It is left out unless that is one of them."""
+        return label
+
+    def agrees(self, answer: str, label: str, classes: Sequence[str]) -> bool:
+        return answer == label
+
     def outputs(self, classes: Sequence[str]) -> list[str]:
         """The names of the head's outputs."""
         raise NotImplementedError
@@ -29,6 +56,16 @@ class Task(Objective):
     def targets(self, labels: Sequence[str], outputs: Sequence[str]) -> np.ndarray:
         """From labels as they were written."""
         raise NotImplementedError
+
+    def is_usual(self, classes: Tensor) -> Tensor:
+        """The images from which a head on patches learns what is normal."""
+        return classes >= 0
+
+    def on_cues(self, cues: Tensor, examples: Examples, goal: Goal) -> PatchFit:
+        """How such a head answers, from its held-out cues."""
+        probe, held_out = self.probe(Features(cues, [cues.shape[1]]), examples, None, None)
+        weight, bias = probe.folded()
+        return PatchFit(weight.T[None], bias[None], held_out)
 
     def losses(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's loss, and how much of its target is known. `targets` may be beliefs."""
@@ -44,6 +81,17 @@ class Task(Objective):
     def decide(self, logits: Tensor) -> Tensor:
         """What the student and its exports give."""
         return logits
+
+    def further_outputs(self, logits: Tensor) -> list[Tensor]:
+        """Those that its decision names after the first."""
+        return []
+
+    def figures(self, answers: Answers) -> dict[str, Any]:
+        """What says more than accuracy. `in_words` shows it in accuracy's place."""
+        return {}
+
+    def in_words(self, figures: Mapping[str, Any], title: str) -> list[str]:
+        return []
 
     def hits(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Which images are answered rightly. Accuracies and their intervals count these."""

@@ -1,0 +1,119 @@
+"""An input that can show the evidence: the pictures' own proportions, more pixels, or a head on patches."""
+
+import logging
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from datamodules import ImageDataModule
+from datamodules.splits import Split
+from fewdistill.planning.students import (
+    Candidate,
+    Trial,
+    shipped,
+    timed,
+    trial_of,
+    tried_images,
+    within_budget,
+)
+from fewdistill.settings.general import General
+from fewdistill.settings.overrides import CONFIGS, Settings, read_config
+from fewdistill_core.images.sizes import Size
+from fewdistill_core.verdict import Reason
+
+log = logging.getLogger("fewdistill")
+
+_LARGE, _FOUNDATIONS = 384, 336  # sides
+_MOST_ENLARGED = 2  # times a picture's own side
+_LEAST_SIDE = 128
+_INSPECTION_BUDGET = 4  # times the classifier's
+_POOR, _GOOD = 0.5, 0.8  # shares of the way from chance to faultless, at which the search starts and stops
+_TRIED_IMAGES = 200
+_ROOM = 1.3  # that a suggested budget leaves for the timing's noise
+
+
+@cache
+def on_patches() -> list[Candidate]:
+    """The best first."""
+    return [
+        Candidate(**row, patches=True)
+        for row in read_config(str(CONFIGS / "patch_students.yaml"))["candidates"]
+    ]
+
+
+def patch_student(train: Split, budget: General, name: str | None, size: Size | None) -> Candidate:
+    """The best that fits, in the pictures' own proportions. What the user names wins."""
+    rows = [row for row in on_patches() if not name or name in (row.name, row.name.partition(".")[0])]
+    rows = rows or [Candidate(str(name), _LARGE, None, 0, 0, patches=True)]
+    rows = [row.at(size) if size else _fitted(row, train, row.size) for row in rows]
+    if not rows[0].ms or (size and name):
+        return rows[0]
+    if budget.max_ms or budget.max_mb:
+        return within_budget(rows, budget.max_ms, budget.max_mb, 1)[0]
+    return next(
+        (row for row in rows if row.ms <= _INSPECTION_BUDGET * shipped()[0].ms),
+        min(rows, key=lambda row: row.ms),
+    )
+
+
+def clearer_inputs(
+    first: Trial,
+    data: ImageDataModule,
+    trainer: Settings,
+    keeps_size: bool,
+    keeps_network: bool,
+    keeps_framing: bool,
+) -> Iterator[Candidate]:
+    """Each does clearly better on held-out images than the one before it."""
+    best, train = first, data.splits["train"]
+    if not keeps_framing and first.candidate.held_out != 1 and _classes_differ_in_shape(train):
+        padded = trial_of(replace(first.candidate, padded=True), data, tried_images(data), trainer)
+        if padded.clearly_beats(first):
+            yield (best := padded).candidate
+    if best.skill >= _POOR:
+        return
+    log.info("That is poor, so it looks for evidence that the input is too small to show.")
+    positions, usual = tried_images(data, _TRIED_IMAGES), replace(best.candidate, int8=False)
+    if len(positions) < len(tried_images(data)):
+        best = trial_of(usual, data, positions, trainer)
+    large = usual if keeps_size else _fitted(usual, train, _LARGE)
+    dearer = [large] * (large.size > usual.size) + [replace(large, patches=True)]
+    if not (keeps_size or keeps_network or usual.is_foundation):
+        dearer.append(
+            _fitted(next(row for row in on_patches() if row.size == _FOUNDATIONS), train, _FOUNDATIONS)
+        )
+    for candidate in dearer:
+        if best.skill < _GOOD and (trial := trial_of(candidate, data, positions, trainer)).clearly_beats(best):
+            yield (best := trial).candidate
+
+
+def fits(candidate: Candidate, budget: General) -> bool:
+    return candidate.mb <= (budget.max_mb or math.inf) and (
+        not budget.max_ms or timed(candidate).ms <= budget.max_ms
+    )
+
+
+def room_for(candidate: Candidate) -> str:
+    return f"--max_ms {math.ceil(_ROOM * candidate.ms)} --max_mb {math.ceil(candidate.mb)}"
+
+
+def as_reason(over_budget: Candidate) -> Reason:
+    finding = (
+        f"The budget hides the evidence: {over_budget.title} is {over_budget.held_out:.0%} right held out."
+    )
+    return Reason("usable", finding, f"{room_for(over_budget)} makes room for that.")
+
+
+def _fitted(candidate: Candidate, train: Split, side: int) -> Candidate:
+    widths, heights = np.array([image.size for image in train.images]).T
+    side = min(side, max(_LEAST_SIDE, _MOST_ENLARGED * np.median(np.sqrt(widths * heights))))
+    return candidate.shaped(side, 1 if candidate.padded else float(np.median(widths / heights)))
+
+
+def _classes_differ_in_shape(train: Split) -> bool:
+    shapes = np.log([image.size[0] / image.size[1] for image in train.images])
+    by_class = np.bincount(train.labels, shapes) / np.bincount(train.labels)
+    return bool(shapes.std() > 0.05 and by_class[train.labels].var() > shapes.var() / 2)

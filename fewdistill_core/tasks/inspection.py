@@ -1,0 +1,103 @@
+"""Good parts against defects, of kinds that may never have been seen."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fewdistill_core.answers import Answers
+from fewdistill_core.errors import require, some, suggestion
+from fewdistill_core.fitting.examples import Examples
+from fewdistill_core.fitting.patch_fit import PatchFit
+from fewdistill_core.fitting.thresholds import Goal, centre_and_spread
+from fewdistill_core.networks.patches import PIECES
+from fewdistill_core.scores import separation
+from fewdistill_core.tasks import catching
+from fewdistill_core.tasks.one_label import OneLabel
+from fewdistill_core.verdict import Reason, Verdict
+
+DEFECTIVE = "defective"
+_NEVER = -1e4  # the logit of a piece that is not used
+_SLACK = 0.02  # of AUROC, by which a cue may trail the oddness and still be used
+_LEAST_ERRORS = 2.5  # by which the whole picture's probe must beat chance
+
+
+class Inspection(OneLabel):
+    """The good class comes first, and its logit is the threshold. The others' are scores, and the largest is
+    the image's. The last stands for any defect that is like no labelled kind.
+    """
+
+    decision = "inspection"
+
+    def __init__(self, good: str = "") -> None:
+        self.good = good
+
+    def classes(self, trained: Sequence[str]) -> list[str]:
+        spelt = [name for name in trained if name.casefold() == self.good.casefold()]
+        good = self.good if self.good in trained else next(iter(spelt), None)
+        require(
+            good and good != DEFECTIVE,
+            f"--good is {self.good!r}, but the good parts must be one of the training images' classes, and not "
+            f"called {DEFECTIVE}: {some(trained, 10)}.{suggestion(self.good, trained)}",
+        )
+        return [str(good), *(name for name in trained if name not in (good, DEFECTIVE)), DEFECTIVE]
+
+    def class_among(self, label: str, classes: Sequence[str]) -> str:
+        return label if label in classes else DEFECTIVE
+
+    def agrees(self, answer: str, label: str, classes: Sequence[str]) -> bool:
+        return (answer == classes[0]) == (label == classes[0])
+
+    def is_usual(self, classes: Tensor) -> Tensor:
+        return classes == 0
+
+    def on_cues(self, cues: Tensor, examples: Examples, goal: Goal) -> PatchFit:
+        """Each piece is in deviations above the good images' median. Oddness is always one, so it goes on
+        catching new kinds; a labelled kind adds those of its own that do as well on held-out images.
+        """
+        outputs, is_good = examples.outputs, examples.classes == 0
+        weight, bias = torch.zeros(PIECES, outputs, cues.shape[1]), torch.full((PIECES, outputs), _NEVER)
+        oddness, *unit = torch.eye(cues.shape[1])
+
+        def use(piece: int, output: int, mixture: Tensor) -> None:
+            centre, spread = centre_and_spread(cues[is_good] @ mixture)
+            weight[piece, output], bias[piece, output] = mixture / spread, -centre / spread
+
+        use(0, -1, oddness)
+        for kind in examples.classes[~is_good].unique().tolist():
+            rows = is_good | (examples.classes == kind)
+            likeness, whole = unit[kind], unit[outputs + kind] - unit[outputs]
+            mixtures = [oddness, oddness + likeness, likeness, whole]
+            merits = [
+                separation(cues[rows] @ mixture, ~is_good[rows], examples.groups[rows]) for mixture in mixtures
+            ]
+            for piece, (auroc, errors) in enumerate(merits[1:], 1):
+                is_proven = piece == 1 or errors >= _LEAST_ERRORS
+                if auroc >= merits[0][0] - _SLACK and is_proven:
+                    use(piece, kind, mixtures[piece])
+        logits = (torch.einsum("poc,ic->ipo", weight, cues) + bias).amax(1)
+        scores = logits[:, 1:].amax(1)
+        threshold, reasons = goal.threshold(scores[is_good], scores[~is_good])
+        bias[:, 0] = logits[:, 0] = threshold
+        return PatchFit(weight, bias, logits, reasons, threshold)
+
+    def temperature(self, held_out: Answers) -> float:
+        return 1.0
+
+    def further_outputs(self, logits: Tensor) -> list[Tensor]:
+        return [logits[:, 1:].amax(1)]
+
+    def hits(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return (logits.argmax(1) == 0) == (targets == 0)
+
+    def figures(self, answers: Answers) -> dict[str, Any]:
+        return catching.figures_of(answers)
+
+    def in_words(self, figures: Mapping[str, Any], title: str) -> list[str]:
+        return catching.in_words(figures, title)
+
+    def verdict(
+        self, saved: Mapping[str, Tensor], outputs: Sequence[str], shortcuts: Sequence[Reason]
+    ) -> Verdict:
+        return Verdict.of([*catching.reasons_from(saved), *shortcuts])
