@@ -1,7 +1,8 @@
+# Students whose head reads patches, the best first. `benchmarks/inspection.py --costs` writes their costs.
+# size: the side of a square with the input's area. ms and mb are as in students.yaml.
 candidates:
 - {name: vit_small_patch14_dinov2.lvd142m, size: 448, blocks: null, ms: 600, mb: 67}
 - {name: vit_small_patch14_dinov2.lvd142m, size: 336, blocks: null, ms: 290, mb: 67}
 - {name: tf_efficientnet_b0.ns_jft_in1k, size: 416, blocks: null, ms: 40, mb: 5}
-- {name: tf_efficientnet_b0.ns_jft_in1k, size: 384, blocks: null, ms: 36, mb: 5}
 - {name: mobilenetv3_large_100.ra_in1k, size: 384, blocks: null, ms: 14, mb: 5}
 - {name: mobilenetv3_large_100.ra_in1k, size: 256, blocks: null, ms: 7, mb: 5}

@@ -33,14 +33,13 @@ from fewdistill_core.images.augment import Augmentation
 from fewdistill_core.images.deep import ValueRange
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE, Framing, Reader
 from fewdistill_core.images.remix import Remixes
-from fewdistill_core.images.sizes import Size, side_of, sides
+from fewdistill_core.images.sizes import Size, images_at_once, sides
 from fewdistill_core.scores import left_out
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import TrainingSet
 from fewdistill_core.tasks import INSPECTION, task_named
 
 _SAMPLE_IMAGES = 256
-_PIXELS_AT_ONCE = 32 * 224**2
 
 
 class ImageDataModule(LightningDataModule):
@@ -213,8 +212,8 @@ class ImageDataModule(LightningDataModule):
 
     @property
     def images_at_once(self) -> int:
-        """Where no step is taken, large images come in smaller batches, which bounds the memory."""
-        return max(1, min(self.batch_size, _PIXELS_AT_ONCE // side_of(self.image_size) ** 2))
+        """Where no step is taken."""
+        return images_at_once(self.image_size, self.batch_size)
 
     @property
     def look(self) -> str:

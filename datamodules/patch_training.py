@@ -14,6 +14,7 @@ from fewdistill_core.errors import require
 from fewdistill_core.fitting.patch_cues import fit_cues
 from fewdistill_core.fitting.patch_fit import PatchFit
 from fewdistill_core.fitting.thresholds import Goal
+from fewdistill_core.images.sizes import images_at_once
 from fewdistill_core.networks import Network, freeze
 from fewdistill_core.networks.network import PatchNetwork
 from fewdistill_core.networks.patches import PatchHead
@@ -22,7 +23,6 @@ from fewdistill_core.progress import shown_if_long
 _MOST_VALUES = 4 * 10**7  # of the patches that are held in memory
 _LEAST_PER_CLASS = 10  # that are held, however large they are
 _LEAST_USUAL = 5
-_BATCH = 4
 
 
 def require_enough_usual(split: Split) -> None:
@@ -47,7 +47,11 @@ def fit_patch_head(
     frozen = cast(PatchNetwork, freeze(network).to(device))
 
     def patches(positions: np.ndarray) -> Iterator[Tensor]:
-        batches = np.array_split(positions, math.ceil(len(positions) / _BATCH)) if len(positions) else []
+        batches = (
+            np.array_split(positions, math.ceil(len(positions) / images_at_once(images.size)))
+            if len(positions)
+            else []
+        )
         return (
             frozen.patches(images.at(part).to(device)).cpu() for part in shown_if_long(batches, "patches", True)
         )

@@ -87,8 +87,8 @@ def shortcuts_in(
 def _grids(pixels: np.ndarray) -> tuple[Tensor, Tensor]:
     """Of those pictures, and of their middles."""
     images = to_images(torch.tensor(pixels))
-    margin = math.floor(images.shape[-1] * (1 - _MIDDLE) / 2)
-    return _grid(images), _grid(images[..., margin:-margin, margin:-margin])
+    top, left = (math.floor(side * (1 - _MIDDLE) / 2) for side in images.shape[2:])
+    return _grid(images), _grid(images[..., top:-top, left:-left])
 
 
 def _grid(images: Tensor) -> Tensor:

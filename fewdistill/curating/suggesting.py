@@ -22,9 +22,9 @@ from fewdistill_core.curation.picking import MOST_CANDIDATES, unsureness, worth_
 from fewdistill_core.deploy.familiarity import BLANK, contrasts, signatures
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
+from fewdistill_core.images.sizes import images_at_once
 
 log = logging.getLogger("fewdistill")
-_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,9 @@ def suggest(
 @torch.no_grad()
 def _looked_at(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, Tensor, Tensor]:
     """Each image's probabilities and signature, and whether it is blank."""
-    parts = []
-    for at in range(0, len(entries), _BATCH):
-        images = student.inputs(np.stack([student.pixels(entry.source) for entry in entries[at : at + _BATCH]]))
+    parts, size = [], images_at_once(student.image_size)
+    for at in range(0, len(entries), size):
+        images = student.inputs(np.stack([student.pixels(entry.source) for entry in entries[at : at + size]]))
         outputs = student.network(images)
         parts.append((student.decided(outputs.logits), signatures(outputs.maps), contrasts(images) < BLANK))
     probabilities, vectors, is_blank = map(torch.cat, zip(*parts, strict=True))

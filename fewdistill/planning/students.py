@@ -22,13 +22,12 @@ from fewdistill_core.fitting.calibration import class_balance
 from fewdistill_core.fitting.fit import fit
 from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
-from fewdistill_core.images.sizes import Size, side_of, size_in_words
+from fewdistill_core.images.sizes import Size, images_at_once, side_of, size_in_words
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
 from fewdistill_core.sources.source import place
 
 log = logging.getLogger("fewdistill")
 _TRIED = 3
-_BATCH = 8
 _LEAST_PER_CLASS = 5
 _CLEAR_SHARE, _CLEAR_ERRORS = 0.25, 2.0  # of the loss that a clear winner saves, and its standard errors
 _WITHIN_REACH = 4  # points behind the best in the table, beyond which a candidate is not tried
@@ -209,7 +208,7 @@ def trial_of(candidate: Candidate, data: ImageDataModule, positions: np.ndarray,
         answers, is_shallow = train.among(rows).answers(fitted.held_out), False
     else:
         place(network := freeze(build_network(candidate.spec(), pretrained=True)), device, dtype)
-        features = features_of(network, images.batches(np.arange(len(train)), _BATCH))
+        features = features_of(network, images.batches(np.arange(len(train)), images_at_once(candidate.input)))
         panel = fit(data.task, [features], train.examples()).panel
         answers, is_shallow = train.answers(panel.held_out), not panel.probes[0].probe.depths
     answers = answers.answerable()

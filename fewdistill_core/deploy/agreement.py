@@ -14,11 +14,10 @@ from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import require
 from fewdistill_core.images.reading import Source, UnreadableImage, naming_failures
-from fewdistill_core.images.sizes import sides
+from fewdistill_core.images.sizes import images_at_once, sides
 
 TOLERANCE = 1e-3  # in probability
 LEAST_AGREEMENT = 0.99
-_BATCH_SIZES = (1, 15)  # in turn, as a batch of one can take another path
 _MADE_UP = 16
 
 
@@ -32,7 +31,11 @@ def checked_agreement(
     pictures = chain(first, real) if first else iter(_made_up())
     ours: list[Tensor] = []
     theirs = []
-    while batch := list(islice(pictures, _BATCH_SIZES[len(ours) % 2])):
+    sizes = (
+        1,
+        max(2, images_at_once(student.image_size, 15)),
+    )  # in turn, as a batch of one can take another path
+    while batch := list(islice(pictures, sizes[len(ours) % 2])):
         ours.append(student(to_images(torch.tensor(np.stack([student.pixels(image) for image in batch])))))
         theirs.append(exported(batch))
     expected, answered = torch.cat(ours), torch.cat(theirs)

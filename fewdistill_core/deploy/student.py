@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from fewdistill_core.artifacts import Artifact, student_artifact
 from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity
-from fewdistill_core.deploy.predictor import BATCH, Answer, Answered, OnUnreadable, Predictor, in_threads
+from fewdistill_core.deploy.predictor import Answer, Answered, OnUnreadable, Predictor, in_threads
 from fewdistill_core.errors import require
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
+from fewdistill_core.images.sizes import images_at_once
 from fewdistill_core.networks import Outputs
 from fewdistill_core.tasks import task_named
 
@@ -59,7 +60,7 @@ class Student(Predictor, nn.Module):
 
     def answered(self, inputs: Iterator[Source], on_unreadable: OnUnreadable = None) -> Answered:
         decoded = in_threads(self.pixels, inputs, _DECODERS, on_unreadable)
-        while batch := list(islice(decoded, BATCH)):
+        while batch := list(islice(decoded, images_at_once(self.image_size))):
             with torch.inference_mode():
                 judged = self.judged(self.inputs(np.stack([pixels for _, pixels in batch])))
             outputs = {name: values.cpu().numpy() for name, values in judged.items()}

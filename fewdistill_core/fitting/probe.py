@@ -19,6 +19,7 @@ from fewdistill_core.fitting.ridge import Ridge
 _RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
 _MANY_CLASSES = 30
 _FOLDS = 50
+_SHALLOW, _DEEP = 0.03, 0.5  # a discriminant's shrinkage
 _MUTED = 1e12  # the deviation of a column that is not read
 _EVEN = 0.1  # the deviation of classes' log sizes below which they count as equally large
 
@@ -130,16 +131,18 @@ def fit_probe(
         (scale, *lift), loss = calibrating_factors(terms, labels)
         return loss, fitted.scaled(scale, sum(lift) * rarity)
 
+    def as_discriminant(probe: Probe, shrinkage: float) -> FittedProbe:
+        read = probe.standardised(embeddings)[:, probe.std < _MUTED / 2]
+        slopes, intercept, held_out = discriminant(read, likeliest(labels), classes, groups, shrinkage)
+        weight = F.pad(slopes, (0, 0, 0, len(probe.std) - len(slopes)))
+        return FittedProbe(replace(probe, weight=weight, bias=intercept), held_out)
+
     regressions = ridge_probes(features, targets, likeliest(labels), groups, counts, only_depths)
-    best = min(map(calibrated, regressions), key=itemgetter(0))
-    if classes >= _MANY_CLASSES or not best[1].probe.depths:  # a regression masks classes in few dimensions
-        probe = best[1].probe
-        slopes, intercept, held_out = discriminant(
-            probe.standardised(embeddings), likeliest(labels), classes, groups
-        )
-        best = min(
-            best,
-            calibrated(FittedProbe(replace(probe, weight=slopes, bias=intercept), held_out)),
-            key=itemgetter(0),
-        )
+    # Where classes lie in a row, as stages of a colour do, a regression loses the middle ones.
+    probes = (
+        fitted if fitted.probe.depths else as_discriminant(fitted.probe, _SHALLOW) for fitted in regressions
+    )
+    best = min(map(calibrated, probes), key=itemgetter(0))
+    if classes >= _MANY_CLASSES and best[1].probe.depths:
+        best = min(best, calibrated(as_discriminant(best[1].probe, _DEEP)), key=itemgetter(0))
     return best[1]

@@ -9,7 +9,10 @@ from torch import Tensor
 
 from fewdistill_core.verdict import Reason
 
-_FAR = 1.75  # times the normal quantile of the rate; real good parts have longer tails than a bell curve
+# Times the normal quantile of the rate, as real good parts have longer tails than a bell curve. A score beyond
+# the first may be a defect's, and one beyond the second is taken for one.
+_SUSPECT, _BLATANT = 1.75, 4.0
+_LEEWAY = 1.5  # times the asked rate, that suspects may cost if they are good after all
 _MOST_HIDDEN = 0.1  # of the good images, that may be taken for defects
 
 
@@ -29,29 +32,26 @@ class Goal:
         return 1 - self.catch if self.catch else self.false_alarms or 0.05
 
     def threshold(self, good: Tensor, defects: Tensor) -> Threshold:
-        """A new image passes the k-th highest of n held-out scores with a chance of k in n + 1."""
-        scores = (-defects if self.catch else good).sort(descending=True).values
-        rank = math.floor((len(scores) + 1) * self.allowed + 1e-9)
-        value, reasons = scores[max(1, rank) - 1].item(), [self._too_few(len(scores))] * (not rank)
+        scores = -defects if self.catch else good
+        reasons = [self._too_few(len(scores))] * ((len(scores) + 1) * self.allowed < 1 - 1e-9)
         if self.catch:
-            return Threshold(-value - 1e-4, reasons)
-        limit = max(self.farthest(good), scores[int(_MOST_HIDDEN * len(scores))].item())
-        limit = max(limit, defects.quantile(0.25).item()) if len(defects) else limit  # they would score alike
-        if value > limit:
-            hidden = int((good > limit).sum())
+            return Threshold(-_passed_by(self.allowed, scores) - 1e-4, reasons)
+        centre, spread = centre_and_spread(good)
+        reach = NormalDist().inv_cdf(1 - min(self.allowed, 0.05)) * spread
+        least = defects.quantile(0.25).item() if len(defects) else -math.inf  # hidden ones would score alike
+        suspect, blatant = (max(centre + times * reach, least) for times in (_SUSPECT, _BLATANT))
+        kept = good[good <= max(blatant, _passed_by(_MOST_HIDDEN + 1 / len(good), good))]
+        value = min(_passed_by(self.allowed, kept), max(suspect, _passed_by(_LEEWAY * self.allowed, kept)))
+        if value < _passed_by(self.allowed, good):
+            hidden = int((good > value).sum())
             finding = (
                 f"{hidden} of the {len(good)} good training images score far above the others, so the "
-                "threshold "
-                f"takes them for defects. If they are good, about {hidden / len(good):.0%} of good parts will "
-                "be rejected."
+                "threshold takes "
+                f"them for defects. If they are good, about {(hidden + 1) / (len(good) + 1):.0%} of good "
+                "parts will be rejected."
             )
             reasons.append(Reason("usable", finding, "Look at them with `fewdistill audit`."))
-        return Threshold(min(value, limit), reasons)
-
-    def farthest(self, good: Tensor) -> float:
-        """Beyond this, an image among the good ones is likelier a defect."""
-        centre, spread = centre_and_spread(good)
-        return centre + _FAR * NormalDist().inv_cdf(1 - min(self.allowed, 0.05)) * spread
+        return Threshold(value, reasons)
 
     def _too_few(self, images: int) -> Reason:
         kind, asked = (
@@ -65,6 +65,12 @@ class Goal:
             "be misjudged.",
             f"That rate needs {math.ceil(1 / self.allowed - 1e-9) - 1:,} or more.",
         )
+
+
+def _passed_by(share: float, scores: Tensor) -> float:
+    """A new image passes the k-th highest of n held-out scores with a chance of k in n + 1."""
+    rank = min(len(scores), math.floor((len(scores) + 1) * share + 1e-9))
+    return scores.topk(max(1, rank)).values[-1].item()
 
 
 def centre_and_spread(scores: Tensor) -> tuple[float, float]:

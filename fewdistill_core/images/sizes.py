@@ -17,3 +17,8 @@ def side_of(size: Size) -> int:
 
 def size_in_words(size: Size) -> str:
     return f"{size} px" if isinstance(size, int) else f"{size[1]} x {size[0]} px"
+
+
+def images_at_once(size: Size, most: int = 32) -> int:
+    """Large images come in small batches, which bounds the memory and is no slower."""
+    return max(1, min(most, round(32 * (224 / side_of(size)) ** 4)))

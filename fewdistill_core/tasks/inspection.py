@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill_core.answers import Answers
@@ -19,8 +20,9 @@ from fewdistill_core.verdict import Reason, Verdict
 
 DEFECTIVE = "defective"
 _NEVER = -1e4  # the logit of a piece that is not used
+_TILT = 0.3
 _SLACK = 0.02  # of AUROC, by which a cue may trail the oddness and still be used
-_LEAST_ERRORS = 2.5  # by which the whole picture's probe must beat chance
+_LEAST_ERRORS = 2.5  # by which a cue must beat chance to stand alone
 
 
 class Inspection(OneLabel):
@@ -57,30 +59,33 @@ class Inspection(OneLabel):
         catching new kinds; a labelled kind adds those of its own that do as well on held-out images.
         """
         outputs, is_good = examples.outputs, examples.classes == 0
-        weight, bias = torch.zeros(PIECES, outputs, cues.shape[1]), torch.full((PIECES, outputs), _NEVER)
-        oddness, *unit = torch.eye(cues.shape[1])
+        inputs = F.pad(cues, (0, 1), value=1)  # so that a piece's last weight is its bias
+        *unit, one = torch.eye(inputs.shape[1])
+        pieces = (_NEVER * one).repeat(PIECES, outputs, 1)
 
-        def use(piece: int, output: int, mixture: Tensor) -> None:
-            centre, spread = centre_and_spread(cues[is_good] @ mixture)
-            weight[piece, output], bias[piece, output] = mixture / spread, -centre / spread
+        def standardised(mixture: Tensor) -> Tensor:
+            centre, spread = centre_and_spread(inputs[is_good] @ mixture)
+            return (mixture - centre * one) / spread
 
-        use(0, -1, oddness)
+        pieces[0, -1] = oddness = standardised(unit[0])
         for kind in examples.classes[~is_good].unique().tolist():
-            rows = is_good | (examples.classes == kind)
-            likeness, whole = unit[kind], unit[outputs + kind] - unit[outputs]
-            mixtures = [oddness, oddness + likeness, likeness, whole]
+            is_kind, likeness = examples.classes == kind, standardised(unit[1 + kind])
+            rows, whole = is_good | is_kind, standardised(unit[1 + outputs + kind] - unit[1 + outputs])
+            # This passes the oddness, and so names the kind, in a defect half as like it as its own are.
+            ratio = (inputs[is_kind] @ likeness / (inputs[is_kind] @ oddness).clamp(min=1)).median()
+            naming = oddness + _TILT * (likeness - (ratio / 2).clamp(0.05, 0.5) * oddness)
+            mixtures = [oddness, naming, likeness, whole]
             merits = [
-                separation(cues[rows] @ mixture, ~is_good[rows], examples.groups[rows]) for mixture in mixtures
+                separation(inputs[rows] @ mixture, is_kind[rows], examples.groups[rows]) for mixture in mixtures
             ]
             for piece, (auroc, errors) in enumerate(merits[1:], 1):
-                is_proven = piece == 1 or errors >= _LEAST_ERRORS
-                if auroc >= merits[0][0] - _SLACK and is_proven:
-                    use(piece, kind, mixtures[piece])
-        logits = (torch.einsum("poc,ic->ipo", weight, cues) + bias).amax(1)
+                if auroc >= merits[0][0] - _SLACK and (piece == 1 or errors >= _LEAST_ERRORS):
+                    pieces[piece, kind] = mixtures[piece]
+        logits = torch.einsum("poc,ic->ipo", pieces, inputs).amax(1)
         scores = logits[:, 1:].amax(1)
         threshold, reasons = goal.threshold(scores[is_good], scores[~is_good])
-        bias[:, 0] = logits[:, 0] = threshold
-        return PatchFit(weight, bias, logits, reasons, threshold)
+        pieces[:, 0, -1] = logits[:, 0] = threshold
+        return PatchFit(pieces[..., :-1], pieces[..., -1], logits, reasons, threshold)
 
     def temperature(self, held_out: Answers) -> float:
         return 1.0

@@ -53,13 +53,13 @@ def test_the_plain_head_recovers_a_head_that_reads_the_last_depth_alone(head, fe
 
 def test_the_discriminant_is_scikit_learns_and_holds_groups_out(features):
     labels = torch.arange(60) % 3
-    slopes, intercept, _ = discriminant(features - 3, labels, 3, torch.arange(len(labels)))
+    slopes, intercept, _ = discriminant(features - 3, labels, 3, torch.arange(len(labels)), 0.5)
     theirs = (
         LinearDiscriminantAnalysis("lsqr", shrinkage=0.5).fit(features - 3, labels).predict_proba(features - 3)
     )
     np.testing.assert_allclose(((features - 3) @ slopes + intercept).softmax(1), theirs, atol=1e-3)
     groups = torch.arange(60).repeat(3)
-    held_out = discriminant(torch.randn(60, 200)[groups], labels[groups], 3, groups)[2]
+    held_out = discriminant(torch.randn(60, 200)[groups], labels[groups], 3, groups, 0.5)[2]
     assert (held_out.argmax(1) == labels[groups]).float().mean() < 0.6
 
 

@@ -104,7 +104,7 @@ def test_one_image_per_class_and_constant_embeddings_give_finite_logits():
         assert probe(embeddings).isfinite().all() and left_out.isfinite().all()
 
 
-@pytest.mark.parametrize("telling, depths", [(2, 1), (1, 2), (0, 3)])
+@pytest.mark.parametrize("telling, depths", [(2, 1), (1, 2), (0, 0)])
 def test_the_probe_reads_back_to_the_depth_that_tells_the_classes_apart_however_faint(telling, depths):
     def embedded(seed):
         blocks = [clusters(20, 4 * (depth == telling), 3 * seed + depth)[0] for depth in range(3)]

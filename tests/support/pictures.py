@@ -1,7 +1,7 @@
 """Small image sets whose classes differ in colour."""
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 COLOURS = {"blue": (40, 60, 200), "green": (40, 190, 60), "red": (200, 50, 40)}
 
@@ -26,4 +26,29 @@ def class_folders(root, counts=None, first=0):
     for label, count in (counts or dict.fromkeys(COLOURS, 10)).items():
         for number in range(first, first + count):
             save(picture(label, number), root / label / f"{label}{number}.png")
+    return root
+
+
+def part(number, defect=None):
+    """A plate under a fixed camera, 240 by 144, and the middle of its defect."""
+    random = np.random.default_rng(number)
+    plate = Image.new("RGB", (240, 144), (40, 40, 45))
+    draw, shift = ImageDraw.Draw(plate), random.integers(0, 2)
+    draw.rounded_rectangle((10 + shift, 10, 229 + shift, 133), 14, (165, 165, 170))
+    draw.ellipse((20 + shift, 60, 44 + shift, 84), (60, 60, 60))
+    x, y = random.integers((70, 30), (205, 115)).tolist()
+    if defect == "scratch":
+        draw.line((x - 8, y - 6, x + 8, y + 6), (70, 70, 70), 2)
+    elif defect == "stain":
+        draw.ellipse((x - 6, y - 6, x + 6, y + 6), (190, 120, 60))
+    pixels = np.asarray(plate) * random.uniform(0.97, 1.03) + random.normal(0, 3, (144, 240, 1))
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8)), (x, y)
+
+
+def part_folders(root, counts, first=0):
+    """`counts` are by folder, such as train/good. Each file is named by its number."""
+    numbers = iter(range(first, first + sum(counts.values())))
+    for folder, count in counts.items():
+        for number in (next(numbers) for _ in range(count)):
+            save(part(number, folder.rpartition("/")[2])[0], root / folder / f"{number}.png")
     return root
