@@ -55,9 +55,10 @@ class SaveStudent(SaveClassifier):
                 student.network.load_state_dict(self.best["weights"])
         predictions = self._predict(student, "val", "test")
         entries, files = self._describe(student, predictions)
-        if held_out := student.held_out:
-            answers = train.among(held_out.rows.numpy()).answers(held_out.logits)
-            predictions |= answers.tensors(CROSS_VALIDATED) | {f"{CROSS_VALIDATED}_rows": held_out.rows}
+        if (held_out := student.held_out) and (scored := train.can_score[held_out.rows]).any():
+            rows = held_out.rows[scored]
+            answers = train.among(rows.numpy()).answers(held_out.logits[scored])
+            predictions |= answers.tensors(CROSS_VALIDATED) | {f"{CROSS_VALIDATED}_rows": rows}
             entries["images"][CROSS_VALIDATED] = len(answers)
             entries["metrics"] |= answers.metrics(CROSS_VALIDATED)
         entries |= {"task": data.selection.task, "decision": data.task.decision}
@@ -70,7 +71,9 @@ class SaveStudent(SaveClassifier):
             entries |= {} if fitted.threshold is None else {"threshold": fitted.threshold}
             entries["preprocessing"]["jpeg_side"] = None  # a speck must be decoded as it was in training
         entries |= data.task.verdict(predictions, data.outputs, reasons).entries()
-        judge = CROSS_VALIDATED if held_out and not entries["images"]["val"] else "val"
+        judge = (
+            CROSS_VALIDATED if CROSS_VALIDATED in entries["images"] and not entries["images"]["val"] else "val"
+        )
         entries["temperature"] = data.task.temperature(Answers.stored(predictions, judge))
         entries["corrections"] = self._corrections(student.judgement.beliefs)
         files[FAMILIARITY] = self._familiarity(student).tensors()

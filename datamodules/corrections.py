@@ -28,7 +28,10 @@ class Corrections:
     record: dict[str, list[Row]] = field(default_factory=dict)
 
     def applied(self, entries: Sequence[Entry], notes: list[str]) -> list[Entry]:
-        entries, inherited = list(entries), record_of(self.from_run) if self.from_run and self.files else {}
+        entries, inherited = (
+            _without_removed(entries),
+            record_of(self.from_run) if self.from_run and self.files else {},
+        )
         for name in self.files:
             file, classes = Path(name).expanduser(), {entry.label for entry in entries} - {""}
             if name in inherited and not file.is_file():
@@ -49,9 +52,12 @@ class Corrections:
                 for entry, place in pairs
                 if wanted.get(place, entry.label) != entry.label
             ]
+            guessed = {row.place for row in rows if row.is_guess}
             notes.append(_note(file, changes, classes, bool(rows)))
             entries = [
-                _labelled(entry, wanted.get(place)) for entry, place in pairs if wanted.get(place) != REMOVE
+                _labelled(entry, wanted.get(place), place in guessed)
+                for entry, place in pairs
+                if wanted.get(place) != REMOVE
             ]
         return entries
 
@@ -146,10 +152,17 @@ def _shared_end(first: str, second: str) -> int:
     return len(list(takewhile(bool, map(eq, reversed(first), reversed(second)))))
 
 
-def _labelled(entry: Entry, label: str | None) -> Entry:
+def _without_removed(entries: Sequence[Entry]) -> list[Entry]:
+    """A manifest may remove an image too, which then is not even an unlabelled one."""
+    if not (removed := {os.path.realpath(str(entry.image)) for entry in entries if entry.label == REMOVE}):
+        return list(entries)
+    return [entry for entry in entries if os.path.realpath(str(entry.image)) not in removed]
+
+
+def _labelled(entry: Entry, label: str | None, is_guess: bool) -> Entry:
     if label and entry.split == UNLABELLED:
-        return replace(entry, label=label, split="train", is_added=True)
-    return replace(entry, label=label) if label else entry
+        entry = replace(entry, split="train", is_added=True)
+    return replace(entry, label=label, is_guess=is_guess) if label else entry
 
 
 def _note(file: Path, changes: Sequence[tuple[Entry, str]], classes: Collection[str], has_labels: bool) -> str:

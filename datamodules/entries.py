@@ -14,6 +14,7 @@ from fewdistill_core.images.reading import Source
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"
+GUESS_COLUMN = "accepted_guess"
 UNLABELLED_NAMES = ("unlabelled", "unlabeled")
 SPLIT_NAMES = {
     "train": "train",
@@ -36,6 +37,7 @@ class Entry:
     group: str = ""  # images of one group, such as a patient's, stay on one side of every split
     written: str = ""  # its label as it was given, once `label` has become the class that its task puts it in
     is_added: bool = False  # a label file brought it in, so no subsampling leaves it out
+    is_guess: bool = False  # its label is a model's, accepted in bulk, and so must never score one
 
     @property
     def source(self) -> Source:

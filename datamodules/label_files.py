@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from datamodules.entries import GUESS_COLUMN
 from datamodules.manifests.labels import as_meant, spelt_as
 from datamodules.manifests.table import read_table
 from fewdistill_core.errors import bullets, require, some
@@ -29,6 +30,7 @@ class Row:
     was: str = ""  # the image's label before, where that is known
     place: str = ""  # where the image was found
     content: str = ""  # its file's size, and a hash
+    is_guess: bool = False
 
 
 def rows_of(file: Path, classes: Collection[str], recorded: Collection[Row]) -> list[Row]:
@@ -58,7 +60,8 @@ def rows_of(file: Path, classes: Collection[str], recorded: Collection[Row]) -> 
     for (line, cells), label, was in zip(rows.items(), labels, before, strict=True):
         label = label if label in classes else spellings.setdefault(label.casefold(), label)
         row = Row(line, as_typed(cells["path"]).replace("\\", "/"), label, was)
-        labelled += [replace(known.get((row.path, label), row), line=line)] * bool(label)
+        is_guess = bool(cells.get(GUESS_COLUMN))
+        labelled += [replace(known.get((row.path, label), row), line=line, is_guess=is_guess)] * bool(label)
     return labelled
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from datamodules.base import ImageDataModule
-from datamodules.entries import UNLABELLED, Entry, split_named
+from datamodules.entries import GUESS_COLUMN, UNLABELLED, Entry, split_named
 from datamodules.manifests.columns import NoLabels
 from datamodules.manifests.labels import (
     as_meant,
@@ -17,6 +17,7 @@ from datamodules.manifests.locator import Locator
 from datamodules.manifests.split_columns import column_of_splits, split_columns, splits_of
 from datamodules.manifests.table import Rows, Table, read_table
 from fewdistill_core.errors import bullets, require, some
+from fewdistill_core.spreadsheet import as_typed
 
 
 class ManifestDataModule(ImageDataModule):
@@ -62,11 +63,14 @@ def entries_in(table: Table, file: Path, notes: list[str], split: str = "train")
     splits = splits or _splits_by_folder(files, labels, file, notes)
     splits = {line: split if named == "train" else named for line, named in splits.items()}
     groups = {line: row["group"] if "group" in headings else "" for line, row in rows.items()}
-    return [Entry(names[n], labels[n], splits[n], files[n], row, groups[n]) for n, row in rows.items()]
+    return [
+        Entry(names[n], labels[n], splits[n], files[n], row, groups[n], is_guess=bool(row.get(GUESS_COLUMN)))
+        for n, row in rows.items()
+    ]
 
 
 def _names(rows: Rows) -> dict[int, str]:
-    return {line: row["path"].replace("\\", "/") for line, row in rows.items()}
+    return {line: as_typed(row["path"]).replace("\\", "/") for line, row in rows.items()}
 
 
 def _splits_by_folder(
@@ -86,7 +90,10 @@ def _splits_by_folder(
 
 def tidied(entries: list[Entry], notes: list[str]) -> list[Entry]:
     """A repeated row counts once, and a training row without a label is an unlabelled image."""
-    labels, groups = as_meant([entry.label for entry in entries]), as_meant([entry.group for entry in entries])
+    labels, groups = (
+        as_meant([as_typed(entry.label) for entry in entries]),
+        as_meant([entry.group for entry in entries]),
+    )
     rows = zip(entries, labels, groups, strict=True)
     once = {(e.image, label, e.split): replace(e, label=label, group=group) for e, label, group in rows}
     note_joined_labels([label for label in labels if label], notes)

@@ -17,6 +17,7 @@ from datamodules.store import ImageStore, Stored
 from fewdistill_core.answers import Answers
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.fitting.examples import Examples
+from fewdistill_core.fitting.folds import can_be_answered
 from fewdistill_core.seeding import derive_seed
 from fewdistill_core.seen_images import SeenImages, Sketched
 from fewdistill_core.tasks import ONE_LABEL, Task
@@ -71,6 +72,16 @@ class Split:
             torch.tensor, (self.labels, self.copies, self.groups, self.targets)
         )
         return Answers(logits, labels, copies, groups, self.task.hits(logits, targets))
+
+    @property
+    def can_score(self) -> Tensor:
+        """An accepted guess would only show that a model agrees with its like."""
+        return torch.tensor([not image.entry.is_guess for image in self.images], dtype=torch.bool)
+
+    def held_out_answers(self, logits: Tensor) -> Answers:
+        """Of the images that can score a fit, and whose class did not leave with their group."""
+        answers = self.answers(logits)
+        return answers[can_be_answered(answers.labels, answers.groups) & self.can_score]
 
     def first_of_each(self, classes: Iterable[int], count: int) -> np.ndarray:
         """Positions of up to `count` images of each of those classes, no two of them copies."""
@@ -150,6 +161,7 @@ def _divide(
     sizes = Counter(kin.groups[image.row] for image in chosen["train"])
     movable = {group for group, size in sizes.items() if size == 1 or selection.rules.knows_kin}
     movable -= earlier.keys() | {kin.groups[image.row] for image in added}
+    movable -= {kin.groups[image.row] for image in chosen["train"] if image.entry.is_guess}
 
     def more_of(split: str, share: float) -> dict[str, int]:
         """What an earlier run held out counts towards a class's share."""

@@ -88,7 +88,7 @@ class ImageStore:
                 while chunk := queue[start : start + min(_CHUNK, goal - len(images))]:
                     start += len(chunk)
                     for entry, outcome in zip(
-                        chunk, pool.map(lambda e: _read(e, sizes, reader), chunk), strict=True
+                        chunk, pool.map(lambda e: read_entry(e, sizes, reader), chunk), strict=True
                     ):
                         if isinstance(outcome, str):
                             unreadable.append((entry, outcome))
@@ -133,7 +133,7 @@ class ImageStore:
             arrays.append(np.memmap(file, np.uint8, "r", shape=shape))
         unreadable = []
         for entry in (entries[at] for at in index["unreadable"]):
-            if not isinstance(cause := _read(entry, [size], reader), str):
+            if not isinstance(cause := read_entry(entry, [size], reader), str):
                 return None
             unreadable.append((entry, cause))
         images = [Stored(entries[at], row, *rest) for row, (at, *rest) in enumerate(index["images"])]
@@ -160,13 +160,18 @@ class ImageStore:
             write_json(folder / "index.json", index)
 
 
-def _read(entry: Entry, sizes: Sequence[Sides], reader: Reader) -> tuple[Any, ...] | str:
+def read_entry(
+    entry: Entry, sizes: Sequence[Sides], reader: Reader, is_scaled: bool = False
+) -> tuple[Any, ...] | str:
     """The pixels at each size and as a thumbnail, and the rest of a `Stored`; or why it cannot be read."""
     try:
         with naming_failures(entry.source):
             picture = reader.picture(entry.source)
-            if isinstance(picture, DeepImage):  # by its own range, until the training images' is known
-                image, extremes = as_rgb(picture, picture.extremes), picture.extremes
+            if isinstance(picture, DeepImage):  # by its own range, unless the reader's is final
+                image, extremes = (
+                    reader.rgb(picture) if is_scaled else as_rgb(picture, picture.extremes),
+                    picture.extremes,
+                )
                 content = picture.values.astype(np.float32).tobytes()
             else:
                 image, extremes, content = picture, None, picture.tobytes()

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from fewdistill_core.fitting.folds import can_be_answered
 from fewdistill_core.scores import paired_gain, wilson_interval
 
 
@@ -57,10 +56,6 @@ class Answers:
 
     def __getitem__(self, rows: Tensor) -> Self:
         return type(self)(*(tensor[rows] for tensor in self.tensors("").values()))
-
-    def answerable(self) -> Self:
-        """Of held-out answers, those whose class did not leave with their group."""
-        return self[can_be_answered(self.labels, self.groups)]
 
     @cached_property
     def confidence(self) -> Tensor:

@@ -1,7 +1,9 @@
 """Users' names in CSV output, and tables in a terminal."""
 
+import csv
+import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
@@ -15,6 +17,13 @@ def as_text(cell: str) -> str:
 def as_typed(cell: str) -> str:
     """Undoes `as_text`, whether or not a spreadsheet has kept the apostrophe."""
     return cell[1:] if cell.startswith("'") and as_text(cell[1:]) == cell else cell
+
+
+def as_csv(rows: Iterable[Iterable[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
+    # Without the mark, Excel misreads other letters than ASCII's, and saves them so.
+    return text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig", "replace")
 
 
 def as_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

@@ -21,11 +21,10 @@ from datamodules.whole_images import WholeImages
 from fewdistill.curating.images import decoded, labelled_entries, path_of
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
 from fewdistill.planning.inputs import patch_student
-from fewdistill.planning.students import shortlist
-from fewdistill.reporting.pictures import thumbnail
+from fewdistill.planning.students import usual_networks
+from fewdistill.reporting.pictures import in_proportion
 from fewdistill.settings.devices import placement
 from fewdistill.settings.general import General
-from fewdistill.settings.overrides import recipe_defaults
 from fewdistill_core.curation.doubt import Doubts, doubts, strangeness
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.features.extraction import Features, features_of
@@ -81,10 +80,10 @@ def audit(
     )
     for note in notes:
         log.warning(note)
-    specs = _judges()
+    specs = usual_networks()
     store = decoded(entries, max(side_of(spec.image_size or 0) for spec in specs))
     require(store.images, f"None of the {len(entries)} images of {data} can be read.")
-    on_one_scale(store, store.images, Reader())
+    reader = Reader(value_range=on_one_scale(store, store.images, Reader()))
     copies = kinship.copy_sets(store, store.images)
     classes = sorted({image.entry.label for image in store.images})
     trained = sorted({entry.label for entry in entries if entry.split == "train"})
@@ -93,7 +92,9 @@ def audit(
     images = Split.of(store.images, classes, copies, task)
     embedded = [_embedded(store, spec) for spec in specs[isinstance(task, Inspection) :]]
     doubted = (
-        _defects_in_doubt(images, len(classes)) if isinstance(task, Inspection) else _doubts(embedded, images)
+        _defects_in_doubt(images, len(classes), reader)
+        if isinstance(task, Inspection)
+        else _doubts(embedded, images)
     )
     limits = [*_unjudged(doubted, classes), *map(str, shortcuts_in(store, images, classes))]
     for limit in limits:
@@ -110,7 +111,7 @@ def audit(
     for finding in sorted(problems, key=lambda doubt: -doubt.score):
         worst.setdefault(finding.path, finding)
     if sheet:
-        _write(sheet, list(worst.values()), store, len(entries), limits)
+        _write(sheet, list(worst.values()), store, reader, len(entries), limits)
     return list(worst.values())
 
 
@@ -125,13 +126,6 @@ def in_words(findings: Sequence[Finding]) -> str:
     return "; ".join(f"{title}: {counts[problem]}" for problem, title in kinds.items()) + "."
 
 
-def _judges() -> list[NetworkSpec]:
-    """The default recipe's foundation model and likeliest student, which seldom make the same mistake."""
-    recipe = recipe_defaults("default")["meta_distiller"]
-    student = shortlist(General(), {"data": {}})[0]
-    return [NetworkSpec(recipe["external"], 0, recipe["external_size"]), student.spec()]
-
-
 def _doubts(embedded: Sequence[Features], images: Split) -> Doubts:
     labels = torch.tensor(images.labels)
     if not 1 < len(labels.unique()) < len(labels):
@@ -141,13 +135,13 @@ def _doubts(embedded: Sequence[Features], images: Split) -> Doubts:
     )
 
 
-def _defects_in_doubt(images: Split, classes: int) -> Doubts:
+def _defects_in_doubt(images: Split, classes: int, reader: Reader) -> Doubts:
     """Good images that score as defects do, and defects that score lower than most good images."""
     require_enough_usual(images)
     student = patch_student(images, General(), None, None)
     network = build_network(student.spec(classes), pretrained=True).to(placement({})[0])
     rows, fitted = fit_patch_head(
-        network, images, WholeImages(None, images.images, student.input, Reader()), Goal()
+        network, images, WholeImages(None, images.images, student.input, reader), Goal()
     )
     scores, guesses = fitted.held_out[:, 1:].max(1)
     is_good = torch.tensor(images.labels[rows] == 0)
@@ -217,12 +211,17 @@ def _finding(
 
 
 def _write(
-    sheet: Sheet, findings: Sequence[Finding], store: ImageStore, images: int, limits: Sequence[str]
+    sheet: Sheet,
+    findings: Sequence[Finding],
+    store: ImageStore,
+    reader: Reader,
+    images: int,
+    limits: Sequence[str],
 ) -> None:
     shown: dict[str, list[dict[str, object]]] = defaultdict(list)
     for line, listed in enumerate(findings, 2):
         if len(shown[listed.problem]) < MOST_PICTURES:
-            pictures = [thumbnail(torch.tensor(store.pixels[row])) for row in listed.rows]
+            pictures = [in_proportion(store.images[row].entry.source, reader) for row in listed.rows]
             name = store.images[listed.rows[0]].entry.name if listed.rows else listed.path
             shown[listed.problem].append({"line": line, "name": name, "finding": listed, "pictures": pictures})
     rows = [

@@ -107,7 +107,9 @@ def evaluate(
     (student := Student(artifacts[0])).require_classes("evaluate")
     classes = student.classes
     listed = labelled_entries(os.fspath(data), notes, label_column=label_column, group_column=group_column)
-    store = decoded(respelt(listed, classes))
+    if guesses := sum(entry.is_guess for entry in listed):
+        notes.append(f"{guesses} labels are accepted guesses, which score no model, and are left out.")
+    store = decoded(respelt([entry for entry in listed if not entry.is_guess], classes))
     is_learnt = np.zeros(len(store.images), bool)
     caveats = []
     for artifact in artifacts:

@@ -1,8 +1,6 @@
 """A CSV for the user to edit, beside a page with the same rows as pictures."""
 
-import csv
 import hashlib
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +9,7 @@ from typing import Any
 from fewdistill.reporting.templates import rendered
 from fewdistill_core.errors import require
 from fewdistill_core.files import write_bytes
-from fewdistill_core.spreadsheet import as_text
+from fewdistill_core.spreadsheet import as_csv
 
 MOST_PICTURES = 300
 
@@ -44,10 +42,7 @@ class Sheet:
 
     def write(self, columns: Sequence[str], rows: Sequence[Sequence[str]], values: Mapping[str, Any]) -> None:
         self.refuse_losing_work()
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows([columns, *(map(as_text, row) for row in rows)])
-        # Without the mark, Excel misreads other letters than ASCII's, and saves them so.
-        content = text.getvalue().encode("ascii" if text.getvalue().isascii() else "utf-8-sig", "replace")
+        content = as_csv([columns, *rows])
         page = rendered(f"{self.name}.html.jinja", csv_hash=_hash(content), table=self.table, **values)
         write_bytes(self.page, page.encode(errors="replace"))
         write_bytes(self.table, content)

@@ -16,7 +16,7 @@ from datamodules.entries import SPLITS
 from datamodules.unlabelled import list_unlabelled
 from fewdistill.curating.images import decoded, distinct, path_of, seen_by
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
-from fewdistill.reporting.pictures import thumbnail
+from fewdistill.reporting.pictures import in_proportion
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.curation.picking import MOST_CANDIDATES, unsureness, worth_labelling
 from fewdistill_core.deploy.familiarity import BLANK, contrasts, signatures
@@ -80,9 +80,7 @@ def suggest(
         for at in picked
     ]
     if sheet:
-        shown = [
-            (pick, thumbnail(torch.tensor(student.pixels(pick.path)), 160)) for pick in picks[:MOST_PICTURES]
-        ]
+        shown = [(pick, in_proportion(pick.path, student.reader, 320)) for pick in picks[:MOST_PICTURES]]
         rows = [[str(pick.path), "", pick.guess] for pick in picks]
         values = {"shown": shown, "count": len(picks), "images": len(store.images), "classes": student.classes}
         sheet.write(["path", "label", "guess"], rows, values)

@@ -14,7 +14,7 @@ from datamodules.patch_training import fit_patch_head
 from datamodules.whole_images import WholeImages
 from fewdistill.settings.devices import placement
 from fewdistill.settings.general import General
-from fewdistill.settings.overrides import CONFIGS, Settings, read_config
+from fewdistill.settings.overrides import CONFIGS, Settings, read_config, recipe_defaults
 from fewdistill_core.answers import Answers
 from fewdistill_core.errors import FewdistillError
 from fewdistill_core.features.extraction import features_of
@@ -140,6 +140,12 @@ def shortlist(budget: General, chosen: Settings) -> list[Candidate]:
         raise
 
 
+def usual_networks() -> list[NetworkSpec]:
+    """The default recipe's foundation model and likeliest student, which seldom make the same mistake."""
+    recipe, student = recipe_defaults("default")["meta_distiller"], shortlist(General(), {"data": {}})[0]
+    return [NetworkSpec(recipe["external"], 0, recipe["external_size"]), student.spec()]
+
+
 def within_budget(
     candidates: list[Candidate], max_ms: float | None, max_mb: float | None, most: int = _TRIED
 ) -> list[Candidate]:
@@ -205,13 +211,12 @@ def trial_of(candidate: Candidate, data: ImageDataModule, positions: np.ndarray,
     if candidate.patches:
         network = build_network(candidate.spec(train.examples().outputs), pretrained=True).to(device)
         rows, fitted = fit_patch_head(network, train, images, Goal())
-        answers, is_shallow = train.among(rows).answers(fitted.held_out), False
+        answers, is_shallow = train.among(rows).held_out_answers(fitted.held_out), False
     else:
         place(network := freeze(build_network(candidate.spec(), pretrained=True)), device, dtype)
         features = features_of(network, images.batches(np.arange(len(train)), images_at_once(candidate.input)))
         panel = fit(data.task, [features], train.examples()).panel
-        answers, is_shallow = train.answers(panel.held_out), not panel.probes[0].probe.depths
-    answers = answers.answerable()
+        answers, is_shallow = train.held_out_answers(panel.held_out), not panel.probes[0].probe.depths
     classes = len(answers.labels.unique())
     if classes < 1 + data.task.has_classes:
         return Trial(candidate, None)

@@ -1,4 +1,4 @@
-"""The report's images, and maps laid out beside them, as PNG."""
+"""The report's images, and maps laid out beside them, as files."""
 
 import io
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from fewdistill.reporting.figures import png
 from fewdistill_core.deploy.heat_maps import painted
+from fewdistill_core.images.reading import Reader, Source, naming_failures
 
 _THUMBNAIL = 128
 
@@ -17,17 +18,23 @@ _THUMBNAIL = 128
 def thumbnail(pixels: Tensor, side: int = _THUMBNAIL) -> bytes:
     image = Image.fromarray(pixels.numpy())
     image.thumbnail((side, side))
-    return _as_png(image)
+    return _encoded(image)
+
+
+def in_proportion(source: Source, reader: Reader, side: int = 2 * _THUMBNAIL) -> bytes:
+    """The whole picture, read again."""
+    with naming_failures(source):
+        return _encoded(ImageOps.contain(reader.rgb(reader.picture(source, side)), (side, side)), "jpeg")
 
 
 def heat_map(pixels: Tensor, heat: Tensor, centre_crop: float, side: int = _THUMBNAIL) -> bytes:
     picture = ImageOps.contain(Image.fromarray(pixels.numpy()), (side, side))
     seen = ImageOps.fit(picture, picture.size, bleed=(1 - centre_crop) / 2)
-    return _as_png(painted(seen, heat))
+    return _encoded(painted(seen, heat))
 
 
-def _as_png(image: Image.Image) -> bytes:
-    image.save(stream := io.BytesIO(), "png")
+def _encoded(image: Image.Image, kind: str = "png") -> bytes:
+    image.save(stream := io.BytesIO(), kind)
     return stream.getvalue()
 
 

@@ -3,16 +3,14 @@
 import logging
 import os
 import time
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
-from safetensors import SafetensorError
 from torch import Tensor
 
 from callbacks.history import HISTORY
@@ -23,14 +21,17 @@ from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, FAILURE, LOCK, recording_failure
 from fewdistill.settings.devices import placement
 from fewdistill.settings.overrides import Settings
-from fewdistill_core.artifacts import MANIFEST, WEIGHTS, Artifact, is_finished, serialise, write_artifact
+from fewdistill_core.artifacts import MANIFEST, WEIGHTS, Artifact, is_finished, write_artifact
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.features.embeddings import BELIEFS, KIND, Embeddings, vectors_file
 from fewdistill_core.features.extraction import vectors_of
-from fewdistill_core.files import claim, digest_of, remove_partial_files, write_bytes, write_json
+from fewdistill_core.features.shelf import Shelf, cache_beside
+from fewdistill_core.files import claim, remove_partial_files, write_json
 from fewdistill_core.fitting.fit import Recipe, fit
 from fewdistill_core.fitting.panel import Panel
 from fewdistill_core.fitting.probe import FittedProbe
+from fewdistill_core.images.reading import Reader
+from fewdistill_core.images.sizes import Size
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
 from fewdistill_core.progress import progress_bar
 from fewdistill_core.seeding import seeded
@@ -71,9 +72,7 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
         for number, (spec, pretrained) in enumerate(run.embedded_networks):
             network = frozen_network(run, spec, pretrained)
             parts = images_to_embed(run, data, number, network)
-            shelves.append(
-                shelf := _Shelf(run, digest_of(fingerprint(network), asdict(data.reader), parts[0].size))
-            )
+            shelves.append(shelf := _shelf(run, network, data.reader, parts[0].size))
             place(network, *placement(trainer))
             _embed_missing(network, parts, shelf, run.general.checkpoint_seconds, data.batch_size)
             embeddings = Embeddings.joined(shelf.parts).of(name for part in parts for name in part.names)
@@ -97,43 +96,30 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
         }
         write_artifact(folder, run.provenance(EMBEDDINGS, data) | entries | {"networks": networks}, files)
         write_json(folder / HISTORY, {"seconds": time.monotonic() - started, "rows": []})
-        for shelf in shelves:
-            shelf.clear_own()
+        for file in (file for shelf in shelves for file in shelf.files_in(run.caches[-1])):
+            file.unlink(missing_ok=True)  # the artifact has them now; a reused run's stay for its other trials
 
 
-class _Shelf:
-    """One network's vectors of images read in one way: from artifacts, and from the parts that jobs leave."""
-
-    def __init__(self, run: Run, key: str) -> None:
-        self.key, self.parts = key, []
-        places = [cache / f"embeddings-{key}" for cache in run.caches]
-        self._own = places[-1]
-        self._writable = next((shelf for shelf in places if os.access(shelf.parent, os.W_OK)), self._own)
-        for folder in filter(
-            is_finished, (base / EMBEDDINGS.name for base in (*run.earlier, *run.bases, run.folder))
-        ):
-            with suppress(FewdistillError):  # what is damaged is made again
-                networks = enumerate(Artifact.open(folder, KIND).manifest["networks"])
-                self.parts += [
-                    Embeddings.open(folder, number) for number, network in networks if network["key"] == key
-                ]
-        for file in (file for shelf in places for file in sorted(shelf.glob("*.safetensors"))):
-            with suppress(SafetensorError, OSError):
-                self.parts.append(Embeddings.from_tensors(safetensors.torch.load(file.read_bytes())))
-
-    def add(self, batches: Sequence[Embeddings]) -> None:
-        if batches:
-            self.parts.append(Embeddings.joined(batches))
-            write_bytes(self._writable / f"{uuid.uuid4().hex}.safetensors", serialise(self.parts[-1].tensors()))
-
-    def clear_own(self) -> None:
-        """The artifact has them now. Those in a reused run's cache stay for its other trials."""
-        for file in self._own.glob("*.safetensors"):
-            file.unlink(missing_ok=True)
+def _shelf(run: Run, network: Network, reader: Reader, size: Size) -> Shelf:
+    """With the vectors of earlier runs' artifacts, and of the page that made its label files."""
+    label_files = [
+        Path(file) for file in (run.data.source or "", *run.data.corrections.files) if Path(file).is_file()
+    ]
+    writable = next((cache for cache in run.caches if os.access(cache, os.W_OK)), run.caches[-1])
+    shelf = Shelf(fingerprint(network), reader, size, [*map(cache_beside, label_files), *run.caches], writable)
+    for folder in filter(
+        is_finished, (base / EMBEDDINGS.name for base in (*run.earlier, *run.bases, run.folder))
+    ):
+        with suppress(FewdistillError):  # what is damaged is made again
+            networks = enumerate(Artifact.open(folder, KIND).manifest["networks"])
+            shelf.parts += [
+                Embeddings.open(folder, number) for number, stored in networks if stored["key"] == shelf.key
+            ]
+    return shelf
 
 
 def _embed_missing(
-    network: Network, parts: Sequence[WholeImages], shelf: _Shelf, seconds: float, batch_size: int
+    network: Network, parts: Sequence[WholeImages], shelf: Shelf, seconds: float, batch_size: int
 ) -> None:
     known = {name for part in shelf.parts for name in part.names}
     missing = [
@@ -174,7 +160,7 @@ def _metrics(
     fitted: FittedProbe, embeddings: Embeddings, data: ImageDataModule, has_held_out: bool
 ) -> dict[str, float]:
     train = data.splits["train"]
-    metrics = train.among(train.counted).answers(fitted.held_out).answerable().metrics("held_out")
+    metrics = train.among(train.counted).held_out_answers(fitted.held_out).metrics("held_out")
     for name in ("val", "test") if has_held_out else ():
         vectors = embeddings.of(image.digest for image in data.splits[name].images).vectors.float()
         metrics |= data.splits[name].answers(fitted.probe(vectors)).metrics(name)

@@ -10,7 +10,7 @@ from torch import Tensor
 from fewdistill_core.batches import NO_LABEL, spread_over
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.examples import Examples
-from fewdistill_core.fitting.folds import folds_of
+from fewdistill_core.fitting.folds import fit_to_calibrate, folds_of
 from fewdistill_core.fitting.head import regress
 from fewdistill_core.fitting.panel import Panel
 from fewdistill_core.fitting.probe import FittedProbe
@@ -142,6 +142,7 @@ def cross_validated(
 
 def _panel(task: Objective, networks: Sequence[Features], examples: Examples, corrects: bool) -> Panel:
     """Probes and beliefs improve each other in turn. The depths are chosen in the first round and the last."""
+    judges = fit_to_calibrate(examples.classes, examples.groups)
 
     def fitted(beliefs: Tensor | None, depths: Sequence[int | None]) -> Panel:
         probes = [
@@ -149,7 +150,9 @@ def _panel(task: Objective, networks: Sequence[Features], examples: Examples, co
             for features, count in zip(networks, depths, strict=True)
         ]
         targets = examples.targets if beliefs is None else beliefs
-        return Panel(probes, task.says([probe.held_out for probe in probes], targets)[0], beliefs)
+        return Panel(
+            probes, task.says([probe.held_out[judges] for probe in probes], targets[judges])[0], beliefs
+        )
 
     panel = fitted(None, unset := [None] * len(networks))
     for left in reversed(range(_ROUNDS if corrects else 0)):

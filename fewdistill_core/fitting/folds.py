@@ -48,3 +48,9 @@ def groups_per_class(labels: Tensor, groups: Tensor, classes: int = 0) -> Tensor
 def can_be_answered(labels: Tensor, groups: Tensor) -> Tensor:
     """Whether an image's class is still there once its group is held out."""
     return groups_per_class(labels, groups)[labels] > 1
+
+
+def fit_to_calibrate(labels: Tensor, groups: Tensor) -> Tensor:
+    """A class's only image is always wrong when held out, and would make every other answer unsure."""
+    answered = can_be_answered(labels, groups)
+    return answered if len(labels[answered].unique()) > 1 else torch.ones_like(answered)

@@ -13,7 +13,7 @@ from torch import Tensor
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.calibration import calibrating_factors, class_balance, likeliest
 from fewdistill_core.fitting.discriminant import discriminant
-from fewdistill_core.fitting.folds import folds_of
+from fewdistill_core.fitting.folds import fit_to_calibrate, folds_of
 from fewdistill_core.fitting.ridge import Ridge
 
 _RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
@@ -125,10 +125,11 @@ def fit_probe(
     # small classes on new ones. A bias by rarity makes up for that.
     rarity = -targets.sum(0).clamp(min=1).log()
     rarity -= rarity.mean()
+    judges = fit_to_calibrate(likeliest(labels), groups)
 
     def calibrated(fitted: FittedProbe) -> tuple[float, FittedProbe]:
         terms = [fitted.held_out, rarity.expand_as(fitted.held_out)][: 1 + bool(rarity.std() > _EVEN)]
-        (scale, *lift), loss = calibrating_factors(terms, labels)
+        (scale, *lift), loss = calibrating_factors([term[judges] for term in terms], labels[judges])
         return loss, fitted.scaled(scale, sum(lift) * rarity)
 
     def as_discriminant(probe: Probe, shrinkage: float) -> FittedProbe:

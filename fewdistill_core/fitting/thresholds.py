@@ -41,7 +41,7 @@ class Goal:
         least = defects.quantile(0.25).item() if len(defects) else -math.inf  # hidden ones would score alike
         suspect, blatant = (max(centre + times * reach, least) for times in (_SUSPECT, _BLATANT))
         kept = good[good <= max(blatant, _passed_by(_MOST_HIDDEN + 1 / len(good), good))]
-        value = min(_passed_by(self.allowed, kept), max(suspect, _passed_by(_LEEWAY * self.allowed, kept)))
+        value = min(_passed_by(self.allowed, kept), max(suspect, _passed_by(_LEEWAY * self.allowed, good)))
         if value < _passed_by(self.allowed, good):
             hidden = int((good > value).sum())
             finding = (

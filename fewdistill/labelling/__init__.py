@@ -1,0 +1,1 @@
+"""`fewdistill label`: a local page whose model learns as pictures are labelled."""
