@@ -101,7 +101,7 @@ def auroc(spec: NetworkSpec, data: ImageDataModule, tuned: Network | None) -> fl
     fit_patch_head(network, data.splits["train"], data.whole_images(data.image_size), Goal())
     frozen = freeze(network)
     logits = torch.cat([frozen.classify(batch.images) for batch in data.evaluation_batches("test")])
-    return 100 * data.task.figures(data.splits["test"].answers(logits))["auroc"]
+    return 100 * data.task.figures(data.splits["test"].answers(logits), {})["auroc"]
 
 
 def row_of(folder: Path) -> str:

@@ -19,7 +19,7 @@ from fewdistill.runs.results import METRICS
 from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, student_artifact
 from fewdistill_core.curation.doubt import doubts
-from fewdistill_core.curation.picking import unsureness, worth_labelling
+from fewdistill_core.curation.picking import worth_labelling
 from fewdistill_core.features.embeddings import Embeddings
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.examples import Examples
@@ -27,6 +27,7 @@ from fewdistill_core.fitting.fit import fit
 from fewdistill_core.fitting.probe import fit_probe
 from fewdistill_core.seen_images import SeenImages
 from fewdistill_core.tasks import ONE_LABEL
+from fewdistill_core.tasks.task import calibrated
 from rows import ROWS
 
 SETS = ("cifar", "eurosat", "cub", "trashnet", "dtd")
@@ -39,7 +40,7 @@ def confidence(runs: Sequence[Path]) -> list[float]:
     for student in map(student_artifact, runs):
         saved, metrics = student.tensors(PREDICTIONS), student.manifest["metrics"]
         test = Answers.stored(saved, "test")
-        error = calibration(replace(test, logits=test.logits / student.manifest["temperature"]))[1]
+        error = calibration(replace(test, logits=calibrated(test.logits, student.manifest)))[1]
         found.append([error, metrics[f"{CROSS_VALIDATED}_accuracy"], metrics["test_accuracy"]])
     return list(map(mean, zip(*found, strict=True)))
 
@@ -122,7 +123,7 @@ def suggestions(run: Path, seed: int) -> float:
         return (logits(torch.cat([first, added]), scored).argmax(1) == labels[scored]).float().mean().item()
 
     signatures = torch.cat([F.normalize(own) for own in vectors.split(widths, 1)], 1)
-    weights = unsureness(logits(first, pool).softmax(1))
+    weights = ONE_LABEL.unsureness(logits(first, pool).softmax(1))
     picked = worth_labelling(signatures[pool], signatures[first], weights, len(first))
     return accuracy(pool[picked]) - accuracy(pool[: len(first)])
 

@@ -2,6 +2,8 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ from torch import Tensor
 
 from datamodules import ImageDataModule
 from fewdistill_core.answers import Answers
-from fewdistill_core.artifacts import serialise
+from fewdistill_core.artifacts import headline_split, serialise
 from fewdistill_core.batches import to_images
 from fewdistill_core.curation.doubt import doubts
 from fewdistill_core.deploy.heat_maps import heat_maps
@@ -24,6 +26,8 @@ from fewdistill_core.meta.saliency import effective_pixel_ratio, saliency
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import MergedTeachers
 from fewdistill_core.tasks.catching import margins
+from fewdistill_core.tasks.label_figures import worst_cells
+from fewdistill_core.tasks.task import calibrated
 from lightning_modules import MetaDistiller
 
 ANALYSIS = "analysis.safetensors"
@@ -41,22 +45,34 @@ def record_analysis(
     distiller: MetaDistiller,
     data: ImageDataModule,
     predictions: dict[str, Tensor],
-    judged: str | None,
+    student: Mapping[str, Any],
 ) -> None:
-    """`judged` names the images that give the student's accuracy."""
+    """`student` is its manifest."""
+    judged = headline_split(student)
     split, mistaken = data.splits[judged if judged in ("test", "val") else "train"], []
     tensors, suspects = _suspects(distiller, data)
     if judged:
-        logits = predictions[f"{judged}_logits"]
-        worst = (_worst_parts if data.good else _worst_mistakes)(Answers.stored(predictions, judged))
+        answers = Answers.stored(predictions, judged)
+        logits = calibrated(answers.logits, student)
+        answers = replace(answers, logits=logits)
+        if data.multi_label:
+            worst, blamed = worst_cells(answers, student["thresholds"], _MISTAKES)
+        else:
+            blamed = logits[worst := (_worst_parts if data.good else _worst_mistakes)(answers)].argmax(1)
         positions = predictions.get(f"{judged}_rows", torch.arange(len(logits)))[worst].numpy()
         mistaken = [split.images[at].entry.name for at in positions]
         pixels = data.store.pixels[split.rows[positions]]
-        tensors |= {"mistakes": worst, "mistake_pixels": torch.tensor(pixels)}
+        tensors |= {"mistakes": worst, "blamed": blamed, "mistake_pixels": torch.tensor(pixels)}
         if len(worst):
             images = to_images(tensors["mistake_pixels"]).to(distiller.network.mean)
-            seen, guesses = centre_of(images, data.centre_crop), logits[worst].argmax(1).to(images.device)
-            heat = [*map(partial(heat_maps, distiller.network), seen.split(_BATCH), guesses.split(_BATCH))]
+            seen, guesses = centre_of(images, data.centre_crop), blamed.to(images.device)
+            heat = [
+                *map(
+                    partial(heat_maps, distiller.network, are_rivals=data.task.has_classes),
+                    seen.split(_BATCH),
+                    guesses.split(_BATCH),
+                )
+            ]
             tensors["mistake_heat"] = torch.cat(heat)
     if any(distiller.sources[phase.source].is_live for phase in distiller.guidance.matched):
         rows = generator(data.seed, "analysis").permutation(split.rows)[:_MEASURED]
@@ -81,7 +97,7 @@ def _suspects(
 ) -> tuple[dict[str, Tensor], list[dict[str, Any]]]:
     """The training labels that the sources dispute most or, without sources, the student."""
     train, weighing = data.splits["train"], distiller.guidance.weighing
-    if data.good:  # its worst good images are shown with its mistakes
+    if data.good or data.multi_label:  # their worst mistakes show as much
         return {}, []
     if weighing.accuracy:
         rows, weights = torch.tensor(train.counted), weighing.weights

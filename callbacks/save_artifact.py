@@ -71,7 +71,7 @@ class SaveClassifier(SaveArtifact):
         assert stage.network.spec, "Only a network that can be built again by name can be saved"
         metrics: dict[str, float] = {}
         for split in ("val", "test"):
-            metrics |= Answers.stored(predictions, split).metrics(split)
+            metrics |= stage.task.metrics(Answers.stored(predictions, split), split)
         entries = {
             "architecture": asdict(stage.network.spec),
             "preprocessing": self._preprocessing() | stage.network.normalisation,

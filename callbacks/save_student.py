@@ -13,7 +13,7 @@ from callbacks.save_artifact import SaveClassifier, Tensors
 from datamodules.shortcuts import shortcuts_in
 from datamodules.splits import seen_images
 from fewdistill_core.answers import Answers
-from fewdistill_core.artifacts import CROSS_VALIDATED, headline_split
+from fewdistill_core.artifacts import CROSS_VALIDATED
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity, contrasts, signatures
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.verdict import Reason
@@ -60,7 +60,7 @@ class SaveStudent(SaveClassifier):
             answers = train.among(rows.numpy()).answers(held_out.logits[scored])
             predictions |= answers.tensors(CROSS_VALIDATED) | {f"{CROSS_VALIDATED}_rows": rows}
             entries["images"][CROSS_VALIDATED] = len(answers)
-            entries["metrics"] |= answers.metrics(CROSS_VALIDATED)
+            entries["metrics"] |= data.task.metrics(answers, CROSS_VALIDATED)
         entries |= {"task": data.selection.task, "decision": data.task.decision}
         reasons = [
             *self.reasons,
@@ -74,7 +74,7 @@ class SaveStudent(SaveClassifier):
         judge = (
             CROSS_VALIDATED if CROSS_VALIDATED in entries["images"] and not entries["images"]["val"] else "val"
         )
-        entries["temperature"] = data.task.temperature(Answers.stored(predictions, judge))
+        entries |= data.task.calibration(Answers.stored(predictions, judge))
         entries["corrections"] = self._corrections(student.judgement.beliefs)
         files[FAMILIARITY] = self._familiarity(student).tensors()
         if not self.data.reader.by_file:  # format version 1 hashes images in another way
@@ -93,8 +93,9 @@ class SaveStudent(SaveClassifier):
             }
             for name, accuracy in weighing.accuracy.items()
         }
-        if data.task.has_classes:  # it holds users' pictures, so it stays out of the folder that they deploy
-            record_analysis(self.folder.parent / ANALYSIS, student, data, predictions, headline_split(entries))
+        # It holds users' pictures, so it stays out of the folder that they deploy.
+        if data.task.has_classes or data.multi_label:
+            record_analysis(self.folder.parent / ANALYSIS, student, data, predictions, entries)
         return entries, files
 
     def _corrections(self, beliefs: Tensor | None) -> dict[str, float] | None:

@@ -44,12 +44,14 @@ class Arrangement:
             notes.append(_note_on(deep, value_range))
         return cls(members, value_range, reader.bit_depth, notes)
 
-    def split(self, name: str, store: ImageStore, classes: Sequence[str], task: Task) -> Split:
+    def split(
+        self, name: str, store: ImageStore, classes: Sequence[str], outputs: Sequence[str], task: Task
+    ) -> Split:
         rows, groups, copies = np.array(self.members[name], np.int64).reshape(-1, 3).T
         images, numbers = [store.images[row] for row in rows], {label: n for n, label in enumerate(classes)}
         labels = np.array([numbers.get(image.entry.label, NO_LABEL) for image in images], np.int64)
-        written = [task.class_among(image.entry.written, classes) for image in images if name != UNLABELLED]
-        return Split(images, rows, labels, groups, copies, task.targets(written, task.outputs(classes)), task)
+        written = [image.entry.written for image in images if name != UNLABELLED]
+        return Split(images, rows, labels, groups, copies, task.targets(written, outputs), task)
 
     def reader(self, given: Reader) -> Reader:
         """One that reads further images as these were read."""

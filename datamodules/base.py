@@ -20,8 +20,10 @@ from datamodules.feed import Feed
 from datamodules.listing import wanted_entries
 from datamodules.loaders import EvaluationBatches, Members, Pixels, TrainingBatches, Vectors
 from datamodules.manifests.groups import grouped, note_shared_prefixes
+from datamodules.manifests.labels import note_joined_labels
 from datamodules.rules import RULES
 from datamodules.selection import Selection, following, with_earlier_copies
+from datamodules.several_labels import with_label_sets
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
@@ -37,7 +39,7 @@ from fewdistill_core.images.sizes import Size, images_at_once, sides
 from fewdistill_core.scores import left_out
 from fewdistill_core.seeding import generator
 from fewdistill_core.sources import TrainingSet
-from fewdistill_core.tasks import INSPECTION, task_named
+from fewdistill_core.tasks import INSPECTION, SEVERAL_LABELS, task_named
 
 _SAMPLE_IMAGES = 256
 
@@ -75,6 +77,7 @@ class ImageDataModule(LightningDataModule):
         label_column: str | int | None = None,
         task: str = "one_label",
         good: str | int | None = None,
+        multi_label: bool | None = None,
     ) -> None:
         """
         Args:
@@ -106,6 +109,7 @@ class ImageDataModule(LightningDataModule):
             label_column: The label file's column of classes; subfolder takes the folders within the top ones.
             task: What a label means: one_label, or the import path of a subclass of Task.
             good: The class of good parts. It makes the task inspection, and the other classes kinds of defect.
+            multi_label: An image may have several labels. Unset, a manifest's columns of 0 and 1 may say so.
         """
         super().__init__()
         require_at_least(1, "data", per_class=per_class)
@@ -131,10 +135,16 @@ class ImageDataModule(LightningDataModule):
         self.label_column, self.group_column = (
             None if name is None else str(name) for name in (label_column, group_column)
         )
-        self.corrections = Corrections(labels or [], from_run, rules.follows_images)
+        self.corrections = Corrections(labels or [], from_run, rules.follows_images, bool(multi_label))
         self.unlabelled_folder = Path(unlabelled).expanduser() if unlabelled else None
         self.good = None if good is None else clean_label(str(good))
-        task = INSPECTION if self.good else task
+        self.multi_label = multi_label if rules.reads_exports else bool(multi_label)
+        require(not (self.good and multi_label), "--good and --multi_label are two tasks. Give one of them.")
+        require(
+            min_crop == 1 or not multi_label,
+            "A crop could lose one of an image's labels. Set data.min_crop to 1.",
+        )
+        task = INSPECTION if self.good else SEVERAL_LABELS if multi_label else task
         shares = (0.0, 0.0) if train_on_all else (val_share, test_share)
         self.selection = Selection(
             seed, classes, per_class, *shares, near_copies and rules.knows_kin, rules, task, self.good
@@ -157,7 +167,9 @@ class ImageDataModule(LightningDataModule):
 
     def listed(self) -> list[Entry]:
         """`list_images`, in their groups."""
-        entries = self.list_images()
+        entries = with_label_sets(self.list_images()) if self.multi_label else self.list_images()
+        if not self.multi_label:
+            note_joined_labels([entry.label for entry in entries if entry.label], self.notes)
         if not self.selection.rules.finds_groups:
             return entries
         entries = grouped(entries, self.group_column, self.notes)
@@ -195,11 +207,12 @@ class ImageDataModule(LightningDataModule):
         decoded.arrangement = arrangement = decoded.arrangement or self._arranged()
         self.notes += arrangement.notes
         self.reader = arrangement.reader(self.reader)
-        self.splits = {
-            name: arrangement.split(name, self.store, self.class_names, self.task) for name in SPLITS
-        }
-        self.unlabelled = arrangement.split(UNLABELLED, self.store, [], self.task)
-        self.outputs = self.task.outputs(self.class_names)
+        trained = [entry.written for entry in entries if entry.split == "train"]
+        self.outputs = self.task.outputs(self.class_names, trained)
+        split = partial(
+            arrangement.split, store=self.store, classes=self.class_names, outputs=self.outputs, task=self.task
+        )
+        self.splits, self.unlabelled = {name: split(name) for name in SPLITS}, split(UNLABELLED)
         digests = [image.digest for image in self.unlabelled.images]
         self.unlabelled_fingerprint = digest_of(digests) if digests else None
         self.fingerprint = digest_of(

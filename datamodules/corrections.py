@@ -9,13 +9,14 @@ from itertools import takewhile
 from operator import eq
 from pathlib import Path
 
-from datamodules.entries import UNLABELLED, Entry
-from datamodules.label_files import RECORD, REMOVE, Row, content_of, record_of, rows_of
+from datamodules.entries import REMOVE, UNLABELLED, Entry
+from datamodules.label_files import RECORD, Row, record_of, rows_of
 from datamodules.manifests.labels import spelt_as
 from datamodules.manifests.locator import Locator
 from datamodules.manifests.table import read_table
 from fewdistill_core.errors import bullets, require, suggestion
-from fewdistill_core.files import write_json
+from fewdistill_core.files import content_of, write_json
+from fewdistill_core.label_sets import present_in
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Corrections:
     files: Sequence[str]
     from_run: str | None = None
     follows_images: bool = True  # or a row means its path alone
+    multi_label: bool = False
     record: dict[str, list[Row]] = field(default_factory=dict)
 
     def applied(self, entries: Sequence[Entry], notes: list[str]) -> list[Entry]:
@@ -33,13 +35,16 @@ class Corrections:
             record_of(self.from_run) if self.from_run and self.files else {},
         )
         for name in self.files:
-            file, classes = Path(name).expanduser(), {entry.label for entry in entries} - {""}
+            file, classes = (
+                Path(name).expanduser(),
+                {name for entry in entries for name in self._names(entry.label)},
+            )
             if name in inherited and not file.is_file():
                 rows = inherited[name]
                 fate = "stand as the earlier run read them" if inherited[name] else "are lost"
                 notes.append(f"{file} is gone, so its labels {fate}.")
             else:
-                rows = rows_of(file, classes, inherited.get(name, ()))
+                rows = rows_of(file, classes, inherited.get(name, ()), self.multi_label)
             listing = _Listing(entries, file, rows, self.follows_images)
             self.record[name] = rows = [listing.found(row) for row in rows]
             wanted = listing.wanted(rows, name in inherited, notes)
@@ -53,13 +58,17 @@ class Corrections:
                 if wanted.get(place, entry.label) != entry.label
             ]
             guessed = {row.place for row in rows if row.is_guess}
-            notes.append(_note(file, changes, classes, bool(rows)))
+            new = {name for _, label in changes for name in self._names(label)} - {*classes, REMOVE}
+            notes.append(_note(file, changes, classes, bool(rows), sorted(new)))
             entries = [
                 _labelled(entry, wanted.get(place), place in guessed)
                 for entry, place in pairs
                 if wanted.get(place) != REMOVE
             ]
         return entries
+
+    def _names(self, label: str) -> list[str]:
+        return present_in(label) if self.multi_label else [label] * bool(label)
 
     def keep(self, run: Path) -> None:
         if self.record:
@@ -165,13 +174,18 @@ def _labelled(entry: Entry, label: str | None, is_guess: bool) -> Entry:
     return replace(entry, label=label, is_guess=is_guess) if label else entry
 
 
-def _note(file: Path, changes: Sequence[tuple[Entry, str]], classes: Collection[str], has_labels: bool) -> str:
+def _note(
+    file: Path,
+    changes: Sequence[tuple[Entry, str]],
+    classes: Collection[str],
+    has_labels: bool,
+    new: Sequence[str],
+) -> str:
     if not changes:
         cause = "its rows say what the data does, or were left alone" if has_labels else "it holds no label"
         return f"Warning: {file.name} changes nothing, as {cause}. Labels count only in the `label` column."
     removed = sum(label == REMOVE for _, label in changes)
     added = sum(not entry.label and label != REMOVE for entry, label in changes)
     note = f"{file.name} adds {added} labels, corrects {len(changes) - added - removed} and removes {removed}."
-    new = sorted({label for _, label in changes} - {*classes, REMOVE})
     lines = [f"{name!r}.{suggestion(name, classes)}" for name in new]
     return note + (f" These classes are new:{bullets(lines, 10)}" if new else "")

@@ -14,6 +14,7 @@ from fewdistill_core.images.reading import Source
 
 SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"
+REMOVE = "(remove)"
 GUESS_COLUMN = "accepted_guess"
 UNLABELLED_NAMES = ("unlabelled", "unlabeled")
 SPLIT_NAMES = {

@@ -62,7 +62,7 @@ class FolderDataModule(ImageDataModule):
         readable = []
         for file in tables if len(tables) <= _MOST_TRIED else ():
             with suppress(FewdistillError):
-                readable += [file] * bool(entries_in(read_table(file, self.label_column), file, []))
+                readable += [file] * bool(entries_in(read_table(file, self.label_column), file, [], False))
         splits = {file: split for file in readable if (split := _split_of(file.relative_to(root)))}
         chosen = list(splits) if "train" in splits.values() else readable
         require(
@@ -88,7 +88,8 @@ class FolderDataModule(ImageDataModule):
                         f"{file} has no column that is plainly a label; --data.label_column names one."
                     )
                 entries += [
-                    replace(e, name=(folder / e.name).as_posix()) for e in entries_in(table, file, notes, split)
+                    replace(e, name=(folder / e.name).as_posix())
+                    for e in entries_in(table, file, notes, self.multi_label, split)
                 ]
             except NoLabels as error:
                 self.notes.append(f"{error} It is passed over.")

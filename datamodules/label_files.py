@@ -1,24 +1,22 @@
 """The rows of `--labels` files, and a run's record of them, which holds when files have moved."""
 
-import hashlib
-import os
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
 
-from datamodules.entries import GUESS_COLUMN
-from datamodules.manifests.labels import as_meant, spelt_as
+from datamodules.entries import GUESS_COLUMN, REMOVE
+from datamodules.manifests.labels import as_meant, binary_columns, labels_in_columns, spelt_as
 from datamodules.manifests.table import read_table
+from datamodules.several_labels import as_cells, merged
 from fewdistill_core.errors import bullets, require, some
 from fewdistill_core.files import read_json
 from fewdistill_core.spreadsheet import as_typed
 
-REMOVE = "(remove)"
 RECORD = "label_files.json"  # in a run's folder
-_SAMPLED = 2**16  # bytes at the start, the middle and the end of a file
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 
 
@@ -33,9 +31,21 @@ class Row:
     is_guess: bool = False
 
 
-def rows_of(file: Path, classes: Collection[str], recorded: Collection[Row]) -> list[Row]:
+def rows_of(
+    file: Path, classes: Collection[str], recorded: Collection[Row], multi_label: bool = False
+) -> list[Row]:
     """Those that have a label. One that stands as it was `recorded` keeps what was known of it."""
     rows, headings = read_table(file)
+    if (
+        multi_label
+        and "label" not in headings
+        and (columns := binary_columns(rows, headings.keys() - {"path", "split", "group"}))
+    ):
+        cells = labels_in_columns(rows, {column: headings[column] for column in columns}, True, file)
+        rows, headings = (
+            {line: row | {"label": cells[line]} for line, row in rows.items()},
+            headings | {"label": ""},
+        )
     require(
         "label" in headings, f"{file} has no `label` column. Its columns are {some(headings.values(), 20)}."
     )
@@ -55,13 +65,22 @@ def rows_of(file: Path, classes: Collection[str], recorded: Collection[Row]) -> 
         f"A spreadsheet has rounded these labels of {file}:{bullets(rounded, 5)}\n"
         "Format the column as text, and type them again.",
     )
+    if multi_label:
+        by_path = defaultdict[str, list[str]](list)
+        for row, cell in zip(rows.values(), as_cells(labels, classes), strict=True):
+            by_path[row["path"]] += [cell] * bool(cell)
+        labels = [
+            label and merged(by_path[row["path"]]) for row, label in zip(rows.values(), labels, strict=True)
+        ]
     spellings, known = dict[str, str](), {(row.path, row.label): row for row in recorded}
     labelled = []
-    for (line, cells), label, was in zip(rows.items(), labels, before, strict=True):
+    for (line, written), label, was in zip(rows.items(), labels, before, strict=True):
         label = label if label in classes else spellings.setdefault(label.casefold(), label)
-        row = Row(line, as_typed(cells["path"]).replace("\\", "/"), label, was)
-        is_guess = bool(cells.get(GUESS_COLUMN))
-        labelled += [replace(known.get((row.path, label), row), line=line, is_guess=is_guess)] * bool(label)
+        listed = Row(line, as_typed(written["path"]).replace("\\", "/"), label, was)
+        is_guess = bool(written.get(GUESS_COLUMN))
+        labelled += [replace(known.get((listed.path, label), listed), line=line, is_guess=is_guess)] * bool(
+            label
+        )
     return labelled
 
 
@@ -71,15 +90,3 @@ def record_of(run: str) -> Mapping[str, list[Row]]:
         return {file: [Row(**row) for row in rows] for file, rows in read_json(Path(run) / RECORD).items()}
     config = yaml.safe_load((Path(run) / "config.yaml").read_bytes())
     return {file: [] for file in config["data"].get("labels") or ()}
-
-
-def content_of(place: str) -> str:
-    """Nothing where there is no such file."""
-    if not os.path.isfile(place):  # noqa: PTH113 (Path's raises on an overlong name)
-        return ""
-    size, digest = Path(place).stat().st_size, hashlib.sha256()
-    with Path(place).open("rb") as stream:
-        for start in (0, size // 2, max(0, size - _SAMPLED)):
-            stream.seek(start)
-            digest.update(stream.read(_SAMPLED))
-    return f"{size}:{digest.hexdigest()[:24]}"

@@ -33,9 +33,10 @@ def wanted_entries(
     if not selection.rules.follows_images:
         entries = [replace(entry, is_added=False) for entry in entries]
     task = task_named(selection.task, selection.good)
-    labelled = [
-        replace(e, label=task.class_of(e.label), written=e.label) for e in entries if e.split != UNLABELLED
-    ]
+    labelled = [entry for entry in entries if entry.split != UNLABELLED]
+    trained = [entry.label for entry in labelled if entry.split == "train" or train_on_all]
+    pairs = zip(labelled, task.classes_of([entry.label for entry in labelled], trained), strict=True)
+    labelled = [replace(entry, label=name, written=entry.label) for entry, name in pairs]
     if train_on_all:
         labelled = [replace(entry, split="train") for entry in labelled]
     elif not selection.test_share and (given := sum(entry.split == "test" for entry in labelled)):

@@ -10,8 +10,7 @@ from datamodules.manifests.labels import (
     as_meant,
     binary_columns,
     is_one_hot,
-    note_joined_labels,
-    one_hot_labels,
+    labels_in_columns,
 )
 from datamodules.manifests.locator import Locator
 from datamodules.manifests.split_columns import column_of_splits, split_columns, splits_of
@@ -30,10 +29,14 @@ class ManifestDataModule(ImageDataModule):
             names, splits = _names(rows), column_of_splits(rows, "split", file)
             locate = Locator(file, list(names.values()))
             return [Entry(names[n], row["label"], splits[n], locate(names[n]), row) for n, row in rows.items()]
-        return tidied(entries_in(read_table(file, self.label_column), file, self.notes), self.notes)
+        return tidied(
+            entries_in(read_table(file, self.label_column), file, self.notes, self.multi_label), self.notes
+        )
 
 
-def entries_in(table: Table, file: Path, notes: list[str], split: str = "train") -> list[Entry]:
+def entries_in(
+    table: Table, file: Path, notes: list[str], multi_label: bool | None, split: str = "train"
+) -> list[Entry]:
     """Its rows as they stand. `split` is for those that nothing holds out."""
     rows, headings = table
     pathless = [f"line {line}: no path" for line, row in rows.items() if not row["path"]]
@@ -50,7 +53,7 @@ def entries_in(table: Table, file: Path, notes: list[str], split: str = "train")
                 f"{some(headings.values(), 20)}. Name the one with the classes as --data.label_column."
             )
     labels = (
-        one_hot_labels(rows, {c: headings[c] for c in classes})
+        labels_in_columns(rows, {c: headings[c] for c in classes}, multi_label, file)
         if classes
         else {n: row["label"] for n, row in rows.items()}
     )
@@ -96,7 +99,6 @@ def tidied(entries: list[Entry], notes: list[str]) -> list[Entry]:
     )
     rows = zip(entries, labels, groups, strict=True)
     once = {(e.image, label, e.split): replace(e, label=label, group=group) for e, label, group in rows}
-    note_joined_labels([label for label in labels if label], notes)
     blank = [entry for entry in once.values() if not entry.label]
     if spare := [entry.name for entry in blank if entry.split == "train"]:
         notes.append(f"{len(spare)} rows have no label, and are taken as unlabelled images:{bullets(spare, 3)}")

@@ -76,7 +76,11 @@ def choose_classes(
         "class.",
     )
     classes = task.classes(names)
-    if not selection.good and (good := [name for name in names if name.casefold() in ("good", "ok")]):
+    if (
+        task.has_classes
+        and not selection.good
+        and (good := [name for name in names if name.casefold() in ("good", "ok")])
+    ):
         notes.append(
             f"If the other classes are defects, pass --good {good[0]}. It then also catches kinds that it "
             "never saw, "
@@ -87,7 +91,11 @@ def choose_classes(
         spellings[name.casefold()].append(name)
     if alike := [" and ".join(group) for group in spellings.values() if len(group) > 1]:
         notes.append(f"These classes differ only in letter case and are kept apart:{bullets(alike, 10)}")
-    if (lone := [repr(name) for name in names if sizes[name] == 1]) and len(lone) < len(names):
+    if (
+        (lone := [repr(name) for name in names if sizes[name] == 1])
+        and len(lone) < len(names)
+        and task.has_classes
+    ):
         notes.append(
             f"These classes have one training image each; check that none is a typo:{bullets(lone, 10)}"
         )

@@ -35,14 +35,24 @@ class Split:
 
     @classmethod
     def of(
-        cls, images: list[Stored], classes: Sequence[str], copies: np.ndarray, task: Task = ONE_LABEL
+        cls, images: list[Stored], outputs: Sequence[str], copies: np.ndarray, task: Task = ONE_LABEL
     ) -> "Split":
         """Of all those images, given their sets of copies under any label."""
-        numbers = {name: number for number, name in enumerate(classes)}
-        labels = np.array([numbers[task.class_among(image.entry.label, classes)] for image in images])
-        rows = np.array([image.row for image in images])
+        written, rows = [image.entry.label for image in images], np.array([image.row for image in images])
+        targets = task.targets(written, outputs)
+        labels = (
+            targets
+            if task.has_classes
+            else np.unique(task.classes_of(written, written), return_inverse=True)[1]
+        )
         return cls(
-            images, rows, labels, kinship.groups(images, copies), copies * len(classes) + labels, labels, task
+            images,
+            rows,
+            labels,
+            kinship.groups(images, copies),
+            copies * (labels.max() + 1) + labels,
+            targets,
+            task,
         )
 
     def __len__(self) -> int:
@@ -71,7 +81,7 @@ class Split:
         labels, copies, groups, targets = map(
             torch.tensor, (self.labels, self.copies, self.groups, self.targets)
         )
-        return Answers(logits, labels, copies, groups, self.task.hits(logits, targets))
+        return Answers(logits, labels, copies, groups, self.task.hits(logits, targets), targets)
 
     @property
     def can_score(self) -> Tensor:
@@ -81,7 +91,9 @@ class Split:
     def held_out_answers(self, logits: Tensor) -> Answers:
         """Of the images that can score a fit, and whose class did not leave with their group."""
         answers = self.answers(logits)
-        return answers[can_be_answered(answers.labels, answers.groups) & self.can_score]
+        return answers[
+            (can_be_answered(answers.labels, answers.groups) | (not self.task.has_classes)) & self.can_score
+        ]
 
     def first_of_each(self, classes: Iterable[int], count: int) -> np.ndarray:
         """Positions of up to `count` images of each of those classes, no two of them copies."""
@@ -238,7 +250,8 @@ def _report_kin(images: Sequence[Stored], kin: Kin) -> list[str]:
     sets = [entries for entries in copies.values() if len(entries) > 1]
     findings = {
         "split": "The same picture is in two splits; it is used only in the first of train, val and test:",
-        "label": "The same picture is under two labels; both are kept, so remove the wrong one:",
+        "label": "The same picture is under two labels; both are kept, so remove the wrong one or, if both "
+        "are right, pass --multi_label:",
     }
     notes = []
     for field, heading in findings.items():

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from fewdistill.curating.evaluating import Evaluation, evaluate
     from fewdistill.curating.suggesting import Suggestion, suggest
     from fewdistill.runs.results import Result
-    from fewdistill_core.deploy.predictor import Prediction
+    from fewdistill_core.deploy.decisions import Prediction
     from fewdistill_core.deploy.student import Student, load_student
     from fewdistill_core.errors import FewdistillError
 
@@ -23,7 +23,7 @@ _HOMES = {
     **dict.fromkeys(("load_student", "Student"), "fewdistill_core.deploy.student"),
     "Result": "fewdistill.runs.results",
     "FewdistillError": "fewdistill_core.errors",
-    "Prediction": "fewdistill_core.deploy.predictor",
+    "Prediction": "fewdistill_core.deploy.decisions",
 }
 __all__ = list(_HOMES)
 

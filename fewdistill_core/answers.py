@@ -34,12 +34,18 @@ class Answers:
     copies: Tensor  # images with one number share one vote
     groups: Tensor  # those with one number may be right or wrong together, which widens the intervals
     hits: Tensor  # as the task judges them
+    targets: Tensor  # as it spells them
 
     @classmethod
     def of(cls, logits: Tensor, labels: Tensor) -> Self:
         """A classifier's, on images that have nothing to do with each other."""
         return cls(
-            logits, labels, torch.arange(len(labels)), torch.arange(len(labels)), logits.argmax(1) == labels
+            logits,
+            labels,
+            torch.arange(len(labels)),
+            torch.arange(len(labels)),
+            logits.argmax(1) == labels,
+            labels,
         )
 
     @classmethod

@@ -45,7 +45,9 @@ class Manifest(TypedDict, total=False):
     images: dict[str, int]
     metrics: dict[str, float]
     parameters: int
-    temperature: float
+    temperature: float | list[float]
+    offsets: list[float]
+    thresholds: list[float]
     corrections: dict[str, float] | None
     sources: dict[str, dict[str, float]]
     verdict: str

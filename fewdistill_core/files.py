@@ -16,6 +16,8 @@ from fewdistill_core.errors import FewdistillError
 
 log = logging.getLogger("fewdistill")
 
+_SAMPLED = 2**16  # bytes at the start, the middle and the end of a file
+
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[BinaryIO]:
@@ -95,3 +97,15 @@ def is_claimed(lock_file: Path) -> bool:
 def digest_of(*parts: Any) -> str:
     """A short, stable hash of JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def content_of(place: str) -> str:
+    """A file's size and a quick hash; nothing where there is no such file."""
+    if not os.path.isfile(place):  # noqa: PTH113 (Path's raises on an overlong name)
+        return ""
+    size, digest = Path(place).stat().st_size, hashlib.sha256()
+    with Path(place).open("rb") as stream:
+        for start in (0, size // 2, max(0, size - _SAMPLED)):
+            stream.seek(start)
+            digest.update(stream.read(_SAMPLED))
+    return f"{size}:{digest.hexdigest()[:24]}"

@@ -19,6 +19,7 @@ _ADDED: dict[str, Any] = {
     "data.from_run": None,
     "data.task": "one_label",
     "data.good": None,
+    "data.multi_label": None,
     "data.label_column": None,
     "data.group_column": "auto",
     "teacher.frozen_at": None,

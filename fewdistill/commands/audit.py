@@ -12,6 +12,7 @@ def audit(
     flags: list[Flag],
     labels: Annotated[list[str], "PATH"] | None = None,
     good: str | None = None,
+    multi_label: bool = False,
 ) -> None:
     """List likely wrong labels, near-copies, outliers and unreadable files.
 
@@ -23,11 +24,12 @@ def audit(
         flags: --data.label_column and --data.group_column, as in `run`.
         labels: A CSV that adds and corrects labels first, as in `run`; may be repeated.
         good: The class of good parts, to look for small defects among them.
+        multi_label: An image may have several labels, as in `run`.
     """
     columns = columns_in(flags)
     from fewdistill.curating import auditing
 
-    findings = auditing.audit(data, out=out, labels=labels or (), good=good, **columns)
+    findings = auditing.audit(data, out=out, labels=labels or (), good=good, multi_label=multi_label, **columns)
     print(f"{auditing.in_words(findings)} The pictures are in {out / 'audit.html'}.")
     if findings:
         table = shlex.quote(str(out / "audit.csv"))

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 
-def label(images: Path, out: Path, data: str | None = None, port: int = 0) -> None:
+def label(images: Path, out: Path, data: str | None = None, port: int = 0, multi_label: bool = False) -> None:
     """Label pictures in the browser, with a model that learns as you go.
 
         fewdistill label --images new_photos --out labels.csv
@@ -11,10 +11,11 @@ def label(images: Path, out: Path, data: str | None = None, port: int = 0) -> No
         out: The CSV that holds the labels. Repeat the command to go on with it.
         data: A folder of class folders, or a manifest, with what is labelled already.
         port: The page's port on this machine; by default, any free one.
+        multi_label: A picture may have several labels.
     """
     from fewdistill.labelling.server import serve
     from fewdistill.labelling.session import open_session
 
-    with open_session(images.expanduser(), out.expanduser(), data) as session:
+    with open_session(images.expanduser(), out.expanduser(), data, multi_label) as session:
         serve(session, port)
     print(f"The labels are in {out}. To train a model on them:\n  {session.command}")

@@ -50,12 +50,10 @@ def predict(
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     for rows, prediction in enumerate(student.predict(_files(images), top_k, note, bool(pictures)), 1):
-        cells = student.decision.cells(prediction.top, student.classes)
-        cells["familiar"] = _FAMILIAR[prediction.familiar]
-        cells |= {} if prediction.score is None else {"score": f"{prediction.score:.4f}"}
-        if rows == 1:
-            writer.writerow(["path", *cells])
-        writer.writerow([as_text(str(prediction.path)), *cells.values()])
+        cells = [("path", as_text(str(prediction.path))), *student.decision.cells(prediction, student.classes)]
+        cells.append(("familiar", _FAMILIAR[prediction.familiar]))
+        cells += [] if prediction.score is None else [("score", f"{prediction.score:.4f}")]
+        writer.writerows([*zip(*cells, strict=True)][rows > 1 :])
         unfamiliar += prediction.familiar is False
         if pictures:
             pictures.add(prediction)

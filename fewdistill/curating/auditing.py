@@ -13,30 +13,25 @@ from torch import Tensor
 
 from datamodules import kinship
 from datamodules.arrangement import on_one_scale
-from datamodules.patch_training import fit_patch_head, require_enough_usual
 from datamodules.shortcuts import shortcuts_in
 from datamodules.splits import Split
 from datamodules.store import ImageStore
 from datamodules.whole_images import WholeImages
-from fewdistill.curating.images import decoded, labelled_entries, path_of
+from fewdistill.curating.images import decoded, entries_of_either_task, path_of
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
-from fewdistill.planning.inputs import patch_student
+from fewdistill.curating.wrong_labels import Doubted, defects_in_doubt, labels_in_doubt
 from fewdistill.planning.students import usual_networks
 from fewdistill.reporting.pictures import in_proportion
 from fewdistill.settings.devices import placement
-from fewdistill.settings.general import General
-from fewdistill_core.curation.doubt import Doubts, doubts, strangeness
-from fewdistill_core.errors import bullets, require
+from fewdistill_core.curation.doubt import strangeness
+from fewdistill_core.errors import require
 from fewdistill_core.features.extraction import Features, features_of
-from fewdistill_core.fitting.fit import fit
-from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.images.sizes import side_of
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
 from fewdistill_core.progress import shown_if_long
 from fewdistill_core.sources.source import place
-from fewdistill_core.tasks import task_named
-from fewdistill_core.tasks.inspection import Inspection
+from fewdistill_core.tasks import SEVERAL_LABELS, task_named
 
 log = logging.getLogger("fewdistill")
 UNREADABLE, WRONG_LABEL, OUTLIER, NEAR_COPY = "unreadable", "wrong label", "outlier", "near-copy"
@@ -65,6 +60,7 @@ def audit(
     label_column: str | None = None,
     group_column: str | None = "auto",
     good: str | None = None,
+    multi_label: bool = False,
 ) -> list[Finding]:
     """Likely wrong labels, near-copies, outliers and unreadable files, the worst first and each image once.
 
@@ -75,8 +71,9 @@ def audit(
         sheet.refuse_losing_work()
     notes = list[str]()
     files = [os.fspath(file) for file in ([labels] if isinstance(labels, str | os.PathLike) else labels)]
-    entries = labelled_entries(
-        os.fspath(data), notes, files, label_column=label_column, group_column=group_column
+    columns = {"label_column": label_column, "group_column": group_column}
+    entries, multi_label = entries_of_either_task(
+        os.fspath(data), notes, *files, multi_label=multi_label, **columns
     )
     for note in notes:
         log.warning(note)
@@ -85,18 +82,18 @@ def audit(
     require(store.images, f"None of the {len(entries)} images of {data} can be read.")
     reader = Reader(value_range=on_one_scale(store, store.images, Reader()))
     copies = kinship.copy_sets(store, store.images)
-    classes = sorted({image.entry.label for image in store.images})
     trained = sorted({entry.label for entry in entries if entry.split == "train"})
-    task = task_named("one_label", good or (trained[0] if len(trained) == 1 else None))
-    classes = task.classes(classes) if isinstance(task, Inspection) else classes
-    images = Split.of(store.images, classes, copies, task)
-    embedded = [_embedded(store, spec) for spec in specs[isinstance(task, Inspection) :]]
-    doubted = (
-        _defects_in_doubt(images, len(classes), reader)
-        if isinstance(task, Inspection)
-        else _doubts(embedded, images)
+    good = good or (trained[0] if len(trained) == 1 and not multi_label else None)
+    task, written = (
+        task_named(SEVERAL_LABELS if multi_label else "one_label", good),
+        [i.entry.label for i in store.images],
     )
-    limits = [*_unjudged(doubted, classes), *map(str, shortcuts_in(store, images, classes))]
+    outputs = task.outputs(task.classes(sorted(set(written))) if good else sorted(set(written)), written)
+    images = Split.of(store.images, outputs, copies, task)
+    embedded = [_embedded(store, spec) for spec in specs[bool(good) :]]
+    doubted = defects_in_doubt(images, outputs, reader) if good else labels_in_doubt(embedded, images, outputs)
+    classes = outputs if task.has_classes else sorted(set(task.classes_of(written, written)))
+    limits = [*doubted.limits, *map(str, shortcuts_in(store, images, classes))]
     for limit in limits:
         log.warning(limit)
     problems = [
@@ -104,7 +101,7 @@ def audit(
             Finding(path_of(entry), entry.label, UNREADABLE, "", 1.0, cause)
             for entry, cause in store.unreadable
         ),
-        *_by_embeddings(store, classes, doubted, strangeness(*embedded[0], torch.tensor(copies))),
+        *_by_embeddings(store, doubted, strangeness(*embedded[0], torch.tensor(copies))),
         *_copies(store, copies),
     ]
     worst: dict[str, Finding] = {}
@@ -126,53 +123,16 @@ def in_words(findings: Sequence[Finding]) -> str:
     return "; ".join(f"{title}: {counts[problem]}" for problem, title in kinds.items()) + "."
 
 
-def _doubts(embedded: Sequence[Features], images: Split) -> Doubts:
-    labels = torch.tensor(images.labels)
-    if not 1 < len(labels.unique()) < len(labels):
-        return Doubts(torch.zeros(len(labels)), labels, [])
-    return doubts(
-        fit(images.task, embedded, images.examples()).panel.held_out, labels, torch.tensor(images.groups)
-    )
-
-
-def _defects_in_doubt(images: Split, classes: int, reader: Reader) -> Doubts:
-    """Good images that score as defects do, and defects that score lower than most good images."""
-    require_enough_usual(images)
-    student = patch_student(images, General(), None, None)
-    network = build_network(student.spec(classes), pretrained=True).to(placement({})[0])
-    rows, fitted = fit_patch_head(
-        network, images, WholeImages(None, images.images, student.input, reader), Goal()
-    )
-    scores, guesses = fitted.held_out[:, 1:].max(1)
-    is_good = torch.tensor(images.labels[rows] == 0)
-    leads = torch.where(is_good, scores - fitted.held_out[:, 0], scores[is_good].median() - scores)
-    doubted = Doubts(torch.zeros(len(images)), torch.tensor(images.labels), [])
-    doubted.scores[rows], doubted.guesses[rows] = leads.sigmoid() * (leads >= 0), (guesses + 1) * is_good
-    return doubted
-
-
-def _unjudged(doubted: Doubts, classes: Sequence[str]) -> list[str]:
-    pairs = [f"{classes[first]} and {classes[second]}" for first, second in doubted.muddled]
-    note = (
-        "It cannot judge the labels between these classes, as it does not tell them apart. Their images may be "
-        f"too few, their difference too small to see, or their labels mostly mixed up:{bullets(pairs, 10)}"
-    )
-    return [note] * bool(pairs)
-
-
-def _by_embeddings(
-    store: ImageStore, classes: Sequence[str], doubted: Doubts, strange: Tensor
-) -> Iterator[Finding]:
-    doubt, guesses, _ = doubted
+def _by_embeddings(store: ImageStore, doubted: Doubted, strange: Tensor) -> Iterator[Finding]:
     for row, pixels in enumerate(store.pixels):
-        guess, score = classes[int(guesses[row])] if doubt[row] else "", doubt[row].item()
+        score, guess, detail = doubted.by_row.get(row, (0, "", ""))
         if not np.ptp(pixels, (0, 1)).any():
             yield _finding(store, (row,), OUTLIER, 1.0, "It is blank.", "")
         elif strange[row] > 1:
             score = score or 0.5 - 0.25 / strange[row].item()
             yield _finding(store, (row,), OUTLIER, score, "No other image is like it.", guess)
         elif score:
-            yield _finding(store, (row,), WRONG_LABEL, score, "", guess)
+            yield _finding(store, (row,), WRONG_LABEL, score, detail, guess)
 
 
 def _embedded(store: ImageStore, spec: NetworkSpec) -> Features:

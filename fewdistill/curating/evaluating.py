@@ -4,14 +4,16 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from datamodules import Entry, kinship
 from datamodules.corrections import respelt
+from datamodules.several_labels import as_cells
 from datamodules.splits import Split
 from fewdistill.curating.images import LEARNT_FROM, decoded, labelled_entries, seen_by
 from fewdistill.reporting import tables
@@ -19,11 +21,14 @@ from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
+from fewdistill_core.label_sets import present_in
 from fewdistill_core.scores import gain_in_points
 from fewdistill_core.spreadsheet import as_table
-from fewdistill_core.tasks import task_named
+from fewdistill_core.tasks import label_figures, task_named
 
 log = logging.getLogger("fewdistill")
+
+_MISTAKES = 10
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,11 @@ class Evaluation:
         if figures["unfamiliar"]:
             lines.append(f"{figures['unfamiliar']} of the scored images are unlike the training images.")
         if task_lines:
-            return "\n".join([*lines, "", as_table(["label", "images", "right"], figures["labels"])])
+            rows = [[*row] for row in figures.get("worst_mistakes") or figures.get("by_label") or ()]
+            headings = (
+                ["image", "label", "is", "probability"] if "labels" in figures else ["label", "images", "right"]
+            )
+            return "\n".join(lines + ["", as_table(headings, rows)] * bool(rows))
         by_headings = {
             ("class", "images", "recall", "precision"): [
                 [row["name"], row["images"], row["recall"], row["precision"]] for row in figures["classes"]
@@ -69,6 +78,13 @@ class Evaluation:
     def _comparison(self) -> list[str]:
         if not (other := self.metrics["against"]):
             return []
+        if "labels" in other:
+            return [
+                f"On the {other['labels']} labels that both know, its mean average precision is "
+                f"{other['own']:.1%} "
+                f"and that of {other['model']} is {other['theirs']:.1%}: "
+                f"{gain_in_points(other['gain'], *other['gain_interval'])}."
+            ]
         return [
             f"On the {other['images']:,} images of classes that both know, it gets "
             f"{other['own_accuracy']:.1%} and {other['model']} gets {other['accuracy']:.1%}: "
@@ -104,9 +120,15 @@ def evaluate(
     """
     artifacts = [student_artifact(folder) for folder in (model, against) if folder is not None]
     notes = list[str]()
-    (student := Student(artifacts[0])).require_classes("evaluate")
+    (student := Student(artifacts[0])).require_labels("evaluate")
     classes = student.classes
-    listed = labelled_entries(os.fspath(data), notes, label_column=label_column, group_column=group_column)
+    columns: dict[str, Any] = {"label_column": label_column, "group_column": group_column}
+    listed = labelled_entries(os.fspath(data), notes, multi_label=bool(student.thresholds), **columns)
+    if student.thresholds:
+        cells = as_cells([entry.label for entry in listed], classes)
+        listed = [replace(entry, label=cell) for entry, cell in zip(listed, cells, strict=True)]
+        if others := sorted({name for cell in cells for name in present_in(cell)} - set(classes)):
+            notes.append(f"The model lacks these labels, which are not scored:{bullets(others, 10)}")
     if guesses := sum(entry.is_guess for entry in listed):
         notes.append(f"{guesses} labels are accepted guesses, which score no model, and are left out.")
     store = decoded(respelt([entry for entry in listed if not entry.is_guess], classes))
@@ -139,20 +161,37 @@ def evaluate(
         Split.of(new, classes, kinship.copy_sets(store, new), task),
         [image.entry for image in new],
     )
-    given = [
-        (answer.probabilities, answer.familiar) for _, answer in student.answered(e.source for e in entries)
-    ]
-    probabilities, familiar = map(np.array, zip(*given, strict=True))
-    answers = scored.answers(torch.tensor(probabilities).clamp(min=1e-37).log())
-    other = (
-        _against(Student(artifacts[1]), os.fspath(against), entries, answers) if against is not None else None
+    logits, familiar = _answered(student, entries)
+    answers, other = scored.answers(logits), None
+    if against is not None:
+        rival = Student(artifacts[1])
+        require(
+            bool(rival.thresholds) == bool(student.thresholds),
+            f"Only one of {model} and {against} gives several labels, so the two cannot be compared.",
+        )
+        compared = (
+            _against_labels(rival, classes, entries, answers)
+            if student.thresholds
+            else _against(rival, entries, answers)
+        )
+        require(compared, f"{against} knows none of these images' classes, so the two cannot be compared.")
+        other = {"model": os.fspath(against)} | compared
+    by_task = (
+        {"worst_mistakes": _worst_mistakes(answers, student, entries)}
+        if student.thresholds
+        else _by_class(answers, classes, entries)
     )
     return Evaluation(
-        _scores(answers, classes)
-        | task.figures(answers)
+        {
+            "accuracy": answers.accuracy.value,
+            "interval": answers.accuracy[1:],
+            "balanced_accuracy": answers.balanced.value,
+        }
+        | by_task
+        | task.figures(answers, student.manifest)
         | {
             "task": student.manifest["task"],
-            "labels": _by_label(answers, entries),
+            "images": len(answers),
             "caveats": caveats,
             "unfamiliar": int((~familiar).sum()) if student.familiarity else None,
             "missing_classes": dict(missing),
@@ -164,39 +203,64 @@ def evaluate(
     )
 
 
-def _by_label(answers: Answers, entries: Sequence[Entry]) -> list[tuple[str, int, float]]:
-    """Each label as it was given, with its images and the share of them that are right."""
+def _answered(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, np.ndarray]:
+    """Calibrated logits, and which images are familiar."""
+    given = [
+        (answer.probabilities, answer.familiar) for _, answer in student.answered(e.source for e in entries)
+    ]
+    outputs, familiar = map(np.array, zip(*given, strict=True))
+    probabilities = torch.tensor(outputs).double()
+    return (
+        probabilities.logit(1e-12) if student.thresholds else probabilities.clamp(min=1e-37).log()
+    ).float(), familiar
+
+
+def _by_class(answers: Answers, classes: Sequence[str], entries: Sequence[Entry]) -> dict[str, Any]:
     labels = np.array([entry.label for entry in entries])
     parts = {str(label): answers[torch.tensor(labels == label)] for label in np.unique(labels)}
-    return [(label, len(part), part.accuracy.value) for label, part in parts.items()]
-
-
-def _scores(answers: Answers, classes: Sequence[str]) -> dict[str, Any]:
     return {
-        "accuracy": answers.accuracy.value,
-        "interval": answers.accuracy[1:],
-        "balanced_accuracy": answers.balanced.value,
-        "images": len(answers),
         "calibration_error": tables.calibration(answers)[1],
         "classes": tables.per_class(answers.confusion, classes),
         "confusions": tables.commonest_confusions(answers.confusion, classes),
         "thresholds": tables.thresholds(answers),
+        "by_label": [(label, len(part), part.accuracy.value) for label, part in parts.items()],
     }
 
 
-def _against(other: Student, name: str, entries: Sequence[Entry], answers: Answers) -> dict[str, Any]:
-    entries = respelt(entries, other.classes)
-    shared = [
-        at
-        for at, entry in enumerate(entries)
-        if other.task.class_among(entry.label, other.classes) in other.classes
+def _worst_mistakes(
+    answers: Answers, student: Student, entries: Sequence[Entry]
+) -> list[tuple[str, str, str, float]]:
+    rows, labels = label_figures.worst_cells(answers, student.manifest["thresholds"], _MISTAKES)
+    return [
+        (
+            entries[row].name,
+            student.classes[at],
+            "present" if answers.targets[row, at] else "absent",
+            answers.logits[row, at].sigmoid().item(),
+        )
+        for row, at in zip(rows, labels, strict=True)
     ]
-    require(shared, f"{name} knows none of these images' classes, so the two cannot be compared.")
+
+
+def _against(other: Student, entries: Sequence[Entry], answers: Answers) -> dict[str, Any]:
+    entries, task, classes = respelt(entries, other.classes), other.task, other.classes
+    if not (
+        shared := [at for at, entry in enumerate(entries) if task.class_among(entry.label, classes) in classes]
+    ):
+        return {}
     predictions, ours = other.predict(entries[at].source for at in shared), answers[torch.tensor(shared)]
-    theirs = torch.tensor(
-        [
-            other.task.agrees(prediction.label, entries[at].label, other.classes)
-            for prediction, at in zip(predictions, shared, strict=True)
-        ]
+    theirs = [
+        task.agrees(answer.label, entries[at].label, classes)
+        for answer, at in zip(predictions, shared, strict=True)
+    ]
+    return {"own_accuracy": ours.accuracy.value} | ours.against(torch.tensor(theirs), "accuracy")
+
+
+def _against_labels(
+    other: Student, names: Sequence[str], entries: Sequence[Entry], answers: Answers
+) -> dict[str, Any]:
+    shared = [at for at, name in enumerate(names) if name in other.classes]
+    ours = replace(answers, logits=answers.logits[:, shared], targets=answers.targets[:, shared])
+    return label_figures.compared(
+        ours, _answered(other, entries)[0][:, [other.classes.index(names[at]) for at in shared]]
     )
-    return {"model": name, "own_accuracy": ours.accuracy.value} | ours.against(theirs, "accuracy")

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from datamodules import Entry, ImageDataModule, kinship
-from datamodules.corrections import Corrections
 from datamodules.detect import NAMED, datamodule_for
 from datamodules.entries import UNLABELLED
+from datamodules.manifests.labels import SeveralLabelsFound
 from datamodules.masks import without_masks
 from datamodules.store import ImageStore, Stored
 from fewdistill.settings.overrides import CONFIG, read_stored
@@ -32,12 +32,22 @@ def labelled_entries(
 ) -> list[Entry]:
     """Of every split."""
     source = str(Path(source).expanduser())
-    data = datamodule_for(source)(source, **columns)
-    entries = Corrections(label_files).applied(without_masks(data.listed(), data.notes), data.notes)
+    data = datamodule_for(source)(source, labels=list(label_files), **columns)
+    entries = data.corrections.applied(without_masks(data.listed(), data.notes), data.notes)
     notes += data.notes
     entries = [entry for entry in entries if entry.split != UNLABELLED]
     require(entries, f"{source} has no labelled images. Give a folder of class folders, or a CSV manifest.")
     return entries
+
+
+def entries_of_either_task(
+    source: str, notes: list[str], *files: str, multi_label: bool, **columns: Any
+) -> tuple[list[Entry], bool]:
+    """Also whether they have several labels, as the data itself may say."""
+    try:
+        return labelled_entries(source, notes, files, multi_label=multi_label or None, **columns), multi_label
+    except SeveralLabelsFound:
+        return labelled_entries(source, notes, files, multi_label=True, **columns), True
 
 
 def decoded(entries: list[Entry], size: Size = _SMALLEST) -> ImageStore:

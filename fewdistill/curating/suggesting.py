@@ -18,11 +18,12 @@ from fewdistill.curating.images import decoded, distinct, path_of, seen_by
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
 from fewdistill.reporting.pictures import in_proportion
 from fewdistill_core.artifacts import student_artifact
-from fewdistill_core.curation.picking import MOST_CANDIDATES, unsureness, worth_labelling
+from fewdistill_core.curation.picking import MOST_CANDIDATES, worth_labelling
 from fewdistill_core.deploy.familiarity import BLANK, contrasts, signatures
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
 from fewdistill_core.images.sizes import images_at_once
+from fewdistill_core.label_sets import joined
 
 log = logging.getLogger("fewdistill")
 
@@ -60,13 +61,15 @@ def suggest(
     sample = [pile[at] for at in np.random.default_rng(0).permutation(len(pile))[:MOST_CANDIDATES]]
     entries = [image.entry for image in compress(sample, ~seen.has_met(store.pictures(sample), SPLITS))]
     require(entries, f"{folder} holds no readable image that is not labelled already, or a copy of one.")
-    (student := Student(artifact)).require_classes("suggest")
+    (student := Student(artifact)).require_labels("suggest")
     probabilities, vectors, is_blank = _looked_at(student, entries)
     candidates = (~is_blank).nonzero()[:, 0]
     require(len(candidates), f"The unlabelled images of {folder} are all blank.")
     labelled = student.familiarity.references if student.familiarity else vectors[:0]
     if student.threshold is None:
-        order = worth_labelling(vectors[candidates], labelled, unsureness(probabilities[candidates]), count)
+        order = worth_labelling(
+            vectors[candidates], labelled, student.task.unsureness(probabilities[candidates]), count
+        )
     else:  # each is a defect to learn from, or a good part that would be rejected
         order = probabilities[candidates, 0].argsort(stable=True)[:count].tolist()
     picked = candidates[order].tolist()
@@ -74,16 +77,22 @@ def suggest(
         notes.append(f"Only {len(picked)} images are new, not blank, and no copies of each other.")
     for note in notes:
         log.warning(note)
-    confidence, guesses = probabilities.max(1)
+    guesses = [
+        joined(compress(student.classes, given)) if student.thresholds else student.classes[given.argmax()]
+        for given in student.is_given(probabilities[picked].numpy())
+    ]
+    confidences = (
+        probabilities.maximum(1 - probabilities).amin(1) if student.thresholds else probabilities.amax(1)
+    ).tolist()
     picks = [
-        Suggestion(Path(path_of(entries[at])), student.classes[guesses[at]], confidence[at].item(), entries[at])
-        for at in picked
+        Suggestion(Path(path_of(entries[at])), guess, confidences[at], entries[at])
+        for at, guess in zip(picked, guesses, strict=True)
     ]
     if sheet:
         shown = [(pick, in_proportion(pick.path, student.reader, 320)) for pick in picks[:MOST_PICTURES]]
         rows = [[str(pick.path), "", pick.guess] for pick in picks]
         values = {"shown": shown, "count": len(picks), "images": len(store.images), "classes": student.classes}
-        sheet.write(["path", "label", "guess"], rows, values)
+        sheet.write(["path", "label", "guess"], rows, values | {"is_several": bool(student.thresholds)})
     return picks
 
 

@@ -27,7 +27,7 @@ def entries_for(student: Student, data: str | None) -> list[Entry]:
         files = list(folder.iterdir()) if folder.is_dir() else []
         if any(map(is_image_name, files)) and not any(p.is_dir() or p.suffix in SUFFIXES for p in files):
             return list_unlabelled(folder, [], [], "--data")
-        return respelt(labelled_entries(data, []), student.classes)
+        return respelt(labelled_entries(data, [], multi_label=bool(student.thresholds)), student.classes)
     with suppress(FewdistillError):
         if listing := data_of(student.artifact):
             return listing.corrections.applied(listing.listed(), [])
@@ -41,7 +41,7 @@ def spread(entries: list[Entry], count: int) -> list[Entry]:
 
 def trial_of(student: Student, entries: list[Entry]) -> Trial:
     """The images that give the accuracy have no say in the calibration or in the form."""
-    student.require_classes("--int8")
+    student.require_labels("--int8")
     held_out = [entry for entry in entries if entry.split == "test"]
     store = decoded(
         spread(held_out, _SCORED) + spread([entry for entry in entries if entry.split != "test"], _READ)
@@ -51,14 +51,11 @@ def trial_of(student: Student, entries: list[Entry]) -> Trial:
         f"--int8 needs {_LEAST} or more real images to calibrate on, and {len(store.images)} are at hand. "
         "Give a folder of images, best with a folder per class, or a manifest as --data.",
     )
-
-    def class_of(entry: Entry) -> str:
-        return student.task.class_among(entry.label, student.classes)
-
     seen = seen_by(student.artifact)
     is_spent = seen.has_met(store.pictures(), LEARNT_FROM) | (not seen.digests)
     is_spent |= [
-        image.entry.split == UNLABELLED or class_of(image.entry) not in student.classes
+        image.entry.split == UNLABELLED
+        or student.task.class_among(image.entry.label, student.classes) not in student.classes
         for image in store.images
     ]
     spent, new = (
@@ -71,11 +68,12 @@ def trial_of(student: Student, entries: list[Entry]) -> Trial:
     def pixels(some: list[Entry]) -> np.ndarray:
         return np.array([student.pixels(entry.source) for entry in some])
 
-    labels = np.array([student.classes.index(class_of(entry)) for entry in new[:_SCORED]])
+    targets = student.task.targets([entry.label for entry in new[:_SCORED]], student.classes)
+
+    def hits(outputs: np.ndarray) -> np.ndarray:
+        if student.thresholds:
+            return (student.is_given(outputs) == targets)[targets >= 0]
+        return student.task.hits(torch.tensor(outputs), torch.tensor(targets)).numpy()
+
     calibration, choice = (pixels(spent[first::2][:_CALIBRATED]) for first in (0, 1))
-    return Trial(
-        calibration,
-        choice,
-        pixels(new[:_SCORED]),
-        lambda outputs: student.task.hits(torch.tensor(outputs), torch.tensor(labels)).numpy(),
-    )
+    return Trial(calibration, choice, pixels(new[:_SCORED]), hits, student.is_given)

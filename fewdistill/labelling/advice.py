@@ -2,26 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
+import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill.labelling.label_file import Label
 from fewdistill_core.answers import Answers, Share
-from fewdistill_core.curation.doubt import doubts
-from fewdistill_core.curation.picking import unsureness, worth_labelling
+from fewdistill_core.curation.doubt import doubted_cells, doubts
+from fewdistill_core.curation.picking import worth_labelling
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.fitting.fit import fit
 from fewdistill_core.fitting.folds import can_be_answered
-from fewdistill_core.tasks import ONE_LABEL
+from fewdistill_core.label_sets import joined, toggled
+from fewdistill_core.tasks import ONE_LABEL, Task
+from fewdistill_core.tasks.label_figures import mean_average_precision
 
 QUEUED = 12
 _COMPARED = 1200  # candidates, as every two of them are
 _MOST_GUESSES = 200  # accepted ones in a fit: they add little, and would slow it
 _SUSPICIOUS = 3  # times as likely as the label, another class must be
 _LEAST_SCORED = 5
+_SURE = 0.6  # the confidences are low, as they are calibrated on hard pictures
 
 
 @dataclass(frozen=True)
@@ -29,22 +33,45 @@ class Advice:
     queue: list[int]  # the most useful first
     classes: list[str] = field(default_factory=list)
     probabilities: Tensor | None = None  # by picture; zeros where there is no guess
-    accuracy: Share | None = None
+    accuracy: Share | None = None  # with several labels, the mean average precision
     scored: int = 0
-    doubted: dict[int, str] = field(default_factory=dict)  # with the likelier class, the worst first
+    doubted: dict[int, str] = field(default_factory=dict)  # with the likelier label, the worst first
+    is_several: bool = False
 
     def guess(self, row: int) -> tuple[str, float] | None:
-        if self.probabilities is None or not self.probabilities[row].any():
+        if self.probabilities is None or not (probabilities := self.probabilities[row]).any():
             return None
-        confidence, number = self.probabilities[row].max(0)
-        return self.classes[number], confidence.item()
+        if self.is_several:
+            return joined(compress(self.classes, probabilities > 0.5)), self._sureness()[row].item()
+        return self.classes[probabilities.argmax()], probabilities.max().item()
+
+    def surest(self, name: str) -> list[int]:
+        """The pictures whose guess is sure, and is or holds that class."""
+        if self.probabilities is None or name not in self.classes:
+            return []
+        confidences = self.probabilities[:, self.classes.index(name)]
+        confidences, rows = (confidences.minimum(self._sureness()) if self.is_several else confidences).sort(
+            descending=True
+        )
+        return rows[confidences >= _SURE].tolist()
+
+    def _sureness(self) -> Tensor:
+        """Of each picture's least sure label."""
+        assert self.probabilities is not None
+        return self.probabilities.maximum(1 - self.probabilities).amin(1)
 
 
-def advise(networks: Sequence[Features], labels: dict[int, Label], open_rows: Tensor, copies: Tensor) -> Advice:
+def advise(
+    networks: Sequence[Features],
+    labels: dict[int, Label],
+    open_rows: Tensor,
+    copies: Tensor,
+    task: Task = ONE_LABEL,
+) -> Advice:
     """`labels` and `open_rows`, which could be offered, are of embedded pictures."""
     # Choosing among the depths would take most of the time.
     networks = [Features(vectors, [vectors.shape[1]]) for vectors, _ in networks]
-    advice = _fitted(networks, labels, open_rows, copies)
+    advice = _fitted(task, networks, labels, open_rows, copies)
     known = torch.tensor(list(labels), dtype=torch.int64)
     candidates = open_rows[~torch.isin(copies[open_rows], copies[known])]
     firsts = dict(zip(reversed(copies[candidates].tolist()), reversed(candidates.tolist()), strict=True))
@@ -55,33 +82,53 @@ def advise(networks: Sequence[Features], labels: dict[int, Label], open_rows: Te
     weights = (
         torch.ones(len(candidates))
         if advice.probabilities is None
-        else unsureness(advice.probabilities[candidates])
+        else task.unsureness(advice.probabilities[candidates])
     )
     vectors, labelled = (networks[0].vectors[rows].float() for rows in (candidates, known))
     return replace(advice, queue=candidates[worth_labelling(vectors, labelled, weights, QUEUED)].tolist())
 
 
 def _fitted(
-    networks: Sequence[Features], labels: dict[int, Label], open_rows: Tensor, copies: Tensor
+    task: Task, networks: Sequence[Features], labels: dict[int, Label], open_rows: Tensor, copies: Tensor
 ) -> Advice:
     guessed = [row for row, label in labels.items() if label.is_guess]
     rows = [row for row, label in labels.items() if not label.is_guess] + guessed[
         :: len(guessed) // _MOST_GUESSES + 1
     ]
-    classes = sorted({labels[row].name for row in rows})
+    written = [labels[row].name for row in rows]
+    classes, numbers = np.unique(task.classes_of(written, written), return_inverse=True)
     if len(classes) < 2:
         return Advice([])
-    numbers = torch.tensor([classes.index(labels[row].name) for row in rows])
-    known, groups = torch.tensor(rows), copies[rows]
-    examples = Examples.labelled(len(classes), numbers, numbers, groups)
-    panel = fit(ONE_LABEL, [features.at(known) for features in networks], examples).panel
-    probabilities = torch.zeros(len(copies), len(classes))
-    probabilities[open_rows] = F.softmax(panel.answers([features.at(open_rows) for features in networks]), 1)
-    can_score = can_be_answered(numbers, groups) & torch.tensor([not labels[row].is_guess for row in rows])
-    answers = Answers(panel.held_out, numbers, groups, groups, panel.held_out.argmax(1) == numbers)[can_score]
-    doubt, guesses, _ = doubts(panel.held_out, numbers, groups, _SUSPICIOUS)
+    outputs, known, groups = task.outputs(classes.tolist(), written), torch.tensor(rows), copies[rows]
+    targets, strata = torch.tensor(task.targets(written, outputs)), torch.tensor(numbers)
+    panel = fit(
+        task,
+        [features.at(known) for features in networks],
+        Examples.labelled(len(outputs), targets, strata, groups),
+    ).panel
+    probabilities = torch.zeros(len(copies), len(outputs))
+    probabilities[open_rows] = task.decide(panel.answers([features.at(open_rows) for features in networks]))
+    can_score = can_be_answered(strata, groups) & torch.tensor([not labels[row].is_guess for row in rows])
+    answers = Answers(panel.held_out, strata, groups, groups, task.hits(panel.held_out, targets), targets)[
+        can_score
+    ]
+    is_enough = len(answers) >= _LEAST_SCORED and len(answers.labels.unique()) > 1
+    if task.has_classes:
+        doubt, guesses, _ = doubts(panel.held_out, targets, groups, _SUSPICIOUS)
+        likelier, accuracy = [outputs[guess] for guess in guesses], answers.accuracy if is_enough else None
+    else:
+        doubt = (cells := doubted_cells(panel.held_out, targets, groups, _SUSPICIOUS)).amax(1)
+        likelier = [
+            toggled(cell, compress(outputs, row)) for cell, row in zip(written, cells.tolist(), strict=True)
+        ]
+        accuracy = mean_average_precision(answers) if is_enough else None
     worst = doubt.argsort(descending=True)[: int(doubt.count_nonzero())].tolist()
-    accuracy = answers.accuracy if len(answers) >= _LEAST_SCORED and len(answers.labels.unique()) > 1 else None
     return Advice(
-        [], classes, probabilities, accuracy, len(answers), {rows[at]: classes[guesses[at]] for at in worst}
+        [],
+        outputs,
+        probabilities,
+        accuracy,
+        len(answers),
+        {rows[at]: likelier[at] for at in worst},
+        not task.has_classes,
     )

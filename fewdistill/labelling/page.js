@@ -2,12 +2,13 @@
 // Users' names reach the page only as text nodes and attributes.
 
 const REMOVE = "(remove)";
+const NONE = "(none)";
 const VIEWS = ["label", "sure", "check", "finish"];
 const $ = (id) => document.getElementById(id);
 
 let state = null;
 let view = "label";
-let current = null; // it stays until it is dealt with, however the queue changes
+let current = null; // it and its guess stay until it is dealt with, however the queue changes
 let isGone = false;
 let refusal = "";
 let unsaved = 0;
@@ -15,6 +16,7 @@ let requests = Promise.resolve(); // changes reach the server in the order in wh
 let highlighted = 0; // among the classes that match what is typed
 let sure = { label: null, pictures: [], refused: new Set() };
 let recent = [];
+let ticked = { id: null, names: new Set() }; // with several labels, the user's choice in place of the guess
 const dealtWith = new Set(); // until the server's queue knows it
 const undos = [];
 const drawn = new Map();
@@ -76,7 +78,7 @@ async function follow() {
       isGone = false;
       const queued = new Set(state.queue.map((picture) => picture.id));
       if (!unsaved) dealtWith.forEach((id) => queued.has(id) || dealtWith.delete(id));
-      current = state.queue.find((picture) => picture.id === current?.id) ?? current;
+      if (!current?.guess) current = state.queue.find((picture) => picture.id === current?.id) ?? current;
       state.queue.slice(0, 4).forEach((picture) => (new Image().src = address(picture, "medium")));
     } catch {
       isGone = true;
@@ -124,8 +126,23 @@ function pick(label) {
   $("find").blur();
   highlighted = 0;
   if (view === "sure") return showSure(label);
-  return view === "label" ? give(label) : render();
+  if (view === "label" && !state.is_several) return give(label);
+  if (view === "label" && current) {
+    const names = chosenNames();
+    ticked = { id: current.id, names: names.delete(label) ? names : names.add(label) };
+  }
+  return render();
 }
+
+// What a picture with several labels would be saved with.
+function chosenNames() {
+  if (ticked.id === current?.id) return ticked.names;
+  const names = (current?.label || current?.guess || "").split(";");
+  return new Set(names.filter((name) => ![NONE, REMOVE, ""].includes(name) && !name.startsWith("?")));
+}
+
+const proposal = () => (state.is_several ? current && ([...chosenNames()].join(";") || NONE) : current?.guess);
+const accept = () => proposal() && give(proposal());
 
 function reopen(picture) {
   current = picture;
@@ -140,7 +157,7 @@ async function showSure(label) {
 
 async function acceptSure() {
   const { label, pictures, refused } = sure;
-  const accepted = pictures.filter(({ id }) => !refused.has(id)).map(({ id }) => ({ id, label, is_guess: true }));
+  const accepted = pictures.filter(({ id }) => !refused.has(id)).map(({ id, guess }) => ({ id, label: guess, is_guess: true }));
   if (!accepted.length || !(await change("labels", accepted))) return;
   if (accepted.some(({ id }) => id === current?.id)) current = null;
   accepted.forEach(({ id }) => dealtWith.add(id));
@@ -152,7 +169,9 @@ function rename(old) {
   $("renaming").returnValue = "";
   $("renaming").onclose = () => {
     document.activeElement.blur();
-    if ($("renaming").returnValue) change("rename", { old, new: $("new-name").value });
+    if (!$("renaming").returnValue) return;
+    current &&= { ...current, guess: null };
+    change("rename", { old, new: $("new-name").value });
   };
   $("renaming").showModal();
   $("new-name").select();
@@ -227,9 +246,9 @@ function renderLabel() {
   $("nothing").textContent = current || state.queue.length ? "" : `No picture is left.${skipped}`;
   const hint = state.classes.length ? "" : "Type what this is, and press Enter. ";
   $("name").textContent = current ? hint + current.name + (current.label ? `, now ${current.label}` : "") : "";
-  $("accept").hidden = !current?.guess;
-  const sureness = current?.confidence ? `, ${percent(current.confidence)} ` : " ";
-  $("accept").replaceChildren(`${current?.guess}${sureness}`, make("kbd", {}, "Enter"));
+  $("accept").hidden = !proposal();
+  const sureness = current?.confidence && !state.is_several ? `, ${percent(current.confidence)} ` : " ";
+  $("accept").replaceChildren(`${state.is_several ? "Save " : ""}${proposal()}${sureness}`, make("kbd", {}, "Enter"));
   $("undo").disabled = !undos.length;
   draw("recent", recent, () =>
     recent.map((picture) =>
@@ -240,12 +259,13 @@ function renderLabel() {
 
 function renderClasses() {
   const classes = offered();
-  const chosen = $("find").value.trim() ? classes[highlighted]?.name : view === "sure" ? sure.label : null;
+  const untyped = view === "sure" ? [sure.label] : state.is_several && view === "label" ? [...chosenNames()] : [];
+  const chosen = $("find").value.trim() ? [classes[highlighted]?.name] : untyped;
   draw("classes", [classes, chosen], () =>
     classes.map(({ name, key, labels, guesses, isNew }) => {
       const count = isNew ? "new class" : `${labels}${guesses ? ` + ${guesses}` : ""}`;
       const parts = [make("kbd", {}, key ?? ""), make("span", {}, name), make("span", { className: "note" }, count)];
-      const className = name === chosen ? "pick chosen" : "pick";
+      const className = chosen.includes(name) ? "pick chosen" : "pick";
       const renaming = { onclick: () => rename(name), title: "Rename or merge", ariaLabel: `Rename ${name}`, hidden: !!isNew };
       return make("li", {}, make("button", { className, title: name, onclick: () => pick(name) }, ...parts), make("button", renaming, "✎"));
     }),
@@ -261,7 +281,7 @@ function renderAccuracy() {
     return;
   }
   const [share, low, high] = accuracy.share;
-  $("accuracy").replaceChildren(make("b", {}, percent(share)), " right, held out");
+  $("accuracy").replaceChildren(make("b", {}, percent(share)), state.is_several ? " mean average precision" : " right, held out");
   const [first] = history[0] ?? [0];
   const points = history.map(([count, value]) => `${(100 * (count - first)) / (accuracy.images - first || 1)},${29 - 28 * value}`);
   document.querySelector("polyline").setAttribute("points", points.join(" "));
@@ -275,7 +295,7 @@ function renderAccuracy() {
 function renderSure() {
   const { label, pictures, refused } = sure;
   $("accept-all").hidden = !pictures.length;
-  $("accept-all").replaceChildren(`Accept ${pictures.length - refused.size} as ${label} `, make("kbd", {}, "Enter"));
+  $("accept-all").replaceChildren(`Accept ${pictures.length - refused.size} as ${state.is_several ? "guessed" : label} `, make("kbd", {}, "Enter"));
   $("sure-note").textContent = pictures.length
     ? "Click any that is wrong to leave it out. These are saved as accepted guesses, and never score the model."
     : `The model has no sure guesses${label ? ` for ${label}` : ""}. Choose another class, or label more.`;
@@ -283,7 +303,7 @@ function renderSure() {
   draw("guesses", [pictures, [...refused]], () =>
     pictures.map((picture) => {
       const tick = { className: "tick", ariaPressed: `${!refused.has(picture.id)}`, onclick: () => toggle(picture.id) };
-      return make("figure", {}, make("button", tick, thumbnail(picture)), lookButton(picture));
+      return make("figure", {}, make("button", tick, thumbnail(picture)), state.is_several ? picture.guess : "", lookButton(picture));
     }),
   );
 }
@@ -309,9 +329,9 @@ function renderCheck() {
 }
 
 function renderFinish() {
-  const total = (key) => state.classes.reduce((sum, each) => sum + each[key], 0).toLocaleString();
+  const [labels, guesses] = state.totals.map((count) => count.toLocaleString());
   $("summary").textContent =
-    `Of ${state.pictures.toLocaleString()} pictures, ${total("labels")} have a label and ${total("guesses")} an accepted guess. The file is ${state.file}.`;
+    `Of ${state.pictures.toLocaleString()} pictures, ${labels} have a label and ${guesses} an accepted guess. The file is ${state.file}.`;
   draw("command", state.command, () => [state.command]);
   draw("unreadable", state.unreadable, () => state.unreadable.map((cause) => make("li", {}, `Cannot be read: ${cause}`)));
 }
@@ -341,7 +361,6 @@ function actionOf({ key, target, ctrlKey, metaKey, altKey }) {
   if (numbered) return () => pick(numbered.name);
   if (view === "sure") return key === "Enter" && acceptSure;
   const zoom = () => look(current);
-  const accept = () => current?.guess && give(current.guess);
   const keys = { Enter: accept, ArrowRight: skip, Delete: () => give(REMOVE), "+": zoom, "=": zoom };
   return view === "label" && keys[key];
 }
@@ -362,7 +381,7 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("click", (event) => event.detail && document.activeElement.closest("main button, aside button, nav button")?.blur());
 document.querySelectorAll("nav button").forEach((button) => (button.onclick = () => show(button.dataset.view)));
 $("find").oninput = () => ((highlighted = 0), render());
-$("accept").onclick = () => give(current.guess);
+$("accept").onclick = accept;
 $("accept-all").onclick = acceptSure;
 $("skip").onclick = skip;
 $("remove").onclick = () => give(REMOVE);

@@ -13,7 +13,6 @@ from datamodules import Entry
 from datamodules.entries import UNLABELLED
 from datamodules.masks import without_masks
 from datamodules.unlabelled import list_unlabelled
-from fewdistill.curating.images import labelled_entries
 from fewdistill_core.errors import require
 from fewdistill_core.images.deep import DeepImage, shared_range
 from fewdistill_core.images.reading import Reader, UnreadableImage, naming_failures
@@ -23,12 +22,9 @@ _SAMPLED = 16  # files that could be deep, which give the range of values
 _LARGEST_PNG = 2**24  # pixels; a larger picture would take seconds to compress
 
 
-def listed(images: Path, data: str | None, notes: list[str]) -> list[Entry]:
+def listed(images: Path, labelled: list[Entry], notes: list[str]) -> list[Entry]:
     """The labelled ones, and then the others in a random order."""
-    labelled = labelled_entries(data, notes) if data else []
-    require(
-        all(isinstance(entry.image, Path) for entry in labelled), f"--data is {data}, which has no image files."
-    )
+    require(all(isinstance(entry.image, Path) for entry in labelled), "--data must have image files.")
     places = {place_of(entry) for entry in labelled}
     pile = [entry for entry in list_unlabelled(images, [], notes, "--images") if place_of(entry) not in places]
     require(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import threading
 from collections import Counter
@@ -13,9 +14,9 @@ from typing import Any
 
 import torch
 
-from datamodules.entries import UNLABELLED, clean_label
-from datamodules.label_files import REMOVE
+from datamodules.entries import REMOVE, UNLABELLED, clean_label
 from datamodules.manifests.labels import as_meant
+from fewdistill.curating.images import entries_of_either_task
 from fewdistill.labelling.advice import QUEUED, Advice, advise
 from fewdistill.labelling.label_file import Label, LabelFile
 from fewdistill.labelling.pictures import listed, place_of, reader_for
@@ -23,11 +24,12 @@ from fewdistill.labelling.vectors import Vectors
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.features.shelf import cache_beside
 from fewdistill_core.files import claim, is_claimed
+from fewdistill_core.label_sets import NONE, joined, present_in, unknown_in
+from fewdistill_core.tasks import ONE_LABEL, SEVERAL_LABELS, task_named
 
 log = logging.getLogger("fewdistill")
 
 _SHOWN = 24  # in a grid
-_SURE = 0.6  # the confidences are low, as they are calibrated on hard pictures
 _LONGEST_NAME = 100
 _GROWTH = 1.25  # of the embedded pictures, that is worth a new fit
 
@@ -35,13 +37,19 @@ _GROWTH = 1.25  # of the embedded pictures, that is worth a new fit
 class Session:
     """A picture's number is its place among `entries`. Only the server's thread changes the labels."""
 
-    def __init__(self, images: Path, out: Path, data: str | None) -> None:
+    def __init__(self, images: Path, out: Path, data: str | None, multi_label: bool) -> None:
         notes: list[str] = []
-        self.entries, self.file = listed(images, data, notes), LabelFile(out)
+        self.file = LabelFile(out)
+        multi_label |= any(";" in label.name or label.name == NONE for label in self.file.labels.values())
+        labelled, self.is_several = (
+            entries_of_either_task(data, notes, multi_label=multi_label) if data else ([], multi_label)
+        )
+        self.entries = listed(images, labelled, notes)
         for note in notes:
             log.warning(note)
         self.reader, self.vectors = reader_for(self.entries), Vectors(len(self.entries))
         labels = ["--data", data, "--labels", str(out)] if data else ["--data", str(out)]
+        labels += ["--multi_label"] * self.is_several
         self._command = ["fewdistill", "run", *labels, "--unlabelled", str(images), "--out", f"runs/{out.stem}"]
         self._folder = out.parent.resolve()
         self._rows = {place_of(entry): row for row, entry in enumerate(self.entries)}
@@ -69,7 +77,7 @@ class Session:
         """Write them, and return what they replaced."""
         self.refresh()
         require(all(0 <= row < len(self.entries) for row in changes), "There is no such picture.")
-        changes = {row: label._replace(name=self._spelt(label.name)) for row, label in changes.items()}
+        changes = {row: label._replace(name=self._cell(label.name)) for row, label in changes.items()}
         before, paths = (
             {row: self._labels.get(row, Label()) for row in changes},
             {row: self._path(row) for row in changes},
@@ -86,8 +94,13 @@ class Session:
         others, self.classes = self.classes, [name for name in self.classes if name != old]
         if old in others and (new := self._spelt(new)) not in self.classes:
             self.classes.insert(others.index(old), new)
+        renamed = {row: label for row, label in self._labels.items() if old in self._names(label.name)}
+        cells = {
+            row: ";".join(new if name == old else name for name in label.name.split(";"))
+            for row, label in renamed.items()
+        }
         return self.change(
-            {row: label._replace(name=new) for row, label in self._labels.items() if label.name == old}
+            {row: label._replace(name=cells[row] if self.is_several else new) for row, label in renamed.items()}
         )
 
     def pass_over(self, row: int, is_passed: bool) -> None:
@@ -100,13 +113,23 @@ class Session:
             self._file_trouble = ""
         except FewdistillError as error:
             self._file_trouble = str(error)
-        advice, counts = self._advice, Counter(label for label in self._labels.values())
+        advice, counts = (
+            self._advice,
+            Counter(
+                label._replace(name=name) for label in self._labels.values() for name in self._names(label.name)
+            ),
+        )
         closed = self._labels.keys() | self.passed_over | self.vectors.unreadable.keys()
         queue = (row for row in chain(advice.queue, range(len(self.entries))) if row not in closed)
         doubted = (row for row in advice.doubted if row not in self.passed_over and row in self._labels)
         return {
             "version": self.version,
             "trouble": self._file_trouble or self.trouble,
+            "is_several": self.is_several,
+            "totals": [
+                sum(label.is_guess == kind for label in self._labels.values() if label.name != REMOVE)
+                for kind in (False, True)
+            ],
             "file": str(self.file.file),
             "command": self.command,
             "pictures": len(self.entries),
@@ -128,14 +151,8 @@ class Session:
         }
 
     def sure_guesses(self, name: str) -> list[dict[str, Any]]:
-        advice = self._advice
-        if advice.probabilities is None or name not in advice.classes:
-            return []
-        confidences, rows = advice.probabilities[:, advice.classes.index(name)].sort(descending=True)
         sure = (
-            row
-            for row in rows[confidences >= _SURE].tolist()
-            if row not in self._labels and row not in self.passed_over
+            row for row in self._advice.surest(name) if row not in self._labels and row not in self.passed_over
         )
         return [self._described(row) for row in islice(sure, _SHOWN)]
 
@@ -176,6 +193,7 @@ class Session:
         self._changed()
 
     def _refit(self) -> None:
+        task = task_named(SEVERAL_LABELS) if self.is_several else ONE_LABEL
         while self._is_stale.wait() and not self._stops.is_set():
             self._is_stale.clear()
             is_open, given = self.vectors.is_embedded.clone(), self._labels
@@ -183,7 +201,7 @@ class Session:
             if is_open.any():
                 is_open[[*given, *self.passed_over]] = False
                 self._advice = advice = advise(
-                    self.vectors.networks, labels, is_open.nonzero()[:, 0], self.vectors.copies.clone()
+                    self.vectors.networks, labels, is_open.nonzero()[:, 0], self.vectors.copies.clone(), task
                 )
                 earlier = {count: share for count, share in self._history.items() if count < advice.scored}
                 self._history = earlier | ({advice.scored: advice.accuracy.value} if advice.accuracy else {})
@@ -202,7 +220,7 @@ class Session:
             row: Label(entry.label, entry.is_guess) for row, entry in enumerate(self.entries) if entry.label
         }
         labels |= {row: label for row, path in self._written.items() if (label := self.file.labels[path]).name}
-        names = dict.fromkeys(label.name for label in labels.values() if label.name != REMOVE)
+        names = dict.fromkeys(name for label in labels.values() for name in self._names(label.name))
         self._labels, self.classes = (
             labels,
             [name for name in dict.fromkeys([*self.classes, *names]) if name in names],
@@ -213,8 +231,22 @@ class Session:
         self.version += 1
         self._is_stale.set()
 
+    def _names(self, cell: str) -> list[str]:
+        return [] if cell == REMOVE else present_in(cell) if self.is_several else [cell]
+
+    def _cell(self, typed: str) -> str:
+        if self.is_several and typed not in ("", REMOVE):
+            return joined(map(self._spelt, present_in(typed)), unknown_in(typed))
+        return self._spelt(typed)
+
     def _spelt(self, typed: str) -> str:
         name = " ".join(clean_label(typed).split())
+        require(
+            name in self.classes
+            or not (re.search(r"[;,|]|^\?| \+ ", name) if self.is_several else ";" in name or name == NONE),
+            "That name would be read as several labels. For those, start again with --multi_label, and give "
+            "each its own name.",
+        )
         require(len(name) <= _LONGEST_NAME, f"A class's name may have up to {_LONGEST_NAME} letters.")
         require(
             not name or as_meant([name])[0],
@@ -242,18 +274,18 @@ class Session:
             "id": row,
             "name": name,
             "label": label,
-            "guess": guess if guess in self.classes else None,
+            "guess": guess if guess and set(self._names(guess)) <= set(self.classes) else None,
             "confidence": confidence,
         }
 
 
 @contextmanager
-def open_session(images: Path, out: Path, data: str | None) -> Iterator[Session]:
+def open_session(images: Path, out: Path, data: str | None, multi_label: bool = False) -> Iterator[Session]:
     require(out.suffix.lower() == ".csv", f"--out is {out}. Give the name of a CSV file, such as labels.csv.")
     require(images.is_dir(), f"--images is {images}, which is not a folder.")
     LabelFile.table_of(out)
     lock = cache_beside(out) / ".lock"
     require(not is_claimed(lock), f"Another `fewdistill label` has {out} open. Use its page, or stop it.")
     lock.parent.mkdir(parents=True, exist_ok=True)
-    with claim(lock), (session := Session(images, out, data)).working():
+    with claim(lock), (session := Session(images, out, data, multi_label)).working():
         yield session

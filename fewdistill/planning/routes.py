@@ -4,7 +4,10 @@ import logging
 from dataclasses import asdict, dataclass, field, replace
 from statistics import mean
 
+import torch
+
 from datamodules import ImageDataModule
+from datamodules.manifests.labels import SeveralLabelsFound
 from datamodules.patch_training import require_enough_usual
 from fewdistill.planning import inputs, students, whole_networks
 from fewdistill.planning.students import Candidate
@@ -73,6 +76,14 @@ def planned(settings: Settings, chosen: Settings) -> tuple[Settings, ImageDataMo
     route: Route = "as_given"
     if draft.general.plan:
         return settings, None
+    is_usual = draft.general.recipe == "default" and not (
+        _asks_for_whole_networks(draft) or draft.student.on_patches
+    )
+    require(
+        is_usual or not draft.data.multi_label,
+        "--multi_label needs the default recipe on frozen networks. Other recipes and methods need one class "
+        "per image.",
+    )
     if draft.general.recipe != "default":
         require(not draft.data.good, "--good needs the default recipe. Leave out --recipe.")
         data = surveyed_data(draft) if _judged(draft) else None
@@ -83,6 +94,10 @@ def planned(settings: Settings, chosen: Settings) -> tuple[Settings, ImageDataMo
         route, data = "whole_networks", _on_whole_networks(draft, None)
     else:
         try:
+            route, data = _on_frozen_networks(draft)
+        except SeveralLabelsFound:
+            log.info("Some rows have several labels, so each label is learnt by itself.")
+            draft.apply({"data": {"multi_label": True}})
             route, data = _on_frozen_networks(draft)
         except OneClass as only:
             log.info("Every training image is %s, so it learns to reject whatever is unlike them.", only.name)
@@ -151,7 +166,9 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
     surveyed = survey(data)
     for rule in (_remixes, _steps):
         draft.apply(rule(surveyed, draft))
-    if is_free and not share_of_training(data.training_set().labels):
+    if is_free and not share_of_training(
+        torch.tensor(data.splits["train"].labels[data.splits["train"].counted])
+    ):
         log.info(
             "The classes are so uneven that trained layers would miss the small ones, so they stay frozen."
         )
@@ -301,7 +318,9 @@ def _orientation(draft: Draft, data: ImageDataModule) -> Settings:
 
 
 def _judged(draft: Draft) -> list[str]:
-    can_judge = draft.data.task.has_classes and (draft.teacher.pretrained or draft.student.pretrained)
+    can_judge = (draft.data.task.has_classes or draft.data.multi_label) and (
+        draft.teacher.pretrained or draft.student.pretrained
+    )
     can_turn = draft.general.recipe == "default" and isinstance(draft.data.image_size, int)
     keys = ["flip", "rotate"] if can_turn else ["flip"]
     return [key for key in keys if can_judge and not draft.given("data", key)]

@@ -218,9 +218,14 @@ def trial_of(candidate: Candidate, data: ImageDataModule, positions: np.ndarray,
         panel = fit(data.task, [features], train.examples()).panel
         answers, is_shallow = train.held_out_answers(panel.held_out), not panel.probes[0].probe.depths
     classes = len(answers.labels.unique())
-    if classes < 1 + data.task.has_classes:
+    held_out = data.task.metrics(answers, "").get(f"_{data.task.figure}")
+    if held_out is None or classes < 1 + data.task.has_classes:
         return Trial(candidate, None)
-    held_out = answers.balanced.value
     among = f"{len(answers)} images" + f" of {classes} of the classes" * (classes < len(data.class_names))
-    log.info("Frozen, %s is %.1f%% right on %s, held out.", candidate.title, 100 * held_out, among)
+    figure = (
+        f"is {held_out:.1%} right"
+        if data.task.figure == "balanced_accuracy"
+        else f"has a {data.task.figure.replace('_', ' ')} of {held_out:.1%}"
+    )
+    log.info("Frozen, %s %s on %s, held out.", candidate.title, figure, among)
     return Trial(replace(candidate, held_out=round(held_out, 4), images=len(answers)), answers, is_shallow)

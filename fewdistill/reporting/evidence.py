@@ -1,6 +1,5 @@
 """What a run's folder holds for its report."""
 
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,9 @@ from callbacks.gradient_flow import GRADIENTS
 from callbacks.history import HISTORY
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT, Job
-from fewdistill.runs.results import METRICS
+from fewdistill.runs.results import METRICS, calibrated_answers
 from fewdistill_core.answers import Answers
-from fewdistill_core.artifacts import PREDICTIONS, headline_split
+from fewdistill_core.artifacts import headline_split
 from fewdistill_core.files import read_json
 
 
@@ -30,9 +29,7 @@ class Evidence:
 
     @cached_property
     def answers(self) -> Answers:
-        """The student's, with calibrated logits."""
-        stored = Answers.stored(self.student.tensors(PREDICTIONS), str(self.split))
-        return replace(stored, logits=stored.logits / self.student.manifest["temperature"])
+        return calibrated_answers(self.student, str(self.split))
 
     def curves(self, job: Job) -> dict[str, list[tuple[int, float]]]:
         curves: dict[str, list[tuple[int, float]]] = {}

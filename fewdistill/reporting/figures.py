@@ -34,7 +34,7 @@ def png(figure: Figure) -> bytes:
     return stream.getvalue()
 
 
-def options(rows: Sequence[Mapping[str, Any]]) -> bytes:
+def options(rows: Sequence[Mapping[str, Any]], measure: str = "accuracy %") -> bytes:
     """Numbered as the table's rows are. A hollow dot is an accuracy on training images, held out."""
     figure, axes = panels(2, 4.8, 3.3)
     for panel, (key, label) in zip(axes, {"ms": "ms per image", "mb": "MB"}.items(), strict=True):
@@ -53,7 +53,7 @@ def options(rows: Sequence[Mapping[str, Any]]) -> bytes:
         # Models of one cost span nothing, so a margin in proportion to the span would vanish.
         costs = [row[key] for _, row in placed] or [1]
         limits = min(costs) / _ROOM_BESIDE, max(costs) * _ROOM_BESIDE
-        panel.set(xlabel=label, ylabel="accuracy %", xscale="log", xlim=limits)
+        panel.set(xlabel=label, ylabel=measure, xscale="log", xlim=limits)
         panel.margins(0.15)
         panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         panel.xaxis.set_major_formatter("{x:g}")

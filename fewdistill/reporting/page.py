@@ -68,7 +68,16 @@ def build_report(folder: Path) -> Report:
             if verdict.word != evidence.metrics.get("verdict", "usable"):
                 options["advice"] = ""  # from before there were verdicts
             report.values["options"] = options
-            report.figures |= {} if evidence.run.data.good else {"options": figures.options(options["rows"])}
+            report.figures |= (
+                {}
+                if evidence.run.data.good
+                else {
+                    "options": figures.options(
+                        options["rows"],
+                        "mean average precision %" if evidence.run.data.multi_label else "accuracy %",
+                    )
+                }
+            )
         if corrections := evidence.student.manifest.get("corrections"):
             report.values["corrections"] = corrections_in_words(corrections)
         report.values["models"] = tables.models(evidence)
@@ -80,6 +89,8 @@ def build_report(folder: Path) -> Report:
                 report.values["earlier"] = succession.in_words(earlier)
             if evidence.run.data.good:
                 _add_inspection(report, evidence)
+            elif evidence.run.data.multi_label:
+                _add_several_labels(report, evidence)
             elif evidence.run.data.task.has_classes:
                 _add_errors(report, evidence)
         for number, suspect in enumerate(evidence.analysis.get("suspects", ())):
@@ -142,7 +153,7 @@ def _add_errors(report: Report, evidence: Evidence) -> None:
 def _add_inspection(report: Report, evidence: Evidence) -> None:
     answers, analysis, manifest = evidence.answers, evidence.analysis, evidence.student.manifest
     scores, is_good = margins(answers) + manifest["threshold"], answers.labels == 0
-    report.values["inspection"], report.values["parts"] = evidence.run.data.task.figures(answers), []
+    report.values["inspection"], report.values["parts"] = evidence.run.data.task.figures(answers, manifest), []
     report.figures["scores"] = figures.missed_against_rejected(
         scores[is_good], scores[~is_good], manifest["threshold"]
     )
@@ -155,6 +166,27 @@ def _add_inspection(report: Report, evidence: Evidence) -> None:
         report.values["parts"].append(
             {"name": name, "is_good": bool(is_good[index]), "score": scores[index].item(), "pictures": shown}
         )
+
+
+def _add_several_labels(report: Report, evidence: Evidence) -> None:
+    answers, analysis, manifest = evidence.answers, evidence.analysis, evidence.student.manifest
+    report.values["several"] = evidence.run.data.task.figures(answers, manifest)
+    for number, name in enumerate(analysis.get("mistaken", ())):
+        index, blamed, pixels, heat = (
+            analysis[key][number] for key in ("mistakes", "blamed", "mistake_pixels", "mistake_heat")
+        )
+        label, is_missed = manifest["classes"][blamed], bool(answers.targets[index, blamed])
+        shown = {
+            "name": name,
+            "picture": pictures.thumbnail(pixels),
+            "heat_map": pictures.heat_map(pixels, heat, 1),
+        }
+        labels = {
+            "label": label if is_missed else f"no {label}",
+            "guess": f"no {label}" if is_missed else label,
+        }
+        probability = answers.logits[index, blamed].sigmoid().item()
+        report.mistakes.append(shown | labels | {"confidence": 1 - probability if is_missed else probability})
 
 
 def _add_training(report: Report, evidence: Evidence, rival: Evidence | None) -> None:

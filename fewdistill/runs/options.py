@@ -17,7 +17,6 @@ from fewdistill_core.spreadsheet import as_table
 
 _WORTH_A_STEP = 0.02  # of held-out accuracy; training the student makes up for less
 _IN_THE_TABLE = {"facebook/dinov2-small": "vit_small_patch14_dinov2.lvd142m"}  # the same weights
-_HELD_OUT = "held_out_balanced_accuracy"
 Metrics = dict[str, float]
 
 
@@ -40,7 +39,8 @@ def options_of(
 
     if run.plan.candidates is None:
         return None
-    student, key = run.artifact(STUDENT), f"{split}_accuracy"
+    student, figure = run.artifact(STUDENT), run.data.task.figure
+    key = f"{split}_{figure.removeprefix('balanced_')}"
     ours = replace(_candidate(student.manifest["architecture"]), padded=run.data.reader.framing == "padded")
     listed = _listed(ours)
     untimed = None if run.general.onnx else listed  # timing needs an export, which is slow
@@ -49,7 +49,7 @@ def options_of(
     except FewdistillError:  # it cannot be exported
         return None
     ours, pace = replace(ours, ms=ms, mb=mb), ms / listed.ms if listed else 1.0
-    scores = [student.manifest["metrics"].get(name) for name in (key, f"{CROSS_VALIDATED}_balanced_accuracy")]
+    scores = [student.manifest["metrics"].get(name) for name in (key, f"{CROSS_VALIDATED}_{figure}")]
     scores = [None, None] if run.data.good else scores  # an accuracy would hide which mistakes it makes
     rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
     needs_int8 = any(row.get("int8") for row in run.plan.candidates[:1])
@@ -66,7 +66,10 @@ def options_of(
         (replace(_candidate(network["architecture"]), padded=ours.padded), network["metrics"])
         for network in networks
     ]
-    rows += [_frozen_option(network, metrics, key, ours, pace) for network, metrics in frozen]
+    rows += [
+        _frozen_option(network, (metrics.get(key), metrics.get(f"held_out_{figure}")), ours, pace)
+        for network, metrics in frozen
+    ]
     # Candidates are tried on some of many classes, which is an easier task than the other rows'.
     is_same_task = len(student.manifest["classes"]) <= TRIED_CLASSES
     shown = {network.title for network, _ in frozen} | (set() if is_same_task else {ours.title})
@@ -78,9 +81,9 @@ def options_of(
                 Option(f"{candidate.title}, frozen", "candidate", None, held_out, known.ms * pace, candidate.mb)
             )
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
-    advice = _advice(verdict, baseline, needs_int8)
+    advice = _advice(verdict, baseline if run.data.task.has_classes else None, needs_int8)
     advice += _step_up(run, student.manifest, ours, frozen, pace)
-    return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed}
+    return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed, "figure": figure}
 
 
 def _candidate(architecture: dict[str, Any]) -> Candidate:
@@ -88,8 +91,9 @@ def _candidate(architecture: dict[str, Any]) -> Candidate:
     return Candidate(spec.name, 1, spec.blocks, 0, 0, patches=spec.reads_patches).at(architecture["image_size"])
 
 
-def _frozen_option(network: Candidate, metrics: Metrics, key: str, ours: Candidate, pace: float) -> Option:
-    scores = metrics.get(key), metrics.get(_HELD_OUT)
+def _frozen_option(
+    network: Candidate, scores: tuple[float | None, float | None], ours: Candidate, pace: float
+) -> Option:
     if network.title == ours.title:
         return Option("the same, frozen", "frozen", *scores, ours.ms, ours.mb)
     cost = (known.ms * pace, known.mb) if (known := _listed(network)) else (None, None)
@@ -102,6 +106,7 @@ def as_lines(options: dict[str, Any], heading: str) -> list[str]:
         for row in (Option(**stored) for stored in options["rows"])
     ]
     caveat = ["The costs are from a shipped table, not this machine."] * (not options["timed"])
+    caveat += ["Its figures are mean average precisions."] * (options.get("figure") == "mean_average_precision")
     return [as_table(["model", heading, "held out", "ms", "MB"], rows), *caveat, options["advice"], ""]
 
 
@@ -131,12 +136,13 @@ def _step_up(
     run: Run, student: Manifest, ours: Candidate, frozen: list[tuple[Candidate, Metrics]], pace: float
 ) -> str:
     """A larger network is offered only where it leads on this run's held-out images, and is not guessing."""
-    held_out = student["metrics"].get(f"{CROSS_VALIDATED}_balanced_accuracy")
+    held_out = student["metrics"].get(f"{CROSS_VALIDATED}_{run.data.task.figure}")
     images, classes = student["images"].get(CROSS_VALIDATED, 0), len(student["classes"])
+    key = f"held_out_{run.data.task.figure}"
     rivals = [
-        (metrics[_HELD_OUT], known)
+        (metrics[key], known)
         for network, metrics in frozen
-        if (known := _listed(network)) and network.title != ours.title and _HELD_OUT in metrics
+        if (known := _listed(network)) and network.title != ours.title and key in metrics
     ]
     if held_out is None or not rivals:
         return ""

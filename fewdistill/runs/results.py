@@ -24,8 +24,9 @@ from fewdistill_core.bags import samme
 from fewdistill_core.errors import bullets
 from fewdistill_core.files import read_json, write_json
 from fewdistill_core.scores import vote
-from fewdistill_core.tasks import task_named
+from fewdistill_core.tasks import SEVERAL_LABELS, task_named
 from fewdistill_core.tasks.judging import TITLES, verdict_on
+from fewdistill_core.tasks.task import calibrated
 from fewdistill_core.verdict import Verdict
 
 METRICS = "metrics.json"
@@ -112,6 +113,10 @@ def figures_in_words(metrics: dict[str, Any]) -> list[str]:
     lines = [
         line for split, figures in by_split for line in task.in_words(figures, f"the {TITLES[split]} images")
     ]
+    if CROSS_VALIDATED in metrics.get("figures", ()) and metrics["task"] == SEVERAL_LABELS:
+        lines.append(
+            "The cross-validated answers also set the thresholds. They precede the training of the last layers."
+        )
     if "threshold" in metrics:
         lines.append(
             f"It rejects a score above {metrics['threshold']:.2f}. The cross-validated images set that."
@@ -150,6 +155,11 @@ def what_was_cross_validated(run: Run) -> str:
     )
 
 
+def calibrated_answers(student: Artifact, split: str) -> Answers:
+    stored = Answers.stored(student.tensors(PREDICTIONS), split)
+    return replace(stored, logits=calibrated(stored.logits, student.manifest))
+
+
 def verdict_of(student: Artifact) -> Verdict:
     """One from before format version 3 is judged by its stored answers alone."""
     return Verdict.stored(student.manifest) or verdict_on(
@@ -174,7 +184,9 @@ def conclude(run: Run) -> Result:
     }
     metrics |= {key: value for key, value in student.items() if key in ("task", "threshold")}
     by_split = {
-        split: run.data.task.figures(Answers.stored(saved, split)) for split in TITLES if split in scored
+        split: run.data.task.figures(calibrated_answers(artifact, split), student)
+        for split in TITLES
+        if split in scored
     }
     metrics |= {"figures": by_split} if any(by_split.values()) else {}
     metrics["suspects"] = read_analysis(run.folder).get("suspects", [])

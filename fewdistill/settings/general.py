@@ -95,6 +95,7 @@ class Shortcuts:
         image_size: The student's input, in pixels.
         student: small_resnet, a timm name, a Hugging Face repository or a folder.
         external: A strong network to learn from too, named in the same way.
+        multi_label: An image may have several labels: joined in a cell, in repeated rows or in several folders.
         good: The class of good parts, for inspection. The other classes are then kinds of defect.
         false_alarms: The share of good parts that inspection may reject. Unset, it is 0.05.
         catch: In its place, the share of defects that inspection must catch.
@@ -111,6 +112,7 @@ class Shortcuts:
     image_size: int | None = None
     student: str | None = None
     external: str | None = None
+    multi_label: bool = False
     good: str | None = None
     false_alarms: float | None = None
     catch: float | None = None

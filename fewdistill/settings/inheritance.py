@@ -21,7 +21,7 @@ def inherited(earlier: Settings, overrides: Settings) -> Settings:
     if not old.data.selection.rules.knows_kin:  # that release did not record which settings were its user's
         keys &= {*_ALWAYS, *_OF_THE_DATA}
     keys -= {*plan.automatic, *_NEVER}
-    keys |= {"data.good"}
+    keys |= {"data.good", "data.multi_label"}
     wants_another = any(
         asked.get(key, before[key]) != before[key] for key in ("max_ms", "max_mb", "data.good", _STUDENT[0])
     )

@@ -26,6 +26,7 @@ SHORT_NAMES = {
     "classes": "data.classes",
     "image_size": "data.image_size",
     "skip_unreadable": "data.skip_unreadable",
+    "multi_label": "data.multi_label",
     "good": "data.good",
     "false_alarms": "meta_distiller.false_alarms",
     "catch": "meta_distiller.catch",

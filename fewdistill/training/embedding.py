@@ -160,8 +160,8 @@ def _metrics(
     fitted: FittedProbe, embeddings: Embeddings, data: ImageDataModule, has_held_out: bool
 ) -> dict[str, float]:
     train = data.splits["train"]
-    metrics = train.among(train.counted).held_out_answers(fitted.held_out).metrics("held_out")
+    metrics = data.task.metrics(train.among(train.counted).held_out_answers(fitted.held_out), "held_out")
     for name in ("val", "test") if has_held_out else ():
         vectors = embeddings.of(image.digest for image in data.splits[name].images).vectors.float()
-        metrics |= data.splits[name].answers(fitted.probe(vectors)).metrics(name)
+        metrics |= data.task.metrics(data.splits[name].answers(fitted.probe(vectors)), name)
     return metrics

@@ -65,9 +65,10 @@ def _estimated(run: Run, data: ImageDataModule, rehearsal: Rehearsal, has_baseli
 def _announce(run: Run, data: ImageDataModule, seconds: dict[str, float]) -> None:
     sizes = ", ".join(f"{len(split)} {name}" for name, split in data.splits.items())
     sizes += f", {len(data.unlabelled)} unlabelled" * bool(len(data.unlabelled))
-    names = ", ".join(data.class_names[:_CLASSES_NAMED]) + ", ..." * (len(data.class_names) > _CLASSES_NAMED)
+    names = ", ".join(data.outputs[:_CLASSES_NAMED]) + ", ..." * (len(data.outputs) > _CLASSES_NAMED)
+    kind = "labels" if data.multi_label else "classes"
     log.info(
-        "%d classes (%s); images: %s; %s.", len(data.class_names), names, sizes, size_in_words(data.image_size)
+        "%d %s (%s); images: %s; %s.", len(data.outputs), kind, names, sizes, size_in_words(data.image_size)
     )
     log.info(device_in_words(run.trainer))
     if run.general.recipe == "default":

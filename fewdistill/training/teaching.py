@@ -133,9 +133,8 @@ def _move_back(student: MetaDistiller, published: dict[str, Tensor], kept: float
 
 def _announce_sources(student: MetaDistiller) -> None:
     weighing = student.guidance.weighing
+    measure = "right, as a mean over the classes" if student.task.has_classes else "of the images wholly right"
     for name, accuracy in weighing.accuracy.items() if student.trainer.is_global_zero else ():
         title, trust = SOURCE_TITLES.get(name, name), weighing.trust[name]
         outcome = f"trust {trust:.2f}" if trust else "trust 0, as the rest do as well alone"
-        log.info(
-            "Held out, the %s: %.1f%% right, as a mean over the classes; %s.", title, 100 * accuracy, outcome
-        )
+        log.info("Held out, the %s: %.1f%% %s; %s.", title, 100 * accuracy, measure, outcome)

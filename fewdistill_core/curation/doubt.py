@@ -42,6 +42,19 @@ def doubts(held_out: Tensor, labels: Tensor, groups: Tensor, lead: float = 1.0) 
     return Doubts((1 - given).where(is_disputed, 0), guesses, muddled)
 
 
+def doubted_cells(held_out: Tensor, targets: Tensor, groups: Tensor, lead: float = 1.0) -> Tensor:
+    """For several labels: how improbable each cell is, and 0 where it is not in doubt."""
+    columns = []
+    for logits, values in zip(held_out.T, targets.T, strict=True):
+        column, known = torch.zeros(len(values)), values >= 0
+        if known.any():
+            column[known] = doubts(
+                F.pad(logits[known, None], (1, 0)), values[known], groups[known], lead
+            ).scores
+        columns.append(column)
+    return torch.stack(columns, 1)
+
+
 def strangeness(vectors: Tensor, widths: Sequence[int], groups: Tensor) -> Tensor:
     """Above 1 for an image whose nearest neighbour is much further off than other images' are."""
     unit = F.normalize(torch.cat([F.normalize(depth) for depth in vectors.float().split(list(widths), 1)], 1))

@@ -7,11 +7,6 @@ from torch import Tensor
 MOST_CANDIDATES = 6000  # every two of them are compared
 
 
-def unsureness(probabilities: Tensor) -> Tensor:
-    first, second = probabilities.topk(2).values.T
-    return 1 - (first - second)
-
-
 def worth_labelling(vectors: Tensor, labelled: Tensor, weights: Tensor, count: int) -> list[int]:
     """Rows of `vectors`, the best first. Each stands for the most images that nothing labelled is near yet.
 
@@ -19,7 +14,7 @@ def worth_labelling(vectors: Tensor, labelled: Tensor, weights: Tensor, count: i
     """
     variance, centre = torch.var_mean(torch.cat([vectors, labelled]), 0, correction=0)
     spread = (variance + 0.01 * variance.mean() + 1e-12).sqrt()
-    vectors, labelled = (F.normalize((own - centre) / spread) for own in (vectors, labelled))
+    vectors, labelled = (F.normalize((rows - centre) / spread) for rows in (vectors, labelled))
     likeness = vectors @ vectors.T
     nearest = F.pad(vectors @ labelled.T, (0, 1)).amax(1)
     gains, picked = (likeness - nearest).clamp_(min=0) @ weights, list[int]()

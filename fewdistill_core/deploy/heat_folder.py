@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL.PngImagePlugin import PngInfo
 
-from fewdistill_core.deploy.predictor import Prediction
+from fewdistill_core.deploy.decisions import Prediction
 from fewdistill_core.errors import require
 from fewdistill_core.files import write_bytes
 

@@ -17,8 +17,8 @@ _DIMMED = 0.45  # of its brightness, where the picture played no part
 _TINT = 0.4
 
 
-def heat_maps(network: Network, images: Tensor, classes: Tensor) -> Tensor:
-    """(B, h, w) from 0 to 1: how much each place lifts that class above the others.
+def heat_maps(network: Network, images: Tensor, classes: Tensor, are_rivals: bool = True) -> Tensor:
+    """(B, h, w) from 0 to 1: how much each place lifts that class, above the others if they `are_rivals`.
 
     It is each of the two deepest maps times its gradient, as in HiResCAM (Draelos and Carin, 2020). Alone, the
     deepest is coarse, and a transformer that answers from its class token ignores it.
@@ -36,7 +36,7 @@ def heat_maps(network: Network, images: Tensor, classes: Tensor) -> Tensor:
     try:
         with torch.inference_mode(False), torch.enable_grad():
             logits = network.classify(images.clone().requires_grad_())
-            lift = logits.gather(1, classes.clone()[:, None]).sum() - logits.mean(1).sum()
+            lift = logits.gather(1, classes.clone()[:, None]).sum() - are_rivals * logits.mean(1).sum()
             slopes = torch.autograd.grad(lift, tapped, materialize_grads=True)
     finally:
         for hook in hooks:

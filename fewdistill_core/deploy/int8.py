@@ -15,7 +15,7 @@ from fewdistill_core.images.sizes import Size
 from fewdistill_core.spreadsheet import as_table
 
 MOST_LOSS = 0.01  # of accuracy
-_FAITHFUL = 0.025  # the mean share of probability that may move between classes
+_FAITHFUL = 0.025  # the mean of each image's largest change in a probability
 _WORTH_IT = 0.9  # of float's latency
 
 
@@ -27,6 +27,7 @@ class Trial:
     choice: np.ndarray  # others, on which the form is chosen
     scored: np.ndarray  # those that the student never learnt from; there may be none
     hits: Callable[[np.ndarray], np.ndarray]  # from the outputs for those
+    is_given: Callable[[np.ndarray], np.ndarray]  # which labels any outputs mean
 
 
 def in_int8(model: ModelProto, trial: Trial, size: Size) -> tuple[ModelProto, str]:
@@ -46,7 +47,10 @@ def _checked(
     small.ir_version = model.ir_version
     pixels = trial.scored if len(trial.scored) else trial.choice
     before, after = (_probabilities(each, pixels) for each in (model, small))
-    agreement, accuracies = float((before.argmax(1) == after.argmax(1)).mean()), list[float]()
+    agreement, accuracies = (
+        float((trial.is_given(before) == trial.is_given(after)).all(1).mean()),
+        list[float](),
+    )
     if len(trial.scored):
         accuracies = [float(trial.hits(outputs).mean()) for outputs in (before, after)]
         checked = f"It was checked on {len(pixels)} images that the student never learnt from."
@@ -81,4 +85,4 @@ def _probabilities(model: ModelProto, pixels: np.ndarray) -> np.ndarray:
 
 
 def _moved(expected: np.ndarray, model: ModelProto, pixels: np.ndarray) -> float:
-    return float(np.abs(expected - _probabilities(model, pixels)).sum(1).mean() / 2)
+    return float(np.abs(expected - _probabilities(model, pixels)).max(1).mean())

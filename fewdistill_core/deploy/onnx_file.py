@@ -113,7 +113,7 @@ def to_onnx(module: nn.Module, image_size: Size, outputs: Sequence[str] = ("logi
 
 def _described(model: onnx.ModelProto, student: Student) -> onnx.ModelProto:
     described = {"classes": student.classes, "preprocessing": student.manifest["preprocessing"]}
-    described |= {"threshold": student.manifest["threshold"]} if "threshold" in student.manifest else {}
+    described |= {key: value for key, value in student.manifest.items() if key in ("threshold", "thresholds")}
     described |= verdict.entries() if (verdict := Verdict.stored(student.manifest)) else {}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     return model

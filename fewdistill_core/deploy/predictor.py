@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from fewdistill_core.deploy.decisions import DECISIONS
+from fewdistill_core.deploy.decisions import DECISIONS, Prediction
 from fewdistill_core.errors import require
 from fewdistill_core.images.finding import is_image_name, walk_files
 from fewdistill_core.images.reading import Reader, Source, UnreadableImage
@@ -39,29 +39,6 @@ class Answer(NamedTuple):
 Answered = Iterator[tuple[Source, Answer]]
 
 
-@dataclass(frozen=True)
-class Prediction:
-    """`top` holds (label, confidence), the likeliest first. `path` is None for an image given in memory.
-
-    `familiar` is false for an image unlike the training images, and None from a student of format version 1.
-    `score` is an inspector's, and higher for a likelier defect.
-    """
-
-    path: Path | None
-    top: tuple[tuple[str, float], ...]
-    familiar: bool | None = None
-    heat_map: Image.Image | None = None
-    score: float | None = None
-
-    @property
-    def label(self) -> str:
-        return self.top[0][0]
-
-    @property
-    def confidence(self) -> float:
-        return self.top[0][1]
-
-
 class Predictor:
     """A subclass runs the network, in `answered`."""
 
@@ -71,6 +48,7 @@ class Predictor:
         self.decision = DECISIONS[manifest["decision"]]
         self.verdict: str | None = manifest.get("verdict")  # None before format version 3
         self.threshold: float | None = manifest.get("threshold")  # an inspector rejects scores above it
+        self.thresholds: list[float] | None = manifest.get("thresholds")  # by label, where several are given
         self.image_size: Size = steps["image_size"]
         self.centre_crop: float = steps["centre_crop"]
         self.reader = Reader(**{key.name: steps[key.name] for key in fields(Reader)})
@@ -91,13 +69,21 @@ class Predictor:
         inputs = _expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
         for image, (pixels, probabilities, familiar, score) in self.answered(inputs, on_unreadable):
             order = np.argsort(-probabilities, kind="stable")[: top_k if self.decision.is_ranked else None]
+            given = np.flatnonzero(self.is_given(probabilities)).tolist()
             yield Prediction(
                 image if isinstance(image, Path) else None,
                 tuple((self.classes[number], float(probabilities[number])) for number in order),
                 familiar,
-                self._heat_map(image, pixels, int(order[0])) if heat_maps else None,
+                self._heat_map(image, pixels, given or [int(order[0])]) if heat_maps else None,
                 score,
+                tuple(self.classes[number] for number in given),
             )
+
+    def is_given(self, outputs: np.ndarray) -> np.ndarray:
+        """Which labels one image gets, or each of several."""
+        if self.thresholds:
+            return outputs >= np.array(self.thresholds)
+        return np.arange(outputs.shape[-1]) == outputs.argmax(-1, keepdims=True)
 
     def pixels(self, image: ImageInput) -> np.ndarray:
         """(height, width, 3) bytes: what the student and its exports take, before dividing by 255."""
@@ -107,7 +93,7 @@ class Predictor:
     def answered(self, inputs: Iterator[Source], on_unreadable: OnUnreadable = None) -> Answered:
         raise NotImplementedError
 
-    def _heat_map(self, image: Source, pixels: np.ndarray, answer: int) -> Image.Image:
+    def _heat_map(self, image: Source, pixels: np.ndarray, answers: list[int]) -> Image.Image:
         raise NotImplementedError
 
 

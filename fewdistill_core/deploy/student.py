@@ -19,6 +19,7 @@ from fewdistill_core.images.reading import Source
 from fewdistill_core.images.sizes import images_at_once
 from fewdistill_core.networks import Outputs
 from fewdistill_core.tasks import task_named
+from fewdistill_core.tasks.task import calibrated
 
 _HEAT_MAP_SIDE = 448
 
@@ -33,7 +34,7 @@ class Student(Predictor, nn.Module):
         Predictor.__init__(self, artifact.manifest)
         self.artifact, self.network = artifact, artifact.network()
         self.task = task_named(artifact.manifest["task"])
-        self.temperature: float = self.manifest["temperature"]
+        self.temperature: float | list[float] = self.manifest["temperature"]
         has_it = FAMILIARITY in self.manifest["files"]
         self.familiarity = Familiarity(artifact.tensors(FAMILIARITY)) if has_it else None
         self.eval()
@@ -46,10 +47,10 @@ class Student(Predictor, nn.Module):
         return centre_of(to_images(torch.from_numpy(pixels).to(self.network.mean.device)), self.centre_crop)
 
     def decided(self, logits: Tensor) -> Tensor:
-        return self.task.decide(logits / self.temperature)
+        return self.task.decide(calibrated(logits, self.manifest))
 
-    def require_classes(self, what: str) -> None:
-        require(self.task.has_classes, f"{what} needs a student whose outputs are classes.")
+    def require_labels(self, what: str) -> None:
+        require(self.task.has_classes or self.thresholds, f"{what} needs a student whose outputs are labels.")
 
     def judged(self, inputs: Tensor) -> dict[str, Tensor]:
         """Its decision's outputs by name and, if it can tell, whether each image is familiar."""
@@ -66,12 +67,13 @@ class Student(Predictor, nn.Module):
             outputs = {name: values.cpu().numpy() for name, values in judged.items()}
             yield from ((image, Answer.of(pixels, outputs, at)) for at, (image, pixels) in enumerate(batch))
 
-    def _heat_map(self, image: Source, pixels: np.ndarray, answer: int) -> Image.Image:
+    def _heat_map(self, image: Source, pixels: np.ndarray, answers: list[int]) -> Image.Image:
         """On the part of the picture that the student sees, in its own proportions."""
         from fewdistill_core.deploy.heat_maps import heat_maps, painted  # matplotlib is slow to import
 
-        images = self.inputs(pixels[None].copy())
-        (heat,) = heat_maps(self.network, images, torch.tensor([answer], device=images.device))
+        images = self.inputs(np.stack([pixels] * len(answers)))
+        classes = torch.tensor(answers, device=images.device)
+        heat = heat_maps(self.network, images, classes, self.task.has_classes).amax(0)
         picture = self.reader.rgb(self.reader.picture(image, max(_HEAT_MAP_SIDE, *pixels.shape)))
         if self.reader.framing != "whole":
             picture = Image.fromarray(self.reader.framed(picture, [2 * side for side in pixels.shape[:2]]))

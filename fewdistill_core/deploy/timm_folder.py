@@ -140,6 +140,7 @@ def _timm_config(student: Student) -> dict[str, object]:
         "num_classes": len(student.classes),
         "label_names": student.classes,
         "temperature": student.temperature,
+        **{key: value for key, value in student.manifest.items() if key in ("offsets", "thresholds")},
         "preprocessing": student.manifest["preprocessing"],
         "model_args": args,
         "pretrained_cfg": {

@@ -3,7 +3,7 @@
 Labels are class numbers or, as PyTorch's cross-entropy also takes them, rows of probabilities.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -48,12 +48,20 @@ def calibrating_factors(scores: Sequence[Tensor], labels: Tensor) -> tuple[list[
     spreads = torch.tensor([spread(logits) for logits in scores], dtype=torch.float64)
     terms = torch.stack([(logits - logits.mean(1, keepdim=True)).float() / spread(logits) for logits in scores])
 
-    @torch.enable_grad()
-    def loss_and_slopes(values: np.ndarray) -> tuple[float, np.ndarray]:
-        factors = torch.tensor(values, requires_grad=True)
-        loss = balanced_loss(torch.tensordot(factors.float(), terms, 1), labels)
-        return loss.item(), torch.autograd.grad(loss, factors)[0].numpy()
+    def loss_at(factors: Tensor) -> Tensor:
+        return balanced_loss(torch.tensordot(factors.float(), terms, 1), labels)
 
-    start, bounds = np.full(len(scores), 1 / len(scores)), [(_LEAST, _MOST)] * len(scores)
-    factors, loss, _ = fmin_l_bfgs_b(loss_and_slopes, start, bounds=bounds, factr=1e8)
-    return (torch.tensor(factors) / spreads).tolist(), loss
+    factors, loss = minimised(loss_at, [1 / len(scores)] * len(scores), [(_LEAST, _MOST)] * len(scores))
+    return (factors / spreads).tolist(), loss
+
+
+@torch.enable_grad()
+def minimised(
+    loss: Callable[[Tensor], Tensor], start: list[float], bounds: Sequence[tuple[float, float]]
+) -> tuple[Tensor, float]:
+    def with_slopes(values: np.ndarray) -> tuple[float, np.ndarray]:
+        value = loss(point := torch.tensor(values, requires_grad=True))
+        return value.item(), torch.autograd.grad(value, point)[0].numpy()
+
+    point, least, _ = fmin_l_bfgs_b(with_slopes, np.array(start), bounds=bounds, factr=1e8)
+    return torch.tensor(point), least

@@ -56,7 +56,7 @@ class FittedProbe(NamedTuple):
     probe: Probe
     held_out: Tensor  # each image's logits from a fit that leaves it and its group out
 
-    def scaled(self, scale: float, offset: Tensor) -> "FittedProbe":
+    def scaled(self, scale: float | Tensor, offset: Tensor) -> "FittedProbe":
         probe = replace(self.probe, weight=scale * self.probe.weight, bias=scale * self.probe.bias + offset)
         return FittedProbe(probe, scale * self.held_out + offset)
 

@@ -87,8 +87,8 @@ class Inspection(OneLabel):
         pieces[:, 0, -1] = logits[:, 0] = threshold
         return PatchFit(pieces[..., :-1], pieces[..., -1], logits, reasons, threshold)
 
-    def temperature(self, held_out: Answers) -> float:
-        return 1.0
+    def calibration(self, held_out: Answers) -> dict[str, Any]:
+        return {"temperature": 1.0}
 
     def further_outputs(self, logits: Tensor) -> list[Tensor]:
         return [logits[:, 1:].amax(1)]
@@ -96,7 +96,7 @@ class Inspection(OneLabel):
     def hits(self, logits: Tensor, targets: Tensor) -> Tensor:
         return (logits.argmax(1) == 0) == (targets == 0)
 
-    def figures(self, answers: Answers) -> dict[str, Any]:
+    def figures(self, answers: Answers, student: Mapping[str, Any]) -> dict[str, Any]:
         return catching.figures_of(answers)
 
     def in_words(self, figures: Mapping[str, Any], title: str) -> list[str]:

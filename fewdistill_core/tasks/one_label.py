@@ -1,6 +1,7 @@
 """Each image belongs to one class."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch.nn.functional as F
@@ -26,15 +27,15 @@ class OneLabel(Task):
 
     has_classes, decision, unknown = True, "likeliest", NO_LABEL
 
-    def class_of(self, label: str) -> str:
-        return label
+    def classes_of(self, labels: Sequence[str], trained: Sequence[str]) -> list[str]:
+        return list(labels)
 
-    def outputs(self, classes: Sequence[str]) -> list[str]:
+    def outputs(self, classes: Sequence[str], labels: Sequence[str]) -> list[str]:
         return list(classes)
 
     def targets(self, labels: Sequence[str], outputs: Sequence[str]) -> np.ndarray:
         numbers = {name: number for number, name in enumerate(outputs)}
-        return np.array([numbers[label] for label in labels], np.int64)
+        return np.array([numbers[self.class_among(label, outputs)] for label in labels], np.int64)
 
     def probe(
         self, features: Features, examples: Examples, beliefs: Tensor | None, depths: int | None
@@ -86,8 +87,12 @@ class OneLabel(Task):
         ours, theirs = ((scores.float() / temperature).log_softmax(1) for scores in (logits, answers))
         return F.kl_div(ours, theirs, reduction="none", log_target=True).sum(1) * temperature**2
 
-    def temperature(self, held_out: Answers) -> float:
-        return fit_temperature(held_out.logits, held_out.labels, held_out.votes)
+    def calibration(self, held_out: Answers) -> dict[str, Any]:
+        return {"temperature": fit_temperature(held_out.logits, held_out.labels, held_out.votes)}
+
+    def unsureness(self, outputs: Tensor) -> Tensor:
+        first, second = outputs.topk(2).values.T
+        return 1 - (first - second)
 
     def decide(self, logits: Tensor) -> Tensor:
         return logits.softmax(1)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from fewdistill_core.answers import Answers
@@ -31,10 +32,11 @@ class Task(Objective):
     has_classes: ClassVar[bool] = False  # its outputs are its images' classes, as the paper's stages need
     decision: ClassVar[str] = "values"  # among `deploy.decisions`
     unknown: ClassVar[float] = np.nan  # stands in an image's targets where it has no label
+    figure: ClassVar[str] = "balanced_accuracy"  # among its `metrics`, by which models are compared
 
-    def class_of(self, label: str) -> str:
-        """By which splits, folds and batches are balanced."""
-        return "all"
+    def classes_of(self, labels: Sequence[str], trained: Sequence[str]) -> list[str]:
+        """By which splits, folds and batches are balanced. `trained` are the training images' labels."""
+        return ["all"] * len(labels)
 
     def classes(self, trained: Sequence[str]) -> list[str]:
         """In the order of their numbers, given those that have training images."""
@@ -49,8 +51,8 @@ class Task(Objective):
     def agrees(self, answer: str, label: str, classes: Sequence[str]) -> bool:
         return answer == label
 
-    def outputs(self, classes: Sequence[str]) -> list[str]:
-        """The names of the head's outputs."""
+    def outputs(self, classes: Sequence[str], labels: Sequence[str]) -> list[str]:
+        """The names of the head's outputs, given the training images' labels as they were written."""
         raise NotImplementedError
 
     def targets(self, labels: Sequence[str], outputs: Sequence[str]) -> np.ndarray:
@@ -75,8 +77,9 @@ class Task(Objective):
         """Each image's, against its teachers' answers."""
         raise NotImplementedError
 
-    def temperature(self, held_out: Answers) -> float:
-        return 1.0
+    def calibration(self, held_out: Answers) -> dict[str, Any]:
+        """Entries of the student's manifest, which `calibrated` reads."""
+        return {"temperature": 1.0}
 
     def decide(self, logits: Tensor) -> Tensor:
         """What the student and its exports give."""
@@ -86,8 +89,15 @@ class Task(Objective):
         """Those that its decision names after the first."""
         return []
 
-    def figures(self, answers: Answers) -> dict[str, Any]:
-        """What says more than accuracy. `in_words` shows it in accuracy's place."""
+    def unsureness(self, outputs: Tensor) -> Tensor:
+        """From 0 to 1, for what `decide` gave."""
+        return torch.ones(len(outputs))
+
+    def metrics(self, answers: Answers, split: str) -> dict[str, float]:
+        return answers.metrics(split)
+
+    def figures(self, answers: Answers, student: Mapping[str, Any]) -> dict[str, Any]:
+        """What says more than accuracy, from calibrated logits. `in_words` shows it in accuracy's place."""
         return {}
 
     def in_words(self, figures: Mapping[str, Any], title: str) -> list[str]:
@@ -102,3 +112,8 @@ class Task(Objective):
     ) -> Verdict:
         """On a student's stored answers."""
         raise NotImplementedError
+
+
+def calibrated(logits: Tensor, student: Mapping[str, Any]) -> Tensor:
+    scaled = logits / logits.new_tensor(student["temperature"])
+    return scaled + logits.new_tensor(student["offsets"]) if "offsets" in student else scaled

@@ -170,7 +170,7 @@ def test_a_deep_picture_is_shown_as_the_model_sees_it(tmp_path):
             Image.fromarray(9000 + 3 * np.asarray(scene(number).convert("L"), np.uint16)),
             tmp_path / f"{number}.png",
         )
-    entries = listed(tmp_path, None, [])
+    entries = listed(tmp_path, [], [])
     (tmp_path / "shown").write_bytes(rendered(entries[0], reader := reader_for(entries), None)[0])
     pixels = np.asarray(Image.open(tmp_path / "shown"))
     assert np.ptp(pixels) > 150 and (pixels == reader.pixels(entries[0].source, 48)).all()

@@ -19,7 +19,7 @@ from support.stored import small_networks
 
 
 class Number(Task):
-    def outputs(self, classes):
+    def outputs(self, classes, labels):
         return ["brightness"]
 
     def targets(self, labels, outputs):

@@ -129,12 +129,12 @@ def test_the_threshold_is_an_order_statistic_and_too_few_images_are_said_to_be(g
 def answers_of(good, defects):
     scores, labels = torch.cat([good, defects]), torch.tensor([0] * len(good) + [1] * len(defects))
     logits, rows = torch.stack([torch.full_like(scores, 2), scores], 1), torch.arange(len(labels))
-    return Answers(logits, labels, rows, rows, Inspection().hits(logits, labels))
+    return Answers(logits, labels, rows, rows, Inspection().hits(logits, labels), labels)
 
 
 def test_the_figures_count_each_kind_of_mistake():
     good, defects = torch.randn(80), torch.randn(30) + 3
-    figures = Inspection().figures(answers := answers_of(good, defects))
+    figures = Inspection().figures(answers := answers_of(good, defects), {})
     assert figures["auroc"] == pytest.approx(roc_auc_score(answers.labels, answers.logits[:, 1]))
     assert figures["good_rejected"].value == pytest.approx((good > 2).float().mean())
     assert figures["defects_missed"].value == pytest.approx((defects <= 2).float().mean())

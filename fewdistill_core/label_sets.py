@@ -1,0 +1,24 @@
+"""An image's several labels as one cell of text."""
+
+from collections.abc import Iterable
+
+NONE = "(none)"  # it has no label, which is not the same as being unlabelled
+_UNKNOWN = "?"
+
+
+def joined(present: Iterable[str], unknown: Iterable[str] = ()) -> str:
+    """Such as `hole;rust;?crack`. A label that is not named is absent."""
+    present = sorted(set(present) - {NONE, ""})
+    return ";".join([*(present or [NONE]), *(_UNKNOWN + name for name in sorted(set(unknown) - set(present)))])
+
+
+def present_in(cell: str) -> list[str]:
+    return [name for name in cell.split(";") if name not in (NONE, "") and not name.startswith(_UNKNOWN)]
+
+
+def unknown_in(cell: str) -> list[str]:
+    return [name[1:] for name in cell.split(";") if name.startswith(_UNKNOWN)]
+
+
+def toggled(cell: str, names: Iterable[str]) -> str:
+    return joined(set(present_in(cell)) ^ set(names), unknown_in(cell))
