@@ -142,7 +142,7 @@ class ImageDataModule(LightningDataModule):
         require(not (self.good and multi_label), "--good and --multi_label are two tasks. Give one of them.")
         require(
             min_crop == 1 or not multi_label,
-            "A crop could lose one of an image's labels. Set data.min_crop to 1.",
+            "--multi_label needs the default recipe, with data.min_crop at 1, as a crop could lose a label.",
         )
         task = INSPECTION if self.good else SEVERAL_LABELS if multi_label else task
         shares = (0.0, 0.0) if train_on_all else (val_share, test_share)
@@ -167,7 +167,7 @@ class ImageDataModule(LightningDataModule):
 
     def listed(self) -> list[Entry]:
         """`list_images`, in their groups."""
-        entries = with_label_sets(self.list_images()) if self.multi_label else self.list_images()
+        entries = with_label_sets(self.list_images(), self.notes) if self.multi_label else self.list_images()
         if not self.multi_label:
             note_joined_labels([entry.label for entry in entries if entry.label], self.notes)
         if not self.selection.rules.finds_groups:

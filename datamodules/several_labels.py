@@ -8,7 +8,7 @@ from pathlib import Path
 
 from datamodules.entries import REMOVE, UNLABELLED, Entry, clean_label
 from fewdistill_core.files import content_of
-from fewdistill_core.label_sets import joined, present_in, unknown_in
+from fewdistill_core.label_sets import NONE, joined, present_in, unknown_in
 
 _SEPARATORS = re.compile(r"[;,|]| \+ ")
 
@@ -38,7 +38,7 @@ def merged(cells: Iterable[str]) -> str:
     return REMOVE if REMOVE in present_in(cell) else joined(present_in(cell), unknown_in(cell))
 
 
-def with_label_sets(entries: Sequence[Entry]) -> list[Entry]:
+def with_label_sets(entries: Sequence[Entry], notes: list[str]) -> list[Entry]:
     """Repeated rows, and copies of a file in several class folders, become one image."""
     by_image: dict[object, list[Entry]] = defaultdict(list)
     for entry, cell in zip(entries, as_cells([entry.label for entry in entries]), strict=True):
@@ -46,6 +46,9 @@ def with_label_sets(entries: Sequence[Entry]) -> list[Entry]:
         by_image[(is_file and content_of(str(entry.image))) or id(entry), entry.split].append(
             replace(entry, label=cell)
         )
+    cells = {entry.label for entries in by_image.values() for entry in entries}
+    if "" in cells and not any(cell.startswith(NONE) for cell in cells):
+        notes.append(f"If images without a label were checked and have none, label them {NONE}.")
     return [
         replace(first, label=merged(entry.label for entry in (first, *others))) if others else first
         for first, *others in by_image.values()

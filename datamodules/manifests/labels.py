@@ -114,7 +114,7 @@ def note_joined_labels(labels: Sequence[str], notes: list[str]) -> None:
     classes = set(labels)
 
     def is_joined(label: str) -> bool:
-        return ";" in label or any(
+        return bool(re.search(r";|^\[.*,.*\]$", label)) or any(
             len(parts) > 1 and set(parts) <= classes for parts in (label.split(), _SEPARATORS.split(label))
         )
 

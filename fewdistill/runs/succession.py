@@ -14,10 +14,12 @@ from datamodules.store import Stored
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, headline_split, student_artifact
+from fewdistill_core.deploy.predictor import Predictor
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.scores import gain_in_points
 from fewdistill_core.seen_images import SeenImages
 from fewdistill_core.tasks import task_named
+from fewdistill_core.tasks.task import calibrated
 
 log = logging.getLogger("fewdistill")
 _LEARNT = ("train", "val")
@@ -26,7 +28,11 @@ _LEARNT = ("train", "val")
 def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
     """Today's labels judge both. Images of a class that the old model lacks are scored apart."""
     folder, new = run.data.from_run, run.artifact(STUDENT)
-    if not folder or not data.task.has_classes or not (split := headline_split(new.manifest)):
+    if (
+        not folder
+        or not (data.task.has_classes or data.multi_label)
+        or not (split := headline_split(new.manifest))
+    ):
         return None
     old, ours = student_artifact(Path(folder)), _held_out_answers(new, split)
     scored = data.splits["train" if split == CROSS_VALIDATED else split]
@@ -45,8 +51,9 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
             "The old model may have learnt from all of these held-out images, so the two are not compared."
         )
         return None
+    judged = [name for name in data.outputs if data.task.has_classes or name in old.manifest["classes"]]
     new_hits, old_hits = (
-        torch.tensor([data.task.agrees(guesses[i.digest], i.entry.label, data.outputs) for i in shared.images])
+        torch.tensor([data.task.agrees(guesses[i.digest], i.entry.written, judged) for i in shared.images])
         for guesses in (ours, theirs)
     )
     answers = replace(shared.answers(torch.zeros(len(shared), 1)), hits=new_hits)
@@ -63,7 +70,7 @@ def in_words(figures: dict[str, Any]) -> str:
     how = "cross-validated" if figures["split"] == CROSS_VALIDATED else "held-out"
     words = (
         f"Old against new, on {figures['images']:,} {how} images of the classes that both know: "
-        f"{figures['old_accuracy']:.1%} before and {figures['new_accuracy']:.1%} now, "
+        f"{figures['old_accuracy']:.1%} right before and {figures['new_accuracy']:.1%} now, "
         f"{gain_in_points(figures['gain'], *figures['gain_interval'])}."
     )
     if figures["new_classes"]:
@@ -88,7 +95,7 @@ def _unspoilt_answers(old: Artifact, data: ImageDataModule, images: list[Stored]
     predictions = Student(old).predict([image.entry.source for image in new])
     copies = zip(pictures.digests, originals, strict=True)
     return {digest: answers[original] for digest, original in copies if original in answers} | {
-        image.digest: prediction.label for image, prediction in zip(new, predictions, strict=True)
+        image.digest: ";".join(prediction.labels) for image, prediction in zip(new, predictions, strict=True)
     }
 
 
@@ -100,5 +107,9 @@ def _held_out_answers(student: Artifact, split: str) -> dict[str, str]:
     digests = (
         [seen["train"][row] for row in saved[f"{split}_rows"]] if split == CROSS_VALIDATED else seen[split]
     )
-    answers = (student.manifest["classes"][number] for number in saved[f"{split}_logits"].argmax(1))
+    outputs = task_named(student.manifest["task"]).decide(
+        calibrated(saved[f"{split}_logits"], student.manifest)
+    )
+    given = Predictor(student.manifest).is_given(outputs.numpy())
+    answers = (";".join(compress(student.manifest["classes"], row)) for row in given)
     return dict(zip(digests, answers, strict=True))

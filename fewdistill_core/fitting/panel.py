@@ -1,6 +1,6 @@
 """A probe on each of several frozen networks, whose answers are pooled."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -25,6 +25,11 @@ class Panel:
             fitted.probe(features.vectors.float())
             for fitted, features in zip(self.probes, networks, strict=True)
         ]
+
+    def inputs(self, networks: Sequence[Features]) -> Iterator[Tensor]:
+        """What each probe reads."""
+        for fitted, features in zip(self.probes, networks, strict=True):
+            yield fitted.probe.standardised(features.vectors.float())
 
     def answers(self, networks: Sequence[Features]) -> Tensor:
         return pooled(self.votes(networks), self.says)

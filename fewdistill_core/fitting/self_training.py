@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from fewdistill_core.batches import NO_LABEL
 from fewdistill_core.fitting.examples import LABELLED_WEIGHT
 from fewdistill_core.fitting.ridge import regression
 from fewdistill_core.seeding import seeded
@@ -53,6 +54,25 @@ def self_trained(logits: Tensor, features: Tensor, labelled: Tensor, targets: Te
         latest = (scores * first[rows].std() / (scores[rows].std() + 1e-12)).lerp(first, _KEPT)
         latest += _lift_of_common(first[pile], latest[pile])
     return _sparing_scarce(first, latest, pile) if len(pile) else first
+
+
+def self_trained_labels(
+    logits: Tensor, features: Tensor, labelled: Tensor, targets: Tensor, pile: Tensor
+) -> Tensor:
+    """The same for labels that are each present or absent. An unknown cell is answered as the pile's are."""
+    rows, latest = torch.cat([labelled, pile[_are_akin(features[pile], features[labelled])]]), logits
+    weights = F.pad(torch.full((len(labelled),), LABELLED_WEIGHT), (0, len(rows) - len(labelled)), value=1)
+    known = F.pad(targets, (0, 0, 0, len(rows) - len(labelled)), value=NO_LABEL)
+    for _ in range(_ROUNDS // 2):
+        wanted = (_SHARPNESS * latest[rows]).sigmoid().where(known == NO_LABEL, known)
+        latest = spread_as(features @ regression(features[rows], wanted, weights, _PENALTY)[0], logits)
+        latest = latest.lerp(logits, _KEPT)
+    return latest
+
+
+def spread_as(scores: Tensor, logits: Tensor) -> Tensor:
+    """With the mean and the deviation of each of their columns."""
+    return (scores - scores.mean(0)) / (scores.std(0) + 1e-12) * logits.std(0) + logits.mean(0)
 
 
 def _sparing_scarce(first: Tensor, latest: Tensor, pile: Tensor) -> Tensor:

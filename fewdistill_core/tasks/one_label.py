@@ -61,11 +61,7 @@ class OneLabel(Task):
     def self_trained(
         self, answers: Tensor, panel: Panel, networks: Sequence[Features], examples: Examples
     ) -> Tensor:
-        probes = zip(panel.probes, networks, strict=True)
-        directions = joined_directions(
-            (fitted.probe.standardised(features.vectors.float()) for fitted, features in probes),
-            examples.outputs,
-        )
+        directions = joined_directions(panel.inputs(networks), examples.outputs)
         known, pile = examples.is_counted.nonzero()[:, 0], examples.in_pile.nonzero()[:, 0]
         labels = F.one_hot(examples.targets[known], examples.outputs).float()
         return self_trained(

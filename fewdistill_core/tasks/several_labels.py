@@ -14,7 +14,9 @@ from fewdistill_core.errors import require
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.binary import binary_probe, binary_says, known_losses, platt, thresholds_of
 from fewdistill_core.fitting.examples import Examples
+from fewdistill_core.fitting.panel import Panel
 from fewdistill_core.fitting.probe import FittedProbe
+from fewdistill_core.fitting.self_training import joined_directions, self_trained_labels, spread_as
 from fewdistill_core.label_sets import NONE, present_in, unknown_in
 from fewdistill_core.tasks import label_figures
 from fewdistill_core.tasks.judging import stored_splits
@@ -40,6 +42,10 @@ class SeveralLabels(Task):
     def class_among(self, label: str, classes: Sequence[str]) -> str:
         return label if label in classes else classes[0]
 
+    def agrees(self, answer: str, label: str, classes: Sequence[str]) -> bool:
+        mistaken = set(present_in(answer)) ^ set(present_in(label))
+        return not mistaken.intersection(classes).difference(unknown_in(label))
+
     def outputs(self, classes: Sequence[str], labels: Sequence[str]) -> list[str]:
         names = sorted({name for cell in labels for name in present_in(cell)})
         require(names, "No training image has a label, so there is nothing to learn.")
@@ -62,6 +68,17 @@ class SeveralLabels(Task):
 
     def says(self, votes: Sequence[Tensor], targets: Tensor) -> tuple[list[float], float]:
         return binary_says(votes, targets)
+
+    def self_trained(
+        self, answers: Tensor, panel: Panel, networks: Sequence[Features], examples: Examples
+    ) -> Tensor:
+        known, pile = examples.is_counted.nonzero()[:, 0], examples.in_pile.nonzero()[:, 0]
+        directions = joined_directions(panel.inputs(networks), examples.outputs)
+        return self_trained_labels(answers, directions, known, examples.targets[known], pile)
+
+    def for_regression(self, answers: Tensor) -> Tensor:
+        """How far beyond doubt a label is absent should not steer the head."""
+        return spread_as(answers.sigmoid(), answers)
 
     def losses(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return known_losses(logits.float(), targets).sum(1), (targets >= 0).float().mean(1)

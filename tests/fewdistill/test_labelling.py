@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from contextlib import ExitStack
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -17,7 +18,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from fewdistill.labelling.pictures import listed, reader_for, rendered
 from support.commands import manifest, start
-from support.pictures import COLOURS, save, scene
+from support.pictures import COLOURS, MARKS, marked, marks_of, save, scene
 
 pytestmark = pytest.mark.slow
 expect.set_options(timeout=60_000)
@@ -162,6 +163,25 @@ def test_an_hours_work_by_keyboard(cli, server, page, tmp_path):
     assert set(re.findall(r"Embedding (\d+) images", said)) == {"0"}
     images = manifest(server.root / "runs" / "labels" / "student")["images"]
     assert images["cross_validated"] == 25 and images["train"] == len(before)
+
+
+def test_several_labels_are_ticked_and_then_saved(page, tmp_path):
+    for number in range(8):
+        save(marked(number), tmp_path / "pile" / f"{number}.png")
+    flags = ("--images", "pile", "--out", "labels.csv", "--multi_label")
+    with start("label", *flags, cwd=tmp_path, stderr=subprocess.DEVNULL) as process, ExitStack() as stack:
+        stack.callback(process.kill)
+        page.goto(re.search(r"http://\S+", process.stdout.readline())[0])
+        expect(page.locator("#picture")).to_be_visible()
+        for _ in range(8):
+            proposed = set(re.findall("|".join(MARKS), page.locator("#accept").inner_text()))
+            for name in proposed ^ set(marks_of(int(re.search(r"\d", shown(page))[0]))):
+                type_label(page, name)
+            page.keyboard.press("Enter")
+            expect(page.locator("#saved")).to_have_text("All saved")
+    assert {row["path"]: row["label"] for row in rows(SimpleNamespace(root=tmp_path))} == {
+        f"pile/{number}.png": ";".join(marks_of(number)) or "(none)" for number in range(8)
+    }
 
 
 def test_a_deep_picture_is_shown_as_the_model_sees_it(tmp_path):

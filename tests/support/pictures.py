@@ -52,3 +52,19 @@ def part_folders(root, counts, first=0):
         for number in (next(numbers) for _ in range(count)):
             save(part(number, folder.rpartition("/")[2])[0], root / folder / f"{number}.png")
     return root
+
+
+MARKS = ["blue", "green", "red"]
+
+
+def marks_of(number):
+    return [name for bit, name in enumerate(MARKS) if number >> bit & 1]
+
+
+def marked(number):
+    """A grey scene with a disc in each of its `marks_of` colours."""
+    image = scene(number, (96, 96)).convert("L").convert("RGB")
+    corners = np.random.default_rng(number).permutation([(24, 24), (72, 24), (24, 72), (72, 72)]).tolist()
+    for name, centre in zip(marks_of(number), corners, strict=False):
+        ImageDraw.Draw(image).circle(centre, 18, COLOURS[name])
+    return image
