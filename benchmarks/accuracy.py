@@ -42,8 +42,10 @@ class Bench:
     def rows(self, rows: Iterable[Row]) -> list[Row]:
         return [row for row in rows if (row.name in self.only if self.only else not row.needs_gpu)]
 
-    def run(self, row: Row, seed: int = 0, condition: str = "", changes: Settings | None = None) -> Path:
-        folder = folder_of(self.out, row.name, condition) / f"{'tuning_' * self.tuning}seed_{seed}"
+    def run(
+        self, row: Row, seed: int = 0, condition: str = "", changes: Settings | None = None, variant: str = ""
+    ) -> Path:
+        folder = folder_of(self.out, row.name, condition or variant) / f"{'tuning_' * self.tuning}seed_{seed}"
         if not (folder / METRICS).is_file():
             own = merged(row.settings(self.datasets, self.out, self.tuning), {"seed": seed}, changes or {})
             if condition:
@@ -54,6 +56,10 @@ class Bench:
             self._lend_embeddings([*PILES] if condition == "foreign" else [row.name.partition("_")[0]], folder)
             print(train(run), flush=True)
         return folder
+
+    def seeded(self, row: Row) -> list[Path]:
+        """The first has the baseline."""
+        return [self.run(row, seed, changes={"baseline": not seed}) for seed in range(self.seeds)]
 
     def large(self, row: Row) -> Path:
         return replace(self, out=self.out / "large").run(row, changes=LARGE_BUDGET)
@@ -89,7 +95,7 @@ def students(runs: Iterable[Path]) -> str:
 def default_budget(bench: Bench) -> str:
     rows: list[Cells] = []
     for row in bench.rows(ROWS.values()):
-        runs = [bench.run(row, seed) for seed in range(bench.seeds)]
+        runs = bench.seeded(row)
         ours, others = accuracy(runs), (beside(runs, model) for model in (FROZEN, FINE_TUNED, DINOV2))
         if row.target and ours < row.target:
             print(f"{row.name} MISSES its target of {row.target}: {ours:.1f}", file=sys.stderr)
@@ -114,7 +120,10 @@ def dirty_data(bench: Bench) -> str:
 
 
 def whole_cub(bench: Bench) -> str:
-    runs = {"the default": [bench.run(WHOLE_CUB)], "300 ms and 200 MB": [bench.large(WHOLE_CUB)]}
+    runs = {
+        "the default": [bench.run(WHOLE_CUB, changes={"baseline": True})],
+        "300 ms and 200 MB": [bench.large(WHOLE_CUB)],
+    }
     rows = [
         [
             budget,

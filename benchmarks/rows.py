@@ -1,5 +1,6 @@
 """The accuracy benchmark's datasets, as folders of links into the unpacked data."""
 
+import csv
 import random
 from collections import defaultdict
 from contextlib import suppress
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from datamodules.detect import datamodule_for
 from fewdistill.settings.overrides import Settings
+from fewdistill_core.files import write_bytes
 
 Files = dict[str, dict[str, list[Path]]]  # by class and split
 
@@ -55,6 +57,32 @@ class Row:
         return found
 
 
+@dataclass(frozen=True)
+class LabelSetRow(Row):
+    """A set with several labels, from its manifest."""
+
+    hidden_as: str | None = None  # what half of the training cells are replaced with
+
+    def settings(self, root: Path, out: Path, tuning: bool) -> Settings:
+        folder, draw = root / self.dataset, random.Random(0)
+        header, *rows = csv.reader((folder / "labels.csv").read_text().splitlines())
+        if tuning:
+            _, *others = csv.reader((folder / "tuning.csv").read_text().splitlines())
+            rows = [row for row in rows if row[1] == "train"] + [
+                [row[0], "test", *row[-len(header) + 2 :]] for row in others
+            ]
+        for row in rows:
+            row[0] = str(folder / row[0])
+            if row[1] == "train" and self.hidden_as is not None:
+                row[2:] = [self.hidden_as if draw.random() < 0.5 else cell for cell in row[2:]]
+        (manifest := out / self.name / f"{'tuning_' * tuning}labels.csv").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        write_bytes(manifest, "\n".join(map(",".join, [header, *rows])).encode())
+        unlabelled = str(folder / "unlabelled") if self.unlabelled else None
+        return {"data": {"source": str(manifest), "unlabelled": unlabelled, "multi_label": True}}
+
+
 def _listed(source: Path) -> Files:
     files: Files = defaultdict(lambda: defaultdict(list))
     for entry in datamodule_for(str(source))(str(source)).list_images():
@@ -88,3 +116,9 @@ ROWS = {
 }
 WHOLE_CUB = Row("cub_200", "CUB-200", "CUB_200_2011", 69.21, validation=10)
 CIFAR_CURVE = [Row(f"cifar_{size}", "CIFAR-10", "cifar10", None, size) for size in (200, 400, 700, 1000)]
+LABEL_SETS = [
+    LabelSetRow("scenes", "scenes", "scenes", 93.5),
+    LabelSetRow("scenes_unlabelled", "the same, and 400 unlabelled", "scenes", 94.5, unlabelled=True),
+    LabelSetRow("coffee", "coffee leaves", "coffee", 80),
+    LabelSetRow("coffee_unlabelled", "the same, and 400 unlabelled", "coffee", 82, unlabelled=True),
+]

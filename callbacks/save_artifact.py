@@ -19,6 +19,7 @@ from lightning_modules import Merger
 from lightning_modules.stage import Classifier, Stage
 
 Tensors = dict[str, Tensor]
+Files = dict[str, Tensors | bytes]
 _LEAST_JPEG_SIDE = 320  # prediction decodes a large JPEG at a fraction of its size, but no smaller
 
 
@@ -30,7 +31,7 @@ class SaveArtifact(Callback):
     data: ImageDataModule
     provenance: Mapping[str, Any]
 
-    def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+    def contents(self, stage: Stage) -> tuple[dict[str, Any], Files]:
         """The stage's own manifest entries, and its files."""
         raise NotImplementedError
 
@@ -38,7 +39,12 @@ class SaveArtifact(Callback):
         """On one rank, once the stage is trained."""
         entries, files = self.contents(stage)
         require(
-            all(tensor.isfinite().all() for tensors in files.values() for tensor in tensors.values()),
+            all(
+                tensor.isfinite().all()
+                for tensors in files.values()
+                if isinstance(tensors, dict)
+                for tensor in tensors.values()
+            ),
             f"The {stage.kind}'s weights or outputs are not finite. {stage.likely_cause()}",
         )
         metrics = {f"{stage.kind}/{name}": value for name, value in entries["metrics"].items()}
@@ -59,7 +65,7 @@ class SaveArtifact(Callback):
 
 
 class SaveMerger(SaveArtifact):
-    def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+    def contents(self, stage: Stage) -> tuple[dict[str, Any], Files]:
         merger = cast(Merger, stage)
         architecture = {"form": merger.form, "teachers": len(merger.teachers), "maps": merger.merge.shapes}
         entries = {"architecture": architecture, "preprocessing": self._preprocessing(), "metrics": {}}
@@ -67,7 +73,7 @@ class SaveMerger(SaveArtifact):
 
 
 class SaveClassifier(SaveArtifact):
-    def _describe(self, stage: Classifier, predictions: Tensors) -> tuple[dict[str, Any], dict[str, Tensors]]:
+    def _describe(self, stage: Classifier, predictions: Tensors) -> tuple[dict[str, Any], Files]:
         assert stage.network.spec, "Only a network that can be built again by name can be saved"
         metrics: dict[str, float] = {}
         for split in ("val", "test"):
@@ -105,7 +111,7 @@ class SaveTeacher(SaveClassifier):
 
     held_out: Tensor | None = None
 
-    def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+    def contents(self, stage: Stage) -> tuple[dict[str, Any], Files]:
         teacher = cast(Classifier, stage)
         predictions = self._predict(teacher, "train", "val", "test")
         if self.held_out is None:

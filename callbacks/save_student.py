@@ -9,11 +9,12 @@ from pytorch_lightning import LightningModule, Trainer
 from torch import Tensor
 
 from callbacks.analysis import ANALYSIS, record_analysis
-from callbacks.save_artifact import SaveClassifier, Tensors
+from callbacks.passing_on import Fallback, PassingOn
+from callbacks.save_artifact import Files, SaveClassifier
 from datamodules.shortcuts import shortcuts_in
 from datamodules.splits import seen_images
 from fewdistill_core.answers import Answers
-from fewdistill_core.artifacts import CROSS_VALIDATED
+from fewdistill_core.artifacts import CROSS_VALIDATED, SECOND_NETWORK
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity, contrasts, signatures
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.verdict import Reason
@@ -29,6 +30,7 @@ class SaveStudent(SaveClassifier):
     """Keeps the weights that validated best where there are validation images, and else the last."""
 
     reasons: Sequence[Reason] = ()  # that the plan has for the verdict
+    fallback: Fallback | None = None
     best: dict[str, Any] | None = None
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -47,21 +49,31 @@ class SaveStudent(SaveClassifier):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best = state_dict["best"]
 
-    def contents(self, stage: Stage) -> tuple[dict[str, Any], dict[str, Tensors]]:
+    def contents(self, stage: Stage) -> tuple[dict[str, Any], Files]:
         student, data, train = cast(MetaDistiller, stage), self.data, self.data.splits["train"]
         if self.best:
             last = Answers.stored(self._predict(student, "val"), "val")
             if last.accuracy.value < self.best["accuracy"] - _ROUNDING:
                 student.network.load_state_dict(self.best["weights"])
         predictions = self._predict(student, "val", "test")
-        entries, files = self._describe(student, predictions)
         if (held_out := student.held_out) and (scored := train.can_score[held_out.rows]).any():
             rows = held_out.rows[scored]
             answers = train.among(rows.numpy()).answers(held_out.logits[scored])
             predictions |= answers.tensors(CROSS_VALIDATED) | {f"{CROSS_VALIDATED}_rows": rows}
-            entries["images"][CROSS_VALIDATED] = len(answers)
+        is_cross_validated = f"{CROSS_VALIDATED}_rows" in predictions
+        judge = CROSS_VALIDATED if is_cross_validated and not len(data.splits["val"]) else "val"
+        deciding, second = data.task.calibration(Answers.stored(predictions, judge)), None
+        if self.fallback and is_cross_validated:
+            passing_on = PassingOn(self.fallback, data, predictions, dict(deciding))
+            deciding["passing_on"] = passing_on.curves()
+            if pair := passing_on.within_budget(student.network):
+                deciding["gate"], second, predictions = pair[0], pair[1], predictions | pair[2]
+        entries, files = self._describe(student, predictions)
+        entries, files = entries | deciding, files | ({SECOND_NETWORK: second} if second else {})
+        if is_cross_validated:
+            entries["images"][CROSS_VALIDATED] = len(answers := Answers.stored(predictions, CROSS_VALIDATED))
             entries["metrics"] |= data.task.metrics(answers, CROSS_VALIDATED)
-        entries |= {"task": data.selection.task, "decision": data.task.decision}
+        entries |= {"task": data.selection.task, "decision": data.task.decision, "tuned": student.is_tuned}
         reasons = [
             *self.reasons,
             *shortcuts_in(data.store, train, data.class_names, data.reader.framing == "padded"),
@@ -71,10 +83,6 @@ class SaveStudent(SaveClassifier):
             entries |= {} if fitted.threshold is None else {"threshold": fitted.threshold}
             entries["preprocessing"]["jpeg_side"] = None  # a speck must be decoded as it was in training
         entries |= data.task.verdict(predictions, data.outputs, reasons).entries()
-        judge = (
-            CROSS_VALIDATED if CROSS_VALIDATED in entries["images"] and not entries["images"]["val"] else "val"
-        )
-        entries |= data.task.calibration(Answers.stored(predictions, judge))
         entries["corrections"] = self._corrections(student.judgement.beliefs)
         files[FAMILIARITY] = self._familiarity(student).tensors()
         if not self.data.reader.by_file:  # format version 1 hashes images in another way

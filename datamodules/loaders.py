@@ -80,6 +80,10 @@ class Members:
         images = images_at(indices, len(self.rows), self._originals, self.remixes)
         return Batch(images, self.pixels.tensor(self.labels[indices]), indices)
 
+    def without_images(self, indices: np.ndarray) -> Batch:
+        labels = self.pixels.tensor(self.labels[indices])
+        return Batch(labels.new_empty(len(indices), 0), labels, indices)
+
     def _originals(self, indices: np.ndarray) -> Tensor:
         return self.pixels.images(self.rows[indices])
 
@@ -190,9 +194,7 @@ class TrainingBatches:
 
     def view(self, slots: np.ndarray, view: int = 0) -> Batch:
         if view < self.feed.imageless_views:
-            examples, indices = self.examples, self.examples.members[slots]
-            labels = examples.pixels.tensor(examples.labels[indices])
-            return Batch(labels.new_empty(len(slots), 0), labels, indices, view)
+            return self.examples.without_images(self.examples.members[slots])._replace(view=view)
         if self.feed.starts_plain and not view:
             return self.examples.batch(self.examples.members[slots])._replace(
                 view=0 if self.feed.views else None

@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import math
-import os
 import tempfile
 import zlib
 from collections.abc import Sequence
@@ -23,10 +22,11 @@ from fewdistill_core.images.deep import DeepImage
 from fewdistill_core.images.reading import Reader, UnreadableImage, as_rgb, naming_failures
 from fewdistill_core.images.sizes import Sides, sides
 from fewdistill_core.seen_images import Pictures
+from fewdistill_core.system import usable_cores
 
 log = logging.getLogger("fewdistill")
 _CHUNK = 256
-_DECODERS = min(8, os.cpu_count() or 1)
+_DECODERS = min(8, usable_cores())
 _THUMBNAIL = 32
 _ARRAYS = ("pixels.bin", "thumbnails.bin")
 _FURTHER_BYTES = 2 * 10**9

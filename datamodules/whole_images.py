@@ -36,14 +36,16 @@ class WholeImages:
         digests = [image.digest for image in images]
         self.names = digests + (remixes.names(digests) if remixes else [])
 
-    def at(self, positions: np.ndarray) -> Tensor:
-        return images_at(positions, len(self._images), self._originals, self._remixes)
+    def at(self, positions: np.ndarray, device: torch.device | None = None) -> Tensor:
+        """Remixes are made on the device."""
 
-    def batches(self, positions: np.ndarray, size: int) -> Iterator[Tensor]:
-        return (self.at(positions[start : start + size]) for start in range(0, len(positions), size))
+        def originals(wanted: np.ndarray) -> Tensor:
+            return to_images(torch.from_numpy(np.stack([*map(self._pixels, wanted.tolist())])).to(device))
 
-    def _originals(self, positions: np.ndarray) -> Tensor:
-        return to_images(torch.from_numpy(np.stack([self._pixels(at) for at in positions.tolist()])))
+        return images_at(positions, len(self._images), originals, self._remixes)
+
+    def batches(self, positions: np.ndarray, size: int, device: torch.device | None = None) -> Iterator[Tensor]:
+        return (self.at(positions[start : start + size], device) for start in range(0, len(positions), size))
 
     def _read(self, position: int) -> np.ndarray:
         image = self._images[position]

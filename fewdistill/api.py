@@ -30,6 +30,7 @@ def run(
     unlabelled: PathLike | None = None,
     max_ms: float | None = None,
     max_mb: float | None = None,
+    mean_ms: float | None = None,
     multi_label: bool | None = None,
     good: str | None = None,
     false_alarms: float | None = None,

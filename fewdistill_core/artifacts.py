@@ -22,6 +22,7 @@ FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
 WEIGHTS = "weights.safetensors"
 PREDICTIONS = "predictions.safetensors"
+SECOND_NETWORK = "second.onnx"
 CROSS_VALIDATED = "cross_validated"  # the training images, each answered by a fit without it
 _REQUIRED_KEYS = {"kind", "architecture", "classes", "preprocessing", "data_fingerprint", "made_from", "files"}
 
@@ -52,6 +53,9 @@ class Manifest(TypedDict, total=False):
     sources: dict[str, dict[str, float]]
     verdict: str
     threshold: float
+    tuned: bool
+    gate: dict[str, Any]
+    passing_on: dict[str, list[float | None]]
 
 
 def judged_split(manifest: Mapping[str, Any]) -> str | None:
@@ -76,12 +80,12 @@ def serialise(tensors: Mapping[str, Tensor], texts: dict[str, str] | None = None
 
 
 def write_artifact(
-    folder: Path, manifest: Mapping[str, Any], files: Mapping[str, Mapping[str, Tensor]]
+    folder: Path, manifest: Mapping[str, Any], files: Mapping[str, Mapping[str, Tensor] | bytes]
 ) -> None:
     """The artifact exists from the moment that its manifest does."""
     listed = {}
     for name, tensors in files.items():
-        content = serialise(tensors)
+        content = tensors if isinstance(tensors, bytes) else serialise(tensors)
         write_bytes(folder / name, content)
         listed[name] = {"sha256": hashlib.sha256(content).hexdigest(), "bytes": len(content)}
     write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **manifest, "files": listed})
@@ -120,10 +124,13 @@ class Artifact:
     def tensors(self, name: str = WEIGHTS) -> dict[str, Tensor]:
         import safetensors.torch
 
+        return safetensors.torch.load(self.content(name))
+
+    def content(self, name: str) -> bytes:
         content = self._checked_path(name).read_bytes()
         if hashlib.sha256(content).hexdigest() != self.manifest["files"][name]["sha256"]:
             raise damaged(self.folder / name, "its checksum is not the one in the manifest")
-        return safetensors.torch.load(content)
+        return content
 
     def network(self, empty: Network | None = None) -> Network:
         """`empty` takes the weights, for a network that its spec alone cannot build."""

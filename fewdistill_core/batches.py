@@ -21,9 +21,9 @@ class Batch(NamedTuple):
     votes: Tensor | None = None  # in an accuracy, where copies share one
 
 
-def spread_over(rows: Rows) -> Rows:
+def spread_over(rows: Rows, most: int | None = None) -> Rows:
     """All of them, or an even spread of a great many."""
-    return rows[:: max(1, -(-len(rows) // _MOST_IN_ONE_FIT))]
+    return rows[:: max(1, -(-len(rows) // (most or _MOST_IN_ONE_FIT)))]
 
 
 def to_images(pixels: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 _ADDED: dict[str, Any] = {
     "max_ms": None,
     "max_mb": None,
+    "mean_ms": None,
     "onnx": False,
     "correct_labels": False,
     "data.framing": "centre",
@@ -32,6 +33,8 @@ _ADDED: dict[str, Any] = {
     "meta_distiller.on_patches": False,
     "meta_distiller.false_alarms": None,
     "meta_distiller.catch": None,
+    "meta_distiller.external_int8": False,
+    "meta_distiller.steps_must_pay": False,
 }
 _SPLITTING = ("data.balance", "data.near_copies", "data.rules_version")
 

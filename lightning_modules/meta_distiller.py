@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from fewdistill_core.batches import Batch
 from fewdistill_core.errors import require
+from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.fit import HeldOut
 from fewdistill_core.fitting.judgement import Judgement
 from fewdistill_core.fitting.patch_fit import PatchFit
@@ -97,6 +98,7 @@ class MetaDistiller(DistillerSettings):
         self.sources_held_out: dict[str, Tensor] = {}
         self.judgement = Judgement()
         self.held_out: HeldOut | None = None  # the student's cross-validated answers
+        self.is_tuned = False
         self.patch_fit: PatchFit | None = None
         self.learner: Learner = build_learner(
             network, [source for source in sources if source.map_use.weight], self.pairs
@@ -147,14 +149,18 @@ class MetaDistiller(DistillerSettings):
         self._sample = None
 
     @torch.no_grad()
-    def lessons(self, batches: Iterable[Batch]) -> Iterator[Lesson]:
-        """One pass in eval mode, without maps to match."""
+    def lessons(self, batches: Iterable[Batch], stored: Features | None = None) -> Iterator[Lesson]:
+        """One pass in eval mode, without maps to match. `stored` holds what the layers would give."""
         self.network.eval()
         for batch in (move_data_to_device(batch, self.device) for batch in batches):
             targets = {
                 name: replace(self.source_outputs(name, batch), maps=[]) for name in self.guidance.sources
             }
-            outputs = self.learner(self._inputs(batch), {})[0]
+            if stored and (head := self.network.head):
+                embedding = head.standardised(stored.vectors[batch.indices].to(self.device))
+                outputs = Outputs(head(embedding), [], embedding)
+            else:
+                outputs = self.learner(self._inputs(batch), {})[0]
             yield Lesson(
                 batch.labels, outputs, targets, self.guidance.weighing, {}, {}, _rows(batch), task=self.task
             )

@@ -1,6 +1,7 @@
 """What the stages share: the schedule, the precision, evaluation, and stopping on a loss that is not finite."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -91,6 +92,7 @@ class Classifier(Stage):
 
     validation_name: ClassVar[str] = "val"
     network: Network
+    commits: Mapping[str, str] = {}  # of Hugging Face repositories, where a run has fixed them
 
     def __init__(
         self,
@@ -111,7 +113,7 @@ class Classifier(Stage):
         if network is None:
             if not (pretrained or loaded_later):
                 self._layer_rates.require_none_frozen()
-            network = build_network(spec, pretrained)
+            network = build_network(replace(spec, weights=self.commits.get(spec.name)), pretrained)
         self._shares = self._layer_rates.apply(network)
         return network
 

@@ -29,7 +29,7 @@ def pytest_collection_finish():
 def pytest_collection_modifyitems(items):
     """A test that runs a command or reads real images is slow."""
     for item in items:
-        if {"cli", "finished", "real_data", "server"} & set(item.fixturenames):
+        if {"cli", "finished", "real_data", "run", "server"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

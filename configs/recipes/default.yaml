@@ -2,7 +2,6 @@
 # on each frozen network. The student, its size, steps, rates and remixes follow the data: see planning/routes.py.
 teachers: 2
 correct_labels: true
-baseline: true
 teacher:
   pretrained: true
   first_takes_all: true
@@ -18,6 +17,7 @@ meta_distiller:
   external: facebook/dinov2-small
   external_size: 168
   external_once: true
+  external_int8: true
   views: 1
   pairs: [[4, 4]]
   beta: 0

@@ -1,9 +1,9 @@
-import shlex
 from pathlib import Path
 from typing import Annotated
 
 from fewdistill.commands.resolving import columns_in
 from fewdistill.settings.flags import Flag
+from fewdistill_core.system import for_shell
 
 
 def audit(
@@ -13,6 +13,7 @@ def audit(
     labels: Annotated[list[str], "PATH"] | None = None,
     good: str | None = None,
     multi_label: bool = False,
+    device: str = "auto",
 ) -> None:
     """List likely wrong labels, near-copies, outliers and unreadable files.
 
@@ -25,12 +26,15 @@ def audit(
         labels: A CSV that adds and corrects labels first, as in `run`; may be repeated.
         good: The class of good parts, to look for small defects among them.
         multi_label: An image may have several labels, as in `run`.
+        device: auto, cpu, cuda or cuda:N.
     """
     columns = columns_in(flags)
     from fewdistill.curating import auditing
 
-    findings = auditing.audit(data, out=out, labels=labels or (), good=good, multi_label=multi_label, **columns)
+    findings = auditing.audit(
+        data, out=out, labels=labels or (), good=good, multi_label=multi_label, device=device, **columns
+    )
     print(f"{auditing.in_words(findings)} The pictures are in {out / 'audit.html'}.")
     if findings:
-        table = shlex.quote(str(out / "audit.csv"))
+        table = for_shell(out / "audit.csv")
         print(f"Correct the label column of {table}, and give it to `fewdistill run` as --labels {table}")

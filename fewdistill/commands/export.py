@@ -43,6 +43,11 @@ def export(
     from fewdistill_core.files import write_bytes
 
     student = load_student(model)
+    require(
+        not student.gate or (format == "onnx" and not int8),
+        "This student has a second network, which is in int8 already where that holds. Export it as plain "
+        "onnx.",
+    )
     if warning := warning_of(student.manifest):
         print(warning, file=sys.stderr)
     entries = entries_for(student, data)

@@ -41,7 +41,7 @@ def predict(
     if warning := warning_of(student.manifest):
         print(warning, file=sys.stderr)
     pictures = HeatFolder(heat_maps.expanduser(), images) if heat_maps else None
-    unreadable = unfamiliar = rows = 0
+    unreadable = unfamiliar = passed_on = rows = 0
 
     def note(error: FewdistillError) -> None:
         nonlocal unreadable
@@ -55,6 +55,7 @@ def predict(
         cells += [] if prediction.score is None else [("score", f"{prediction.score:.4f}")]
         writer.writerows([*zip(*cells, strict=True)][rows > 1 :])
         unfamiliar += prediction.familiar is False
+        passed_on += prediction.passed_on
         if pictures:
             pictures.add(prediction)
     remark = f"{unfamiliar} of {rows} images are unfamiliar: they are unlike the training images." * bool(
@@ -64,6 +65,12 @@ def predict(
         remark = "A student of format version 1 cannot tell unfamiliar images, so that column is empty."
     if remark:
         print(remark, file=sys.stderr)
+    if rows and (gate := student.manifest.get("gate")):
+        print(
+            f"{passed_on} of {rows} images ({passed_on / rows:.0%}) were passed on to the second network; "
+            f"the run planned for {gate['share']:.0%}.",
+            file=sys.stderr,
+        )
     require(rows or unreadable, f"There are no images in {', '.join(map(str, images))}.")
     require(
         skip_unreadable or not unreadable,

@@ -1,13 +1,13 @@
 """One stage through LightningCLI."""
 
 import json
-import shlex
 from pathlib import Path
 
 from fewdistill.commands.resolving import RunFlags, import_training
 from fewdistill.settings.flags import Flag, overrides_from
 from fewdistill.settings.general import MAX_TEACHERS
 from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.system import for_shell
 
 _LIGHTNING_KEYS = ("ckpt_path", "verbose", "weights_only")  # which --print_config writes too
 _LIGHTNING_FLAGS = tuple(
@@ -109,7 +109,7 @@ def _run_stage(command: str, flags: list[Flag], out: Path | None, bag: int | Non
             run.save(data)
         print(finish(run))
         if run.general.baseline and not finished_baseline(run):
-            print(f"`fewdistill {shlex.join(BASELINE.arguments(str(run.folder)))}` adds the baseline.")
+            print(f"`fewdistill {for_shell(*BASELINE.arguments(str(run.folder)))}` adds the baseline.")
     else:
         accuracy = run.artifact(job).manifest["metrics"].get("oob_accuracy")
         print(

@@ -22,15 +22,14 @@ from fewdistill.curating.sheets import MOST_PICTURES, Sheet
 from fewdistill.curating.wrong_labels import Doubted, defects_in_doubt, labels_in_doubt
 from fewdistill.planning.students import usual_networks
 from fewdistill.reporting.pictures import in_proportion
-from fewdistill.settings.devices import placement
+from fewdistill.settings.devices import placement_named
 from fewdistill_core.curation.doubt import strangeness
 from fewdistill_core.errors import require
-from fewdistill_core.features.extraction import Features, features_of
+from fewdistill_core.features.extraction import Embedder, Features
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.images.sizes import side_of
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
 from fewdistill_core.progress import shown_if_long
-from fewdistill_core.sources.source import place
 from fewdistill_core.tasks import SEVERAL_LABELS, task_named
 
 log = logging.getLogger("fewdistill")
@@ -61,6 +60,7 @@ def audit(
     group_column: str | None = "auto",
     good: str | None = None,
     multi_label: bool = False,
+    device: str = "auto",
 ) -> list[Finding]:
     """Likely wrong labels, near-copies, outliers and unreadable files, the worst first and each image once.
 
@@ -69,7 +69,7 @@ def audit(
     """
     if sheet := out and Sheet(Path(out).expanduser(), "audit"):
         sheet.refuse_losing_work()
-    notes = list[str]()
+    notes, placed = list[str](), placement_named(device)
     files = [os.fspath(file) for file in ([labels] if isinstance(labels, str | os.PathLike) else labels)]
     columns = {"label_column": label_column, "group_column": group_column}
     entries, multi_label = entries_of_either_task(
@@ -90,8 +90,12 @@ def audit(
     )
     outputs = task.outputs(task.classes(sorted(set(written))) if good else sorted(set(written)), written)
     images = Split.of(store.images, outputs, copies, task)
-    embedded = [_embedded(store, spec) for spec in specs[bool(good) :]]
-    doubted = defects_in_doubt(images, outputs, reader) if good else labels_in_doubt(embedded, images, outputs)
+    embedded = [_embedded(store, spec, *placed) for spec in specs[bool(good) :]]
+    doubted = (
+        defects_in_doubt(images, outputs, reader, placed[0])
+        if good
+        else labels_in_doubt(embedded, images, outputs)
+    )
     classes = outputs if task.has_classes else sorted(set(task.classes_of(written, written)))
     limits = [*doubted.limits, *map(str, shortcuts_in(store, images, classes))]
     for limit in limits:
@@ -135,11 +139,11 @@ def _by_embeddings(store: ImageStore, doubted: Doubted, strange: Tensor) -> Iter
             yield _finding(store, (row,), WRONG_LABEL, score, detail, guess)
 
 
-def _embedded(store: ImageStore, spec: NetworkSpec) -> Features:
-    place(network := freeze(build_network(spec, pretrained=True)), *placement({}))
+def _embedded(store: ImageStore, spec: NetworkSpec, device: torch.device, dtype: torch.dtype) -> Features:
+    embedder = Embedder(freeze(build_network(spec, pretrained=True)), device, dtype)
     images = WholeImages(store, store.images, store.pixels.shape[1], Reader())
     batches = list(np.array_split(np.arange(len(store.images)), len(store.images) // _BATCH + 1))
-    return features_of(network, map(images.at, shown_if_long(batches, "embeddings", True)))
+    return embedder.features(map(images.at, shown_if_long(batches, "embeddings", True)))
 
 
 def _copies(store: ImageStore, copies: np.ndarray) -> Iterator[Finding]:

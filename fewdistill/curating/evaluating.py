@@ -17,6 +17,7 @@ from datamodules.several_labels import as_cells
 from datamodules.splits import Split
 from fewdistill.curating.images import LEARNT_FROM, decoded, labelled_entries, seen_by
 from fewdistill.reporting import tables
+from fewdistill.settings.devices import placement_named
 from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.deploy.student import Student
@@ -113,14 +114,15 @@ def evaluate(
     against: str | os.PathLike[str] | None = None,
     label_column: str | None = None,
     group_column: str | None = "auto",
+    device: str = "auto",
 ) -> Evaluation:
     """Score a run's or a student's folder on the labelled images of a folder or a manifest.
 
     Images that either model learnt from are left out, and so are classes that `model` lacks.
     """
     artifacts = [student_artifact(folder) for folder in (model, against) if folder is not None]
-    notes = list[str]()
-    (student := Student(artifacts[0])).require_labels("evaluate")
+    notes, placed = list[str](), placement_named(device)[0]
+    (student := Student(artifacts[0]).to(placed)).require_labels("evaluate")
     classes = student.classes
     columns: dict[str, Any] = {"label_column": label_column, "group_column": group_column}
     listed = labelled_entries(os.fspath(data), notes, multi_label=bool(student.thresholds), **columns)
@@ -164,7 +166,7 @@ def evaluate(
     logits, familiar = _answered(student, entries)
     answers, other = scored.answers(logits), None
     if against is not None:
-        rival = Student(artifacts[1])
+        rival = Student(artifacts[1]).to(placed)
         require(
             bool(rival.thresholds) == bool(student.thresholds),
             f"Only one of {model} and {against} gives several labels, so the two cannot be compared.",

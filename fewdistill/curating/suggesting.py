@@ -17,6 +17,7 @@ from datamodules.unlabelled import list_unlabelled
 from fewdistill.curating.images import decoded, distinct, path_of, seen_by
 from fewdistill.curating.sheets import MOST_PICTURES, Sheet
 from fewdistill.reporting.pictures import in_proportion
+from fewdistill.settings.devices import placement_named
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.curation.picking import MOST_CANDIDATES, worth_labelling
 from fewdistill_core.deploy.familiarity import BLANK, contrasts, signatures
@@ -42,6 +43,7 @@ def suggest(
     count: int,
     *,
     out: str | os.PathLike[str] | None = None,
+    device: str = "auto",
 ) -> list[Suggestion]:
     """Up to `count` of a folder's images, the most useful first.
 
@@ -50,6 +52,7 @@ def suggest(
     require(1 <= count <= MOST_CANDIDATES, f"--count is {count}; it must be from 1 to {MOST_CANDIDATES:,}.")
     if sheet := out and Sheet(Path(out).expanduser(), "suggest"):
         sheet.refuse_losing_work()
+    placed = placement_named(device)[0]
     artifact, folder, notes = student_artifact(model), Path(images).expanduser(), list[str]()
     store = decoded(list_unlabelled(folder, [], notes, "--images"))
     if store.unreadable:
@@ -61,11 +64,11 @@ def suggest(
     sample = [pile[at] for at in np.random.default_rng(0).permutation(len(pile))[:MOST_CANDIDATES]]
     entries = [image.entry for image in compress(sample, ~seen.has_met(store.pictures(sample), SPLITS))]
     require(entries, f"{folder} holds no readable image that is not labelled already, or a copy of one.")
-    (student := Student(artifact)).require_labels("suggest")
+    (student := Student(artifact).to(placed)).require_labels("suggest")
     probabilities, vectors, is_blank = _looked_at(student, entries)
     candidates = (~is_blank).nonzero()[:, 0]
     require(len(candidates), f"The unlabelled images of {folder} are all blank.")
-    labelled = student.familiarity.references if student.familiarity else vectors[:0]
+    labelled = student.familiarity.references.cpu() if student.familiarity else vectors[:0]
     if student.threshold is None:
         order = worth_labelling(
             vectors[candidates], labelled, student.task.unsureness(probabilities[candidates]), count
@@ -104,5 +107,5 @@ def _looked_at(student: Student, entries: Sequence[Entry]) -> tuple[Tensor, Tens
         images = student.inputs(np.stack([student.pixels(entry.source) for entry in entries[at : at + size]]))
         outputs = student.network(images)
         parts.append((student.decided(outputs.logits), signatures(outputs.maps), contrasts(images) < BLANK))
-    probabilities, vectors, is_blank = map(torch.cat, zip(*parts, strict=True))
+    probabilities, vectors, is_blank = (torch.cat(kind).cpu() for kind in zip(*parts, strict=True))
     return probabilities, vectors, is_blank

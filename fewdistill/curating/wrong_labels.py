@@ -10,7 +10,6 @@ from datamodules.patch_training import fit_patch_head, require_enough_usual
 from datamodules.splits import Split
 from datamodules.whole_images import WholeImages
 from fewdistill.planning.inputs import patch_student
-from fewdistill.settings.devices import placement
 from fewdistill.settings.general import General
 from fewdistill_core.curation.doubt import doubted_cells, doubts
 from fewdistill_core.errors import bullets
@@ -52,11 +51,11 @@ def labels_in_doubt(embedded: Sequence[Features], images: Split, outputs: Sequen
     return Doubted(by_row, [limit] * bool(pairs))
 
 
-def defects_in_doubt(images: Split, outputs: Sequence[str], reader: Reader) -> Doubted:
+def defects_in_doubt(images: Split, outputs: Sequence[str], reader: Reader, device: torch.device) -> Doubted:
     """Good images that score as defects do, and defects that score lower than most good images."""
     require_enough_usual(images)
     student = patch_student(images, General(), None, None)
-    network = build_network(student.spec(len(outputs)), pretrained=True).to(placement({})[0])
+    network = build_network(student.spec(len(outputs)), pretrained=True).to(device)
     rows, fitted = fit_patch_head(
         network, images, WholeImages(None, images.images, student.input, reader), Goal()
     )

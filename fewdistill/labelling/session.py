@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import shlex
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -25,6 +24,7 @@ from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.features.shelf import cache_beside
 from fewdistill_core.files import claim, is_claimed
 from fewdistill_core.label_sets import NONE, joined, present_in, unknown_in
+from fewdistill_core.system import for_shell
 from fewdistill_core.tasks import ONE_LABEL, SEVERAL_LABELS, task_named
 
 log = logging.getLogger("fewdistill")
@@ -64,7 +64,7 @@ class Session:
 
     @property
     def command(self) -> str:
-        return shlex.join(self._command + ["--skip_unreadable"] * bool(self.vectors.unreadable))
+        return for_shell(*self._command, *["--skip_unreadable"] * bool(self.vectors.unreadable))
 
     def refresh(self) -> None:
         """Follow the file, if something else has changed it."""

@@ -13,13 +13,13 @@ from fewdistill.planning.students import usual_networks
 from fewdistill.settings.devices import placement
 from fewdistill_core.batches import NO_LABEL, to_images
 from fewdistill_core.features.embeddings import Embeddings
-from fewdistill_core.features.extraction import Features, features_of
+from fewdistill_core.features.extraction import Embedder, Features
 from fewdistill_core.features.shelf import Shelf
 from fewdistill_core.images.near_copies import near_copies
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.images.sizes import sides
 from fewdistill_core.networks import Network, build_network, freeze
-from fewdistill_core.sources.source import fingerprint, place
+from fewdistill_core.sources.source import fingerprint
 
 _BATCH = 4
 _SAVED_EVERY = 20  # seconds
@@ -83,12 +83,12 @@ class _Shelved:
         self._known = {
             n: v for part in self._shelf.parts for n, v in zip(part.names, part.vectors, strict=True)
         }
-        place(network, *placement({}))
+        self._embedder = Embedder(network, *placement({}), int8=True)
 
     def vectors(self, pixels: dict[str, np.ndarray], digests: list[str]) -> torch.Tensor:
         if missing := [digest for digest in pixels if digest not in self._known]:
             images = to_images(torch.from_numpy(np.stack([pixels[digest] for digest in missing])))
-            vectors, widths = features_of(self.network, [images])
+            vectors, widths = self._embedder.features([images])
             self._unsaved.append(Embeddings(missing, vectors.half(), widths))
             self._known |= zip(missing, self._unsaved[-1].vectors, strict=True)
         return torch.stack([self._known[digest] for digest in digests])

@@ -51,8 +51,8 @@ def patch_student(train: Split, budget: General, name: str | None, size: Size | 
     rows = [row.at(size) if size else _fitted(row, train, row.size) for row in rows]
     if not rows[0].ms or (size and name):
         return rows[0]
-    if budget.max_ms or budget.max_mb:
-        return within_budget(rows, budget.max_ms, budget.max_mb, 1)[0]
+    if budget.limit_ms or budget.max_mb:
+        return within_budget(rows, budget.limit_ms, budget.max_mb, 1)[0]
     return next(
         (row for row in rows if row.ms <= _INSPECTION_BUDGET * shipped()[0].ms),
         min(rows, key=lambda row: row.ms),
@@ -92,7 +92,7 @@ def clearer_inputs(
 
 def fits(candidate: Candidate, budget: General) -> bool:
     return candidate.mb <= (budget.max_mb or math.inf) and (
-        not budget.max_ms or timed(candidate).ms <= budget.max_ms
+        not budget.limit_ms or timed(candidate).ms <= budget.limit_ms
     )
 
 

@@ -11,7 +11,7 @@ from datamodules.manifests.labels import SeveralLabelsFound
 from datamodules.patch_training import require_enough_usual
 from fewdistill.planning import inputs, students, whole_networks
 from fewdistill.planning.students import Candidate
-from fewdistill.planning.survey import Survey, harmless_changes, survey, surveyed_data
+from fewdistill.planning.survey import Survey, embedded_sizes, harmless_changes, survey, surveyed_data
 from fewdistill.planning.whole_networks import between, learning_rate
 from fewdistill.settings.devices import uses_cuda
 from fewdistill.settings.general import Plan, Route
@@ -20,6 +20,7 @@ from fewdistill.settings.overrides import Settings, left_open, merged
 from fewdistill.settings.resolve import without_teachers
 from fewdistill.settings.schema import Configured
 from fewdistill_core.errors import require
+from fewdistill_core.fitting.fit import is_worth_self_training
 from fewdistill_core.fitting.head import share_of_training
 from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
@@ -30,12 +31,15 @@ from fewdistill_core.tasks.task import OneClass
 log = logging.getLogger("fewdistill")
 _UNLISTED_SIZE = 160  # for a student that the table lacks
 _ENOUGH_IMAGES = {"cpu": 1400, "cuda": 5000}  # with remixes
-_PASSES = 5  # over all images
+_PASSES, _PASSES_OVER_REMIXES = 5, 3  # over all images, and where those are few but for their remixes
 _STEPS = {"cpu": (100, 600), "cuda": (500, 3000)}
 _BAGS = 20  # as in the paper
-_CONVINCING = 40  # images that a probe must get all right, to leave nothing to gain
+_CONVINCING, _NEARLY_ALL = (
+    40,
+    0.975,
+)  # images, and the share that a probe must get right to leave little to gain
 _BLIND = 0.3  # the share of the way from chance to all right, below which frozen networks miss what matters
-_HEAD_ALONE: Settings = {"baseline": False, "meta_distiller": {"steps": 0, "lr_by_depth": [0]}}
+_HEAD_ALONE: Settings = {"meta_distiller": {"steps": 0, "lr_by_depth": [0]}}
 _NO_SOURCES: Settings = {
     "teachers": 0,
     "meta_distiller": {
@@ -123,6 +127,7 @@ def in_brief(run: Configured) -> str:
     if not student.takes_steps:
         return f"{named} Only its head is fitted."
     length = f"{student.epochs} epochs" if student.epochs else f"{student.steps} steps"
+    length += ", if those promise a gain," * student.steps_must_pay
     flip, rotate = (str(is_on).lower() for is_on in (data.augmentation.flip, data.augmentation.rotate))
     return (
         f"{named} It trains for {length} at a learning rate of {student.lr:g}, with {student.remixes} "
@@ -134,7 +139,12 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
     shortlist = students.shortlist(draft.general, draft.chosen)
     draft.apply({"data": {"image_size": shortlist[0].input if shortlist else _UNLISTED_SIZE}})
     data = surveyed_data(draft, [candidate.input for candidate in shortlist])
-    trials = students.choose(shortlist, data, draft.trainer) if shortlist else []
+    judge = draft.student.external_spec(data.image_size) if draft.student.external_pretrained else None
+    trials = (
+        students.choose(shortlist, data, draft.trainer, judge if embedded_sizes(draft) else None)
+        if shortlist
+        else []
+    )
     draft.candidates = tried = [trial.candidate for trial in trials]
     if trials and data.task.has_classes:
         tried[:0] = clearer = _clearer_input(draft, trials[0], data)
@@ -154,14 +164,14 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
         return "large_input", data
     draft.apply(_orientation(draft, data))
     draft.apply(_teachers(draft))
-    if not any(len(data.splits[name]) for name in ("val", "test")):
-        draft.apply({"baseline": False})  # nothing could compare it with the student
     is_free = not _says_how_to_train(draft.chosen)
-    is_best_frozen = tried and (tried[0].is_foundation or trials[0].is_shallow or _is_faultless(tried[0], data))
+    is_best_frozen = tried and (
+        tried[0].is_foundation or trials[0].is_shallow or _is_nearly_faultless(tried[0], data)
+    )
     if is_best_frozen and is_free:
-        log.info("Frozen, the student leaves nothing to gain from training its layers.")
+        log.info("Frozen, the student leaves little to gain from training its layers.")
         draft.apply(merged(_HEAD_ALONE, _NO_SOURCES))
-        draft.apply({"meta_distiller": {"self_train": not _is_faultless(tried[0], data)}})
+        draft.apply({"meta_distiller": {"self_train": tried[0].held_out != 1}})
         return "head", data
     surveyed = survey(data)
     for rule in (_remixes, _steps):
@@ -252,7 +262,7 @@ def _asks_for_whole_networks(draft: Draft) -> bool:
 
 def _on_whole_networks(draft: Draft, data: ImageDataModule | None) -> ImageDataModule:
     draft.apply(whole_networks.RECIPE)
-    if not (draft.general.max_ms or draft.general.max_mb):
+    if not (draft.general.limit_ms or draft.general.max_mb):
         draft.apply({"meta_distiller": {"backbone": "resnet18"}})  # the default budget, to the letter
     elif not data and (shortlist := students.shortlist(draft.general, draft.chosen)):
         draft.apply({"meta_distiller": {"backbone": shortlist[0].name, "blocks": shortlist[0].blocks}})
@@ -277,9 +287,9 @@ def _says_how_to_train(chosen: Settings) -> bool:
     )
 
 
-def _is_faultless(best: Candidate, data: ImageDataModule) -> bool:
+def _is_nearly_faultless(best: Candidate, data: ImageDataModule) -> bool:
     # Validation images are a sign of a sweep, which needs the sources.
-    return best.held_out == 1 and best.images >= _CONVINCING and not len(data.splits["val"])
+    return (best.held_out or 0) >= _NEARLY_ALL and best.images >= _CONVINCING and not len(data.splits["val"])
 
 
 def _teachers(draft: Draft) -> Settings:
@@ -308,8 +318,22 @@ def _remixes(surveyed: Survey, draft: Draft) -> Settings:
 def _steps(surveyed: Survey, draft: Draft) -> Settings:
     (least, most) = _STEPS[draft.device]
     images = surveyed.labelled + surveyed.unlabelled + draft.student.remixes
-    steps = between(least, _PASSES * images / draft.data.batch_size, most)
-    return {"meta_distiller": {"steps": steps, "lr": learning_rate(draft.student, draft.data.image_size)}}
+    is_few = surveyed.labelled < _ENOUGH_IMAGES["cpu"] and not is_worth_self_training(
+        surveyed.unlabelled, surveyed.labelled
+    )
+    saves_time = is_few and draft.device == "cpu"
+    steps = between(
+        least, (_PASSES_OVER_REMIXES if saves_time else _PASSES) * images / draft.data.batch_size, most
+    )
+    # Validation images are a sign of a sweep, whose trials must train.
+    must_pay = saves_time and not (_says_how_to_train(draft.chosen) or surveyed.validation)
+    return {
+        "meta_distiller": {
+            "steps": steps,
+            "steps_must_pay": must_pay,
+            "lr": learning_rate(draft.student, draft.data.image_size),
+        }
+    }
 
 
 def _orientation(draft: Draft, data: ImageDataModule) -> Settings:

@@ -3,8 +3,7 @@
 import logging
 from dataclasses import dataclass, replace
 from functools import cache
-from statistics import mean
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch.nn.functional as F
@@ -17,22 +16,22 @@ from fewdistill.settings.general import General
 from fewdistill.settings.overrides import CONFIGS, Settings, read_config, recipe_defaults
 from fewdistill_core.answers import Answers
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.features.extraction import features_of
+from fewdistill_core.features.extraction import Embedder
 from fewdistill_core.fitting.calibration import class_balance
 from fewdistill_core.fitting.fit import fit
 from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
 from fewdistill_core.images.sizes import Size, images_at_once, side_of, size_in_words
 from fewdistill_core.networks import NetworkSpec, build_network, freeze
-from fewdistill_core.sources.source import place
 
 log = logging.getLogger("fewdistill")
 _TRIED = 3
 _LEAST_PER_CLASS = 5
 _CLEAR_SHARE, _CLEAR_ERRORS = 0.25, 2.0  # of the loss that a clear winner saves, and its standard errors
 _WITHIN_REACH = 4  # points behind the best in the table, beyond which a candidate is not tried
-_EVIDENCE_OF_THE_TABLE = 600  # it counts as much as so many of the user's images
+_EVIDENCE_OF_THE_TABLE = 120  # it counts as much as so many of the user's images
 _TRIED_IMAGES, TRIED_CLASSES = 400, 40
+_LEAST_SIDE_PASSED_ON = 160  # the second network sees the student's pixels
 _TIMING_ERROR = 1.5  # of the table's latencies, once they are scaled to this machine
 
 
@@ -131,13 +130,37 @@ def shortlist(budget: General, chosen: Settings) -> list[Candidate]:
     if size:  # each network once, from its nearest size
         by_distance = sorted(candidates, key=lambda candidate: -abs(candidate.size - side_of(size)))
         candidates = list({(row.name, row.blocks, row.int8): row.at(size) for row in by_distance}.values())
+    candidates = _with_second_network(candidates, budget) if budget.mean_ms and candidates else candidates
     candidates.sort(key=lambda candidate: (-candidate.accuracy, candidate.ms))
     try:
-        return within_budget(candidates, budget.max_ms, budget.max_mb) if candidates else []
+        return within_budget(candidates, budget.limit_ms, budget.max_mb) if candidates else []
     except FewdistillError:
-        if name or (size and not (budget.max_ms or budget.max_mb)):  # what the user names wins
+        if name or (size and not (budget.limit_ms or budget.max_mb)):  # what the user names wins
             return [min(candidates, key=lambda candidate: (candidate.int8, candidate.ms))]
         raise
+
+
+def second_network() -> Candidate:
+    """The default recipe's external network, in int8."""
+    size = recipe_defaults("default")["meta_distiller"]["external_size"]
+    return next(row for row in shipped()[1] if row.int8 and row.size == size)
+
+
+def _with_second_network(candidates: list[Candidate], budget: General) -> list[Candidate]:
+    """Each gains part of the way to its accuracy, by the images that it could pass on for each mistake."""
+    second, cheapest = second_network(), min(candidates, key=lambda row: row.ms)
+    pace = timed(cheapest).ms / cheapest.ms
+
+    def gain(first: Candidate) -> float:
+        fits = pace * (first.ms + second.ms) <= (budget.max_ms or np.inf) and first.mb + second.mb <= (
+            budget.max_mb or np.inf
+        )
+        if not fits or first.is_foundation or first.size < _LEAST_SIDE_PASSED_ON:
+            return 0
+        share = np.clip(((budget.mean_ms or 0) / pace - first.ms) / second.ms, 0, 1)
+        return float((second.accuracy - first.accuracy) * (1 - np.exp(-share / (1 - first.accuracy / 100))))
+
+    return [replace(row, accuracy=row.accuracy + gain(row)) for row in candidates]
 
 
 def usual_networks() -> list[NetworkSpec]:
@@ -187,21 +210,35 @@ def tried_images(data: ImageDataModule, most: int = _TRIED_IMAGES) -> np.ndarray
     return data.splits["train"].first_of_each(classes, max(5, most // len(classes)))
 
 
-def choose(candidates: list[Candidate], data: ImageDataModule, trainer: Settings) -> list[Trial]:
-    """Try them on the training images, and put the best first.
+def choose(
+    candidates: list[Candidate], data: ImageDataModule, trainer: Settings, judge: NetworkSpec | None = None
+) -> list[Trial]:
+    """Try them on the training images, and put the best first. Their evidence shifts the table's.
 
-    A hundred images rank close candidates badly, so their evidence only shifts the table's, unless it is clear.
+    Where the two disagree, a `judge` has half the say. Its probabilities rank with less noise than labels do.
     """
     trials = [trial_of(candidate, data, tried_images(data), trainer) for candidate in candidates]
-    tried = [trial.candidate for trial in trials]
-    surprises = [100 * (candidate.held_out or 0) - candidate.accuracy for candidate in tried]
-    say = tried[0].images / (tried[0].images + _EVIDENCE_OF_THE_TABLE)
-    scores = {
-        candidate: candidate.accuracy + say * (gap - mean(surprises))
-        for candidate, gap in zip(tried, surprises, strict=True)
-    }
-    trials.sort(key=lambda trial: -scores[trial.candidate])
+    measured = np.array([trial.candidate.held_out or 0 for trial in trials])
+    if measured.argmax() and judge and data.task.has_classes:
+        measured = (measured + _agreements(trials, judge, data, trainer)) / 2
+    listed, images = np.array([candidate.accuracy for candidate in candidates]), trials[0].candidate.images
+    scores = listed + (100 * measured - listed) * images / (images + _EVIDENCE_OF_THE_TABLE)
+    trials = [trials[at] for at in (-scores).argsort(kind="stable")]
     return sorted(trials, key=lambda trial: not (data.task.has_classes and trial.clearly_beats(trials[0])))
+
+
+def _agreements(
+    trials: list[Trial], judge: NetworkSpec, data: ImageDataModule, trainer: Settings
+) -> list[float]:
+    """The probability that the judge gives to each one's answers, all held out."""
+    train = data.splits["train"].among(tried_images(data)).renumbered()
+    images = WholeImages(data.store, train.images, judge.image_size or data.image_size, data.reader)
+    embedder = Embedder(freeze(build_network(judge, pretrained=True)), *placement(trainer), int8=True)
+    features = embedder.features(images.batches(np.arange(len(train)), data.images_at_once))
+    theirs = train.held_out_answers(fit(data.task, [features], train.examples()).panel.held_out)
+    weighed = class_balance(theirs.labels)[:, None] * theirs.logits.softmax(1)
+    answers = (cast(Answers, trial.answers).logits.argmax(1, keepdim=True) for trial in trials)
+    return [weighed.gather(1, guesses).mean().item() for guesses in answers]
 
 
 def trial_of(candidate: Candidate, data: ImageDataModule, positions: np.ndarray, trainer: Settings) -> Trial:
@@ -213,8 +250,8 @@ def trial_of(candidate: Candidate, data: ImageDataModule, positions: np.ndarray,
         rows, fitted = fit_patch_head(network, train, images, Goal())
         answers, is_shallow = train.among(rows).held_out_answers(fitted.held_out), False
     else:
-        place(network := freeze(build_network(candidate.spec(), pretrained=True)), device, dtype)
-        features = features_of(network, images.batches(np.arange(len(train)), images_at_once(candidate.input)))
+        embedder = Embedder(freeze(build_network(candidate.spec(), pretrained=True)), device, dtype)
+        features = embedder.features(images.batches(np.arange(len(train)), images_at_once(candidate.input)))
         panel = fit(data.task, [features], train.examples()).panel
         answers, is_shallow = train.held_out_answers(panel.held_out), not panel.probes[0].probe.depths
     classes = len(answers.labels.unique())

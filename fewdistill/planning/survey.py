@@ -31,6 +31,7 @@ class Survey:
     labelled: int
     unlabelled: int
     side: int  # the median short side, in pixels
+    validation: int = 0
 
 
 def surveyed_data(
@@ -50,7 +51,8 @@ def embedded_sizes(run: Configured) -> list[int]:
 
 def survey(data: ImageDataModule) -> Survey:
     train = data.splits["train"]
-    return Survey(len(train), len(data.unlabelled), round(median(min(image.size) for image in train.images)))
+    side = round(median(min(image.size) for image in train.images))
+    return Survey(len(train), len(data.unlabelled), side, len(data.splits["val"]))
 
 
 @torch.no_grad()

@@ -68,16 +68,13 @@ def build_report(folder: Path) -> Report:
             if verdict.word != evidence.metrics.get("verdict", "usable"):
                 options["advice"] = ""  # from before there were verdicts
             report.values["options"] = options
-            report.figures |= (
-                {}
-                if evidence.run.data.good
-                else {
-                    "options": figures.options(
-                        options["rows"],
-                        "mean average precision %" if evidence.run.data.multi_label else "accuracy %",
-                    )
-                }
-            )
+            if not evidence.run.data.good:
+                measure = "mean average precision %" if evidence.run.data.multi_label else "accuracy %"
+                report.figures["options"] = figures.options(options["rows"], measure)
+            if curves := options.get("passing_on"):
+                report.figures["passing_on"] = figures.passing_on(
+                    curves, options["figure"], options["rows"][0]["ms"]
+                )
         if corrections := evidence.student.manifest.get("corrections"):
             report.values["corrections"] = corrections_in_words(corrections)
         report.values["models"] = tables.models(evidence)

@@ -62,7 +62,12 @@ def _schedule(student: MetaDistiller) -> Settings:
         return {}
     # The shares of the steps and of the rate did best on tuning images, as the student's settings did.
     steps = student.steps and min(student.steps, max(_LEAST_STEPS, student.steps // 4))
-    return {"lr": float(f"{student.lr / 3:.1g}"), "steps": steps, "views": student.views and _VIEWS}
+    return {
+        "lr": float(f"{student.lr / 3:.1g}"),
+        "steps": steps,
+        "views": student.views and _VIEWS,
+        "steps_must_pay": False,
+    }
 
 
 def baseline_name(run: Run) -> str:

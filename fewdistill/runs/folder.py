@@ -15,6 +15,7 @@ from datamodules.tasks import task_labels
 from fewdistill.planning.routes import planned
 from fewdistill.planning.survey import embedded_sizes
 from fewdistill.runs import shaping
+from fewdistill.runs.commits import record_commits, recorded_commits
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import BASELINE, EMBEDDINGS, LOCK, MERGER, STUDENT, Job, teacher_jobs
 from fewdistill.runs.mismatch import Provenance, changed_settings, refuse_mismatch, under_way
@@ -66,6 +67,10 @@ class Run(Configured):
     def earlier(self) -> list[Path]:
         """The run that `--from` names, if any. It is only ever read."""
         return [Path(self.data.from_run)] if self.data.from_run else []
+
+    @property
+    def commits(self) -> dict[str, str]:
+        return recorded_commits([*self.earlier, *self.bases, self.folder])
 
     @property
     def caches(self) -> list[Path]:
@@ -228,6 +233,7 @@ class Run(Configured):
             self._write_config()
         data.keep(self.folder / "cache")
         data.corrections.keep(self.folder)
+        record_commits(self, self.folder, self.commits)
 
     def _write_config(self) -> None:
         if stored_settings(self.folder) != self.settings:

@@ -1,6 +1,7 @@
 """Files of the user's that lie where a run would write its own."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,7 @@ _STAGE_FOLDERS = ("embeddings", "teachers", "merger", "student")
 _SIGNATURES: dict[str, Callable[[bytes], bool]] = {
     "report.html": lambda content: "· fewdistill</title>".encode() in content[:2000],
     "metrics.json": lambda content: _has_keys(content, "student", "teachers", "vote", "sources"),
+    "commits.json": lambda content: bool(re.fullmatch(rb'\{(\s*"[^"]+": "[0-9a-f]{40}",?)*\s*\}\s*', content)),
     "compare.csv": lambda content: content.startswith(b"method,seed,per_class,accuracy,seconds\n"),
     "analysis.safetensors": lambda content: b'"mistaken"' in content[:100_000],
 }

@@ -56,7 +56,7 @@ def recording_failure(folder: Path) -> Iterator[None]:
         yield
     except Exception as error:
         with suppress(OSError):
-            (folder / FAILURE).write_text(f"{error}\n")
+            (folder / FAILURE).write_text(f"{error}\n", "utf-8", "backslashreplace")
         if isinstance(error, OSError) and error.errno and not error.filename:
             raise FewdistillError(f"Cannot write the logs in {folder}: {error.strerror}.") from error
         raise

@@ -1,15 +1,18 @@
 """The models that a user could deploy, by accuracy, latency and size; and what to do about them."""
 
+import math
 from dataclasses import asdict, dataclass, replace
+from statistics import mean
 from typing import Any
 
 from fewdistill.planning.inputs import on_patches, room_for
-from fewdistill.planning.students import TRIED_CLASSES, Candidate, shipped
+from fewdistill.planning.students import TRIED_CLASSES, Candidate, second_network, shipped
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
 from fewdistill_core.artifacts import CROSS_VALIDATED, Manifest
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
+from fewdistill_core.fitting.gate import SHARES
 from fewdistill_core.images.sizes import size_in_words
 from fewdistill_core.networks import NetworkSpec
 from fewdistill_core.scores import wilson_interval
@@ -44,14 +47,21 @@ def options_of(
     ours = replace(_candidate(student.manifest["architecture"]), padded=run.data.reader.framing == "padded")
     listed = _listed(ours)
     untimed = None if run.general.onnx else listed  # timing needs an export, which is slow
-    try:
-        ms, mb = (untimed.ms, untimed.mb) if untimed else cost_of(model_of(Student(student)), ours.input)
-    except FewdistillError:  # it cannot be exported
-        return None
+    if gate := student.manifest.get("gate"):
+        ms, mb, untimed = gate["ms"][0], gate["mb"][0], None
+    else:
+        try:
+            ms, mb = (untimed.ms, untimed.mb) if untimed else cost_of(model_of(Student(student)), ours.input)
+        except FewdistillError:  # it cannot be exported
+            return None
     ours, pace = replace(ours, ms=ms, mb=mb), ms / listed.ms if listed else 1.0
     scores = [student.manifest["metrics"].get(name) for name in (key, f"{CROSS_VALIDATED}_{figure}")]
     scores = [None, None] if run.data.good else scores  # an accuracy would hide which mistakes it makes
     rows = [Option(f"student: {ours.title}", "student", scores[0], scores[1], ms, mb)]
+    second_ms = gate["ms"][1] if gate else second_network().ms * pace
+    if gate:
+        name = f"{rows[0].name}, passing {gate['share']:.0%} on"
+        rows[0] = replace(rows[0], name=name, ms=ms + gate["share"] * second_ms, mb=sum(gate["mb"]))
     needs_int8 = any(row.get("int8") for row in run.plan.candidates[:1])
     if needs_int8 and (small := _listed(replace(ours, int8=True))):
         rows.append(Option("the same in int8", "candidate", None, None, small.ms * pace, small.mb))
@@ -63,7 +73,10 @@ def options_of(
         else []
     )
     frozen = [
-        (replace(_candidate(network["architecture"]), padded=ours.padded), network["metrics"])
+        (
+            replace(_candidate(network["architecture"]), padded=ours.padded, int8=network.get("int8", False)),
+            network["metrics"],
+        )
         for network in networks
     ]
     rows += [
@@ -82,8 +95,24 @@ def options_of(
             )
     rows[1:] = sorted(rows[1:], key=lambda row: not row.name.startswith("the same"))
     advice = _advice(verdict, baseline if run.data.task.has_classes else None, needs_int8)
+    is_default = (
+        _IN_THE_TABLE.get(run.student.external or "") and run.student.external_size == second_network().size
+    )
+    curves = student.manifest.get("passing_on", {}) if gate or is_default else {}
+    advice += _pass_on(curves[CROSS_VALIDATED], ms, second_ms) if curves and not gate else ""
     advice += _step_up(run, student.manifest, ours, frozen, pace)
-    return {"rows": [asdict(row) for row in rows], "advice": advice, "timed": not untimed, "figure": figure}
+    passing_on = {"passing_on": curves | {"ms": [ms + share * second_ms for share in SHARES]}} if curves else {}
+    return {
+        "rows": [asdict(row) for row in rows],
+        "advice": advice,
+        "timed": not untimed,
+        "figure": figure,
+    } | passing_on
+
+
+def was_tuned(run: Run) -> bool:
+    """Before format version 3, a student took every step that was planned."""
+    return run.artifact(STUDENT).manifest.get("tuned", run.plan.route != "head")
 
 
 def _candidate(architecture: dict[str, Any]) -> Candidate:
@@ -97,7 +126,12 @@ def _frozen_option(
     if network.title == ours.title:
         return Option("the same, frozen", "frozen", *scores, ours.ms, ours.mb)
     cost = (known.ms * pace, known.mb) if (known := _listed(network)) else (None, None)
-    return Option(f"{network.name}, {size_in_words(network.input)}, frozen", "frozen", *scores, *cost)
+    return Option(
+        f"{network.name}, {size_in_words(network.input)}, frozen{', in int8' * network.int8}",
+        "frozen",
+        *scores,
+        *cost,
+    )
 
 
 def as_lines(options: dict[str, Any], heading: str) -> list[str]:
@@ -132,6 +166,17 @@ def _advice(verdict: str, baseline: dict[str, Any] | None, needs_int8: bool) -> 
     return advice + " To fit your budget, export it with --int8, which checks its accuracy." * needs_int8
 
 
+def _pass_on(held_out: list[float | None], first_ms: float, second_ms: float) -> str:
+    """By the mean over the nearby shares, as each alone turns on an image or two."""
+    alone, *near = (held_out[SHARES.index(share)] or 0 for share in (0, 0.15, 0.2, 0.25, 0.3))
+    if (gain := mean(near) - alone) < _WORTH_A_STEP:
+        return ""
+    return (
+        f" Passing its least sure fifth to DINOv2 gains {100 * gain:.0f} points on your held-out images; "
+        f"--mean_ms {math.ceil(first_ms + second_ms / 4)} does that."
+    )
+
+
 def _step_up(
     run: Run, student: Manifest, ours: Candidate, frozen: list[tuple[Candidate, Metrics]], pace: float
 ) -> str:
@@ -151,6 +196,6 @@ def _step_up(
         return ""
     return (
         f" Frozen, {step.title} is {100 * (accuracy - held_out):.0f} points ahead of it on your {images:,} "
-        f"held-out images{', before the student was tuned' * (run.plan.route == 'tuned')}; "
+        f"held-out images{', before the student was tuned' * was_tuned(run)}; "
         f"{room_for(replace(step, ms=step.ms * pace))} makes room for that."
     )

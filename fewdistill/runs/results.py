@@ -1,6 +1,5 @@
 """What a finished run achieved: `metrics.json` and the closing summary."""
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,13 +16,14 @@ from fewdistill.runs.baseline import baseline_name, baseline_of
 from fewdistill.runs.folder import Run
 from fewdistill.runs.foreign_files import refuse_foreign_files
 from fewdistill.runs.jobs import BASELINE, STUDENT, Job
-from fewdistill.runs.options import as_lines, options_of
+from fewdistill.runs.options import as_lines, options_of, was_tuned
 from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, PREDICTIONS, Artifact, headline_split, judged_split
 from fewdistill_core.bags import samme
 from fewdistill_core.errors import bullets
 from fewdistill_core.files import read_json, write_json
 from fewdistill_core.scores import vote
+from fewdistill_core.system import for_shell
 from fewdistill_core.tasks import SEVERAL_LABELS, task_named
 from fewdistill_core.tasks.judging import TITLES, verdict_on
 from fewdistill_core.tasks.task import calibrated
@@ -83,7 +83,7 @@ class Result:
             lines.append(succession.in_words(earlier))
         if (self.folder / REPORT).is_file():
             lines.append(f"The report is {self.folder / REPORT}.")
-        use = f". Use it with:\n  fewdistill predict --model {shlex.quote(str(self.folder))} --images PATH"
+        use = f". Use it with:\n  fewdistill predict --model {for_shell(self.folder)} --images PATH"
         use = ", but it is guessing. Do not use it." if self.verdict == "guessing" else use
         return "\n".join([*lines, f"The model is in {self.folder / STUDENT.name}{use}"])
 
@@ -114,9 +114,7 @@ def figures_in_words(metrics: dict[str, Any]) -> list[str]:
         line for split, figures in by_split for line in task.in_words(figures, f"the {TITLES[split]} images")
     ]
     if CROSS_VALIDATED in metrics.get("figures", ()) and metrics["task"] == SEVERAL_LABELS:
-        lines.append(
-            "The cross-validated answers also set the thresholds. They precede the training of the last layers."
-        )
+        lines.append(f"{metrics['cross_validation']} Those answers also set the thresholds.")
     if "threshold" in metrics:
         lines.append(
             f"It rejects a score above {metrics['threshold']:.2f}. The cross-validated images set that."
@@ -145,7 +143,7 @@ def corrections_in_words(corrections: dict[str, Any]) -> str:
 
 
 def what_was_cross_validated(run: Run) -> str:
-    stage = " before its last layers were trained" * (run.student.takes_steps and run.plan.route != "head")
+    stage = " before its last layers were trained" * was_tuned(run)
     tried = len(run.plan.candidates or ())
     return (
         f"That describes the student{stage}, fitted again without each image's fold. The stored student has "

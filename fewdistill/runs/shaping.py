@@ -25,7 +25,14 @@ _SHAPING_EMBEDDINGS = [
     *(f"data.{key}" for key in ("framing", "bit_depth", "flip", "rotate", "balance")),
     *(
         f"meta_distiller.{key}"
-        for key in ("external", "external_size", "external_once", "external_pretrained", "remixes")
+        for key in (
+            "external",
+            "external_size",
+            "external_once",
+            "external_int8",
+            "external_pretrained",
+            "remixes",
+        )
     ),
 ]
 

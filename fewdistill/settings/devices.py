@@ -1,10 +1,14 @@
 """Which device a stage runs on, in which precision."""
 
+import re
+import shutil
 from typing import Any
 
 import torch
+from pytorch_lightning.accelerators import CUDAAccelerator
 
 from fewdistill.settings.overrides import Settings
+from fewdistill.settings.trainer import as_trainer_error
 from fewdistill_core.errors import require
 from lightning_modules.stage import DTYPES
 
@@ -31,6 +35,8 @@ def uses_cuda(trainer: Settings) -> bool:
 
 def _gpu_trouble() -> str:
     """Why this machine's NVIDIA card cannot be used, and the remedy. Without a card, there is none."""
+    if not torch.version.cuda and shutil.which("nvidia-smi"):  # as PyPI's is on Windows
+        return f"This PyTorch was built without CUDA, so it cannot use the NVIDIA GPU. {_OLDER_CUDA}"
     if not torch.cuda.device_count():  # the driver counts them, even where it is too old to run them
         return ""
     if not torch.cuda.is_available():
@@ -48,7 +54,7 @@ def _gpu_trouble() -> str:
 def device_in_words(trainer: Settings) -> str:
     asked, precision = trainer.get("accelerator", "auto"), precision_of(trainer)
     if uses_cuda(trainer):
-        return f"It runs on the {torch.cuda.get_device_name()}, in {precision}."
+        return f"It runs on the {torch.cuda.get_device_name(placement(trainer)[0])}, in {precision}."
     if asked not in ("auto", "cpu"):
         return f"It runs on {asked}, in {precision}."
     trouble = _gpu_trouble() if asked == "auto" else ""
@@ -68,10 +74,28 @@ def precision_of(trainer: Settings) -> str:
 
 
 def placement(trainer: Settings) -> tuple[torch.device, torch.dtype]:
-    """For work outside a Trainer."""
+    """For work outside a Trainer: the first of its devices."""
     # Lightning also takes 16, bf16, 32 and 64.
     dtype = next((DTYPES[name] for name in DTYPES if name.startswith(precision_of(trainer))), torch.float32)
-    return torch.device("cuda" if uses_cuda(trainer) else "cpu"), dtype
+    if not uses_cuda(trainer):
+        return torch.device("cpu"), dtype
+    with as_trainer_error():
+        numbers = CUDAAccelerator.parse_devices(
+            -1 if trainer.get("devices") == "auto" else trainer.get("devices", 1)
+        )
+    return torch.device("cuda", (numbers or [0])[0]), dtype
+
+
+def placement_named(device: str) -> tuple[torch.device, torch.dtype]:
+    """For a command that has no Trainer."""
+    require(
+        re.fullmatch(r"auto|cpu|cuda(:\d+)?", device), f"--device is {device}; give auto, cpu, cuda or cuda:N."
+    )
+    accelerator, _, number = device.partition(":")
+    require(
+        accelerator != "cuda" or torch.cuda.is_available(), _gpu_trouble() or "This machine has no NVIDIA GPU."
+    )
+    return placement({"accelerator": accelerator, "devices": [int(number or 0)]})
 
 
 def default_workers(trainer: Settings) -> int:

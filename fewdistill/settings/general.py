@@ -16,6 +16,7 @@ class General:
     Args:
         max_ms: The most that the student may take for one image, on one thread of onnxruntime on this machine.
         max_mb: Its largest size. With neither, ResNet-18 at 112 px is the budget, unless the images need more.
+        mean_ms: The most for the mean over many images. The least sure then go to DINOv2 too, where that pays.
         recipe: The defaults to start from: default (with --data), quick (without) or paper.
         seed: Fixes splits, bags, initial weights and augmentation.
         teachers: J, the number of teachers.
@@ -41,6 +42,7 @@ class General:
     reuse: str | None = None
     max_ms: float | None = None
     max_mb: float | None = None
+    mean_ms: float | None = None
     plan: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
@@ -50,7 +52,12 @@ class General:
         )
         require(0 <= self.seed < 2**32, f"seed is {self.seed}; it must be from 0 to {2**32 - 1}.")
         require_at_least(1, "run", workers=self.workers)
-        require_at_least(0.001, "run", max_ms=self.max_ms, max_mb=self.max_mb)
+        require_at_least(0.001, "run", max_ms=self.max_ms, max_mb=self.max_mb, mean_ms=self.mean_ms)
+
+    @property
+    def limit_ms(self) -> float | None:
+        """For a network that sees every image."""
+        return min(filter(None, (self.max_ms, self.mean_ms)), default=None)
 
 
 @dataclass(frozen=True)

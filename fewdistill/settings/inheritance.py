@@ -23,7 +23,8 @@ def inherited(earlier: Settings, overrides: Settings) -> Settings:
     keys -= {*plan.automatic, *_NEVER}
     keys |= {"data.good", "data.multi_label"}
     wants_another = any(
-        asked.get(key, before[key]) != before[key] for key in ("max_ms", "max_mb", "data.good", _STUDENT[0])
+        asked.get(key, before[key]) != before[key]
+        for key in ("max_ms", "max_mb", "mean_ms", "data.good", _STUDENT[0])
     )
     if plan.candidates and plan.route in ("tuned", "head") and not wants_another:
         keys |= {*_STUDENT, "data.framing"}
@@ -36,7 +37,7 @@ def inherited(earlier: Settings, overrides: Settings) -> Settings:
     kept = [_nested(key, before[key]) for key in before if key in keys]
     labels = [*(before.get("data.labels") or ()), *(asked.get("data.labels") or ())]
     last = {"data": {"labels": list(dict.fromkeys(reversed(labels)))[::-1] or None}}
-    return merged({"baseline": False}, *kept, overrides, last)
+    return merged(*kept, overrides, last)
 
 
 def refuse_touching(earlier: Path, out: Path) -> None:

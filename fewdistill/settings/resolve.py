@@ -51,13 +51,19 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, Settings]:
     defaults = recipe_defaults(recipe) if is_new else {}
     chosen = merged(stored, overrides, {"recipe": recipe, "data": {"source": source}})
     settings = complete(merged(defaults, chosen))
-    for key in ("max_ms", "max_mb"):
+    for key in ("max_ms", "max_mb", "mean_ms"):
         if settings[key] != (stored.get(key) if not is_new and stored else None):
             require(recipe == "default", f"--{key} chooses the default recipe's student; {recipe} has its own.")
             require(
                 not stored or is_new,
                 f"That run has chosen its student, so --{key} would do nothing. Start a new run.",
             )
+    if stored.get("plan") and {**settings["meta_distiller"], "cache_gb": 0} != {
+        **stored["meta_distiller"],
+        "cache_gb": 0,
+    }:
+        # Whoever changes how the student trains wants it trained.
+        settings = merged(settings, left_open({"meta_distiller": {"steps_must_pay": False}}, overrides))
     if overrides.get("teachers") == 0:
         settings = merged(settings, without_teachers(settings, overrides))
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:

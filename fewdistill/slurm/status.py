@@ -29,7 +29,7 @@ def status_table(folder: Path) -> str:
             state = "queued" if states[entry["id"]] == "PENDING" else "running"
         elif (own / FAILURE).is_file():
             state = "failed"
-            failures.append(f"{job.name}: {(own / FAILURE).read_text().strip()}")
+            failures.append(f"{job.name}: {(own / FAILURE).read_text('utf-8').strip()}")
         elif any(found[earlier] in ("failed", "stopped", "blocked") for earlier in run.waits_for(job)):
             state = "blocked"
         elif entry:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from callbacks import SaveMerger, SaveStudent, SaveTeacher
+from callbacks.passing_on import Budget, Fallback
 from callbacks.save_artifact import SaveArtifact
 from datamodules import ImageDataModule
 from datamodules.feed import Feed
@@ -65,7 +67,9 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> tuple[Sav
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
         data.feed = feed_of(stage, data)
         reasons = [as_reason(Candidate(**run.plan.over_budget))] if run.plan.over_budget else []
-        return SaveStudent(folder, data, provenance, reasons), stored.beliefs if stored else None
+        return SaveStudent(
+            folder, data, provenance, reasons, _fallback(run, stored)
+        ), stored.beliefs if stored else None
     if heads and stage.takes_all(job.bag):
         data.feed = Feed(f"teacher {job.bag}", vectors=heads.by_store_row())
         data.feed.labels = _build_teacher(run, stage, data, job, heads)
@@ -130,6 +134,14 @@ def load_merged(run: Run, data: ImageDataModule, heads: Heads | None = None) -> 
     return merged
 
 
+def _fallback(run: Run, stored: StoredNetworks | None) -> Fallback | None:
+    if not (stored and run.probes_external and run.student.external_once and run.student.start_from_probe):
+        return None
+    general, network = run.general, partial(frozen_network, run, *run.embedded_networks[0])
+    budget = Budget(general.mean_ms, general.max_ms, general.max_mb) if general.mean_ms else None
+    return Fallback(stored.probes[0], stored.features[0], network, budget)
+
+
 def _are_probes(run: Run) -> bool:
     teacher = run.teacher
     return all(teacher.takes_all(job.bag) and not teacher.takes_steps for job in run.teachers)
@@ -178,6 +190,7 @@ def _build_teacher(
     run: Run, teacher: Teacher, data: ImageDataModule, job: Job, heads: Heads | None
 ) -> np.ndarray:
     labels, task_classes = task_labels(data.splits["train"], data.class_names, teacher.tasks)
+    teacher.commits = run.commits
     # All teachers start from the same weights, which keeps their channels aligned for the merger.
     with seeded(run.general.seed, "teacher"):
         head = heads.head(job, len(data.outputs) + sum(task_classes)) if heads else None
@@ -203,7 +216,7 @@ def _build_distiller(
     merged: MergedTeachers | None,
     stored: StoredNetworks | None,
 ) -> None:
-    external = _external_source(run, distiller, data, stored)
+    external, distiller.commits = _external_source(run, distiller, data, stored), run.commits
     with seeded(run.general.seed, "student"):
         distiller.build(len(data.outputs), data.image_size, sample, merged, None, external, data.task)
 

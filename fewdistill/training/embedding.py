@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from fewdistill.settings.overrides import Settings
 from fewdistill_core.artifacts import MANIFEST, WEIGHTS, Artifact, is_finished, write_artifact
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.features.embeddings import BELIEFS, KIND, Embeddings, vectors_file
-from fewdistill_core.features.extraction import vectors_of
+from fewdistill_core.features.extraction import Embedder
 from fewdistill_core.features.shelf import Shelf, cache_beside
 from fewdistill_core.files import claim, remove_partial_files, write_json
 from fewdistill_core.fitting.fit import Recipe, fit
@@ -35,7 +35,7 @@ from fewdistill_core.images.sizes import Size
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
 from fewdistill_core.progress import progress_bar
 from fewdistill_core.seeding import seeded
-from fewdistill_core.sources.source import fingerprint, place
+from fewdistill_core.sources.source import fingerprint
 
 log = logging.getLogger("fewdistill")
 
@@ -43,7 +43,19 @@ log = logging.getLogger("fewdistill")
 def frozen_network(run: Run, spec: NetworkSpec, pretrained: bool) -> Network:
     """The same in every job, even where its weights are random."""
     with seeded(run.general.seed, "external"):
-        return freeze(build_network(spec, pretrained))
+        return freeze(build_network(replace(spec, weights=run.commits.get(spec.name)), pretrained))
+
+
+def embedder_of(run: Run, number: int, network: Network, trainer: Settings) -> Embedder:
+    is_external = not number and run.probes_external and run.student.external_once
+    device, dtype = placement(trainer)
+    if (
+        not is_external
+        and network.spec
+        and str(network.spec) == f"{run.student.backbone} at {run.data.image_size}"
+    ):
+        dtype = torch.float32  # as it is deployed, so that the student's own head can be fitted to these too
+    return Embedder(network, device, dtype, is_external and run.student.external_int8)
 
 
 def images_to_embed(run: Run, data: ImageDataModule, number: int, network: Network) -> list[WholeImages]:
@@ -73,12 +85,13 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
             network = frozen_network(run, spec, pretrained)
             parts = images_to_embed(run, data, number, network)
             shelves.append(shelf := _shelf(run, network, data.reader, parts[0].size))
-            place(network, *placement(trainer))
-            _embed_missing(network, parts, shelf, run.general.checkpoint_seconds, data.batch_size)
+            embedder = embedder_of(run, number, network, trainer)
+            _embed_missing(embedder, parts, shelf, run.general.checkpoint_seconds, data.batch_size)
             embeddings = Embeddings.joined(shelf.parts).of(name for part in parts for name in part.names)
             networks.append(
                 {"architecture": asdict(network.spec or spec), "widths": embeddings.widths, "key": shelf.key}
             )
+            networks[-1]["int8"] = embedder.is_int8
             by_network.append(embeddings)
             if is_finished(folder):
                 shelf.add([embeddings])  # so that a kill between the two artifacts loses nothing
@@ -119,9 +132,9 @@ def _shelf(run: Run, network: Network, reader: Reader, size: Size) -> Shelf:
 
 
 def _embed_missing(
-    network: Network, parts: Sequence[WholeImages], shelf: Shelf, seconds: float, batch_size: int
+    embedder: Embedder, parts: Sequence[WholeImages], shelf: Shelf, seconds: float, batch_size: int
 ) -> None:
-    known = {name for part in shelf.parts for name in part.names}
+    network, known = embedder.network, {name for part in shelf.parts for name in part.names}
     missing = [
         np.array(sorted({n: at for at, n in enumerate(part.names) if n not in known}.values()))
         for part in parts
@@ -131,11 +144,13 @@ def _embed_missing(
     log.info("Embedding %d images with %s%s.", count, name, f"; {spared} more are known" * bool(known))
     by_part = list(zip(parts, missing, strict=True))
     names = (part.names[at] for part, positions in by_part for at in positions)
-    batches = (batch for part, positions in by_part for batch in part.batches(positions, batch_size))
+    batches = (
+        batch for part, positions in by_part for batch in part.batches(positions, batch_size, embedder.device)
+    )
     unsaved, saved_at = [], time.monotonic()
     try:
         with progress_bar(EMBEDDINGS.name, count) as bar:
-            for vectors in vectors_of(network, batches):
+            for vectors in map(embedder.vectors, batches):
                 require(vectors.half().isfinite().all(), f"The embeddings of {name} are too large to store.")
                 unsaved.append(Embeddings([*islice(names, len(vectors))], vectors.half(), network.widths))
                 bar.update(len(vectors))

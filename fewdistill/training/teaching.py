@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -15,7 +16,7 @@ from fewdistill.runs.results import SOURCE_TITLES
 from fewdistill.training.views import record_views
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.examples import Examples
-from fewdistill_core.fitting.fit import HeldOut, Recipe, cross_validated, fit
+from fewdistill_core.fitting.fit import HeldOut, Recipe, cross_validated, fit, has_gained
 from fewdistill_core.fitting.head import fit_plain, regress, share_of_training
 from fewdistill_core.fitting.image_weights import learn_image_weights
 from fewdistill_core.fitting.judgement import Judgement
@@ -25,6 +26,7 @@ from fewdistill_core.progress import shown_if_long
 from lightning_modules import MetaDistiller
 
 log = logging.getLogger("fewdistill")
+_ROUNDING = 0.003  # of stored features, as a share of their length
 _KEPT = 0.75  # of the way from the starting weights, which training on few images wears down
 
 
@@ -41,20 +43,32 @@ def teach(
     _announce_sources(student)
     student.judgement = Judgement().about(torch.tensor(data.splits["train"].counted), beliefs=beliefs)
     student.place()
-    record_views(student, data, caches)
     if student.on_patches:
         images = data.whole_images(data.image_size)
         rows, student.patch_fit = fit_patch_head(student.network, data.splits["train"], images, student.goal)
         student.held_out = HeldOut(torch.tensor(rows), student.patch_fit.held_out)
         return None
+    if not (stored := _stored_features(student, data)):
+        record_views(student, data, caches)
     if not (head := student.network.head):  # the paper's way: no fit, and every weight is trained
+        student.is_tuned = True
         return tune()
     # The default recipe: fit the head, tune the last layers, move them part of the way back, and refit it.
     published, examples = _layers_of(student), data.examples(student.remixes)
-    _fit_head(student, head, _lesson(student, data), examples, corrects)
-    if student.takes_steps:
+    would_gain = _fit_head(student, head, _lesson(student, data, stored), examples, corrects)
+    student.is_tuned = student.takes_steps and (
+        would_gain or student.trainer.world_size > 1
+    )  # ranks must agree
+    if student.is_tuned:
+        if stored:
+            record_views(student, data, caches)
         tune()
-    if student.takes_steps and student.trainer.is_global_zero:
+    elif student.takes_steps:
+        log.info(
+            "Held out, the remixes hardly helped the head, so the layers stay as they are. "
+            "--meta_distiller.steps_must_pay false trains them."
+        )
+    if student.is_tuned and student.trainer.is_global_zero:
         _move_back(student, published, _KEPT * share_of_training(examples.classes[examples.is_counted]))
         if student.guidance.sources:  # without any, the head stays as it was trained
             _refit_head(head, _lesson(student, data).judged_by(student.judgement), examples)
@@ -64,8 +78,11 @@ def teach(
 @torch.no_grad()
 def _fit_head(
     student: MetaDistiller, head: DepthHead, lesson: Lesson, examples: Examples, corrects: bool
-) -> None:
-    """Fit and cross-validate it on the frozen layers, and keep the fit's answers as the soft labels."""
+) -> bool:
+    """Fit and cross-validate it on the frozen layers, and keep the fit's answers as the soft labels.
+
+    It says whether training the layers is likely to pay.
+    """
     rows, sources, task = cast(Tensor, lesson.rows), student.sources.values(), student.task
     features = Features((cast(Tensor, lesson.student.embedding) * head.std + head.mean).cpu(), head.widths)
     stored = {name: vectors for source in sources for name, vectors in source.stored_features().items()}
@@ -92,6 +109,7 @@ def _fit_head(
         )
     lesson = replace(lesson, student=replace(lesson.student, embedding=standardised))
     _refit_head(head, lesson.judged_by(student.judgement), examples, cast(list[Loss], student.losses.values()))
+    return not (student.steps_must_pay and held_out) or has_gained(task, held_out, features, known)
 
 
 @torch.no_grad()
@@ -110,10 +128,27 @@ def _refit_head(head: DepthHead, lesson: Lesson, examples: Examples, losses: Seq
         loss.start(lesson, regressed)
 
 
-def _lesson(student: MetaDistiller, data: ImageDataModule) -> Lesson:
+@torch.no_grad()
+def _stored_features(student: MetaDistiller, data: ImageDataModule) -> Features | None:
+    """A teacher's, where that is a head on the student's own layers, and no source needs the images."""
+    sources, spec = student.sources.values(), str(student.network.spec)
+    stored = next((vectors for source in sources if (vectors := source.stored_features().get(spec))), None)
+    if not (stored and (head := student.network.head)) or any(source.is_live for source in sources):
+        return None
+    image = data.whole_images(data.image_size).at(np.arange(1), student.device)
+    ours = (student.network.eval()(image).embedding * head.std + head.mean).cpu()
+    return (
+        stored
+        if stored.widths == head.widths and (ours - stored.vectors[:1]).norm() < _ROUNDING * ours.norm()
+        else None
+    )
+
+
+def _lesson(student: MetaDistiller, data: ImageDataModule, stored: Features | None = None) -> Lesson:
     batches = data.train_dataloader()
     slots = shown_if_long(batches.each_once(), "head", student.trainer.is_global_zero)
-    return Lesson.joined(student.lessons(map(batches.view, slots)))
+    without_images = (batches.examples.without_images(batches.examples.members[some]) for some in slots)
+    return Lesson.joined(student.lessons(without_images if stored else map(batches.view, slots), stored))
 
 
 def _layers_of(student: MetaDistiller) -> dict[str, Tensor]:

@@ -18,6 +18,7 @@ class Prediction:
 
     `familiar` is false for an image unlike the training images, and None from a student of format version 1.
     `score` is an inspector's, and higher for a likelier defect. `labels` are all that the image is given.
+    `passed_on` says that a second network was asked too.
     """
 
     path: Path | None
@@ -26,6 +27,7 @@ class Prediction:
     heat_map: Image.Image | None = None
     score: float | None = None
     labels: tuple[str, ...] = ()
+    passed_on: bool = False
 
     @property
     def label(self) -> str:

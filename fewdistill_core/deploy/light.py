@@ -2,17 +2,17 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
+from onnxruntime import InferenceSession, SessionOptions
 
 from fewdistill_core.artifacts import MANIFEST, Artifact
 from fewdistill_core.deploy.predictor import Answer, Answered, OnUnreadable, Predictor, in_threads
 from fewdistill_core.files import digest_of, read_json, write_bytes
 from fewdistill_core.images.reading import Source
+from fewdistill_core.system import usable_cores
 
 _MOST_THREADS = 8  # each holds a decoded image
 _MODEL, _STAMP = "student.onnx", "student.onnx.sha256"
@@ -38,11 +38,16 @@ def _stamp_of(student: Artifact, content: bytes) -> bytes:
     ).encode()
 
 
-def session_of(content: bytes | Path, threads: int = 0) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 3
+def session_options(threads: int = 0) -> SessionOptions:
+    """Without a count, onnxruntime would pin a thread to each of the machine's cores, allowed or not."""
+    options = SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads or usable_cores(), 3
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # it would starve the decoders
-    return onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    return options
+
+
+def session_of(content: bytes | Path, threads: int = 0) -> InferenceSession:
+    return InferenceSession(content, session_options(threads), providers=["CPUExecutionProvider"])
 
 
 def as_inputs(pixels: np.ndarray) -> dict[str, np.ndarray]:
@@ -55,7 +60,7 @@ class LightStudent(Predictor):
 
     def __init__(self, student: Artifact, content: bytes) -> None:
         super().__init__(student.manifest)
-        cores = os.cpu_count() or 1
+        cores = usable_cores()
         self._threads = min(cores, _MOST_THREADS)
         self._session = session_of(content, cores // self._threads)
 

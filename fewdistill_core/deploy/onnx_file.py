@@ -15,9 +15,11 @@ from onnx.utils import Extractor
 from PIL import Image
 from torch import Tensor, nn
 
+from fewdistill_core.artifacts import SECOND_NETWORK
 from fewdistill_core.deploy.agreement import checked_agreement, framed
 from fewdistill_core.deploy.light import as_inputs, session_of, stored_onnx
 from fewdistill_core.deploy.opencv import broadcast_tokens, plainer
+from fewdistill_core.deploy.second_network import with_second
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
 from fewdistill_core.images.reading import Source
@@ -43,15 +45,19 @@ class _Deployed(nn.Module):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         for zoom in reversed(self.zooms):
             images = (images @ zoom).mT
-        return tuple(self.student.judged(images).values())
+        return tuple(self.student.judged_alone(images).values())
 
 
 def full_model(student: Student) -> onnx.ModelProto:
     """With every output that the student has."""
     if content := stored_onnx(student.artifact):
         return onnx.load_from_string(content)
-    outputs = [*student.decision.outputs, *["familiar"] * bool(student.familiarity)]
-    return _described(to_onnx(_Deployed(student), student.image_size, outputs), student)
+    outputs = [*student.judged_alone(student.network.made_up_image())]
+    model = to_onnx(_Deployed(student), student.image_size, outputs)
+    if student.gate:
+        second = onnx.load_from_string(student.artifact.content(SECOND_NETWORK))
+        model = with_second(model, second, student.gate, student.manifest["decision"])
+    return _described(model, student)
 
 
 def model_of(student: Student, familiar: bool = False) -> onnx.ModelProto:
@@ -60,11 +66,12 @@ def model_of(student: Student, familiar: bool = False) -> onnx.ModelProto:
         "A student of format version 1 cannot tell unfamiliar images. Leave out --familiar.",
     )
     model = full_model(student)
-    return (
-        model
-        if familiar
-        else _described(Extractor(model).extract_model(["images"], [*student.decision.outputs]), student)
-    )
+    if familiar:
+        return model
+    if student.gate:  # the extractor would not follow its loop
+        del model.graph.output[1:]
+        return model
+    return _described(Extractor(model).extract_model(["images"], [*student.decision.outputs]), student)
 
 
 def check_onnx(student: Student, model: onnx.ModelProto, samples: Sequence[Source]) -> str:

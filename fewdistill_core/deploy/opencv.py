@@ -20,7 +20,7 @@ class _Gelu(nn.Module):
 
 def plainer(module: nn.Module) -> nn.Module:
     """A copy to export. Channels-last pooling and fused attention would become arithmetic on shapes."""
-    copied: Any = copy.deepcopy(module).eval()
+    copied: Any = copy.deepcopy(module).cpu().eval()
     for part in copied.modules():
         kind = type(part).__name__
         if hasattr(part, "fused_attn"):

@@ -29,6 +29,7 @@ class Answer(NamedTuple):
     probabilities: np.ndarray
     familiar: bool | None = None
     score: float | None = None
+    passed_on: bool = False
 
     @classmethod
     def of(cls, pixels: np.ndarray, outputs: Mapping[str, np.ndarray], row: int) -> "Answer":
@@ -67,7 +68,7 @@ class Predictor:
         """
         require(top_k >= 1, f"top_k is {top_k}; it must be 1 or more.")
         inputs = _expand([images] if isinstance(images, str | os.PathLike | Image.Image) else images)
-        for image, (pixels, probabilities, familiar, score) in self.answered(inputs, on_unreadable):
+        for image, (pixels, probabilities, familiar, score, passed_on) in self.answered(inputs, on_unreadable):
             order = np.argsort(-probabilities, kind="stable")[: top_k if self.decision.is_ranked else None]
             given = np.flatnonzero(self.is_given(probabilities)).tolist()
             yield Prediction(
@@ -77,6 +78,7 @@ class Predictor:
                 self._heat_map(image, pixels, given or [int(order[0])]) if heat_maps else None,
                 score,
                 tuple(self.classes[number] for number in given),
+                passed_on,
             )
 
     def is_given(self, outputs: np.ndarray) -> np.ndarray:

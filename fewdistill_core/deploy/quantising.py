@@ -10,13 +10,14 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
-from fewdistill_core.deploy.light import as_inputs
+from fewdistill_core.deploy.light import as_inputs, session_options
 
 _LARGE = 8000  # weights
 
@@ -82,6 +83,7 @@ def _through_files(model: ModelProto, quantise: Callable[[Path, Path], None]) ->
         # The quantiser gives advice through the root logger, and would install a handler there.
         logging.root.addHandler(silent := logging.NullHandler())
         stack.callback(logging.root.removeHandler, silent)
+        stack.enter_context(patch("onnxruntime.SessionOptions", session_options))  # it takes no options
         source, target = Path(scratch) / "float.onnx", Path(scratch) / "int8.onnx"
         bare = copy.deepcopy(model)
         del bare.graph.value_info[:]  # the quantiser transposes weights, and trips over their old shapes

@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from torch import Tensor, nn
 
-from fewdistill_core.artifacts import Artifact, student_artifact
+from fewdistill_core.artifacts import SECOND_NETWORK, Artifact, student_artifact
 from fewdistill_core.batches import to_images
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity
 from fewdistill_core.deploy.predictor import Answer, Answered, OnUnreadable, Predictor, in_threads
 from fewdistill_core.errors import require
+from fewdistill_core.fitting.gate import Gate
 from fewdistill_core.images.augment import centre_of
 from fewdistill_core.images.reading import Source
 from fewdistill_core.images.sizes import images_at_once
@@ -37,6 +41,8 @@ class Student(Predictor, nn.Module):
         self.temperature: float | list[float] = self.manifest["temperature"]
         has_it = FAMILIARITY in self.manifest["files"]
         self.familiarity = Familiarity(artifact.tensors(FAMILIARITY)) if has_it else None
+        gate = artifact.manifest.get("gate")
+        self.gate = Gate(gate["unsureness"], gate["says"]) if gate else None
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
@@ -53,11 +59,27 @@ class Student(Predictor, nn.Module):
         require(self.task.has_classes or self.thresholds, f"{what} needs a student whose outputs are labels.")
 
     def judged(self, inputs: Tensor) -> dict[str, Tensor]:
-        """Its decision's outputs by name and, if it can tell, whether each image is familiar."""
+        """Its decision's outputs by name, and then whether each image is familiar and was passed on."""
+        outputs = self.judged_alone(inputs)
+        if self.gate:
+            logits = outputs.pop("logits")
+            for row in outputs["passed_on"].nonzero()[:, 0].tolist():
+                (second,) = _session_of(
+                    self.artifact.folder, self.manifest["files"][SECOND_NETWORK]["sha256"]
+                ).run(None, {"images": inputs[row, None].numpy(force=True)})
+                logits[row] = self.gate.joined(logits[row], logits.new_tensor(second[0]))
+            outputs = {self.decision.outputs[0]: self.task.decide(logits)} | outputs
+        return outputs
+
+    def judged_alone(self, inputs: Tensor) -> dict[str, Tensor]:
+        """With a second network, calibrated `logits` stand first, for that to change."""
         outputs = self.network(inputs) if self.familiarity else Outputs(self.network.classify(inputs), [])
         decided = [self.decided(outputs.logits), *self.task.further_outputs(outputs.logits)]
         familiar = {"familiar": self.familiarity(inputs, outputs.maps)} if self.familiarity else {}
-        return dict(zip(self.decision.outputs, decided, strict=True)) | familiar
+        if not self.gate:
+            return dict(zip(self.decision.outputs, decided, strict=True)) | familiar
+        passed_on = self.task.unsureness(decided[0]) > self.gate.unsureness
+        return {"logits": calibrated(outputs.logits, self.manifest), **familiar, "passed_on": passed_on}
 
     def answered(self, inputs: Iterator[Source], on_unreadable: OnUnreadable = None) -> Answered:
         decoded = in_threads(self.pixels, inputs, _DECODERS, on_unreadable)
@@ -80,6 +102,14 @@ class Student(Predictor, nn.Module):
         size = picture.size
         width, height = (max(1, round(side * max(_HEAT_MAP_SIDE, *pixels.shape) / max(size))) for side in size)
         return painted(ImageOps.fit(picture, (width, height), bleed=(1 - self.centre_crop) / 2), heat)
+
+
+@lru_cache(2)
+def _session_of(folder: Path, _checksum: str) -> Any:
+    """Kept outside the student, which can then be copied and pickled."""
+    from fewdistill_core.deploy.light import session_of
+
+    return session_of(student_artifact(folder).content(SECOND_NETWORK))
 
 
 def load_student(folder: str | os.PathLike[str]) -> Student:

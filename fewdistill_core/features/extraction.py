@@ -1,6 +1,6 @@
 """The one loop from images to a frozen network's vectors."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from fewdistill_core.errors import require
 from fewdistill_core.networks import Network
+from fewdistill_core.networks.int8_layers import gains_from_int8, quantise
 
 
 class Features(NamedTuple):
@@ -18,15 +19,28 @@ class Features(NamedTuple):
         return Features(self.vectors[rows], self.widths)
 
 
-@torch.no_grad()
-def vectors_of(network: Network, batches: Iterable[Tensor]) -> Iterator[Tensor]:
-    for images in batches:
-        vectors = network(images.to(network.mean.device)).pooled().float().cpu()
+class Embedder:
+    """Runs a frozen network on a device, in mixed precision where `dtype` is a short one.
+
+    Casting its weights would lose several times as much, and so would bf16 where fp16 is as quick.
+    With `int8`, a transformer is changed to that where it is quicker.
+    """
+
+    def __init__(self, network: Network, device: torch.device, dtype: torch.dtype, int8: bool = False) -> None:
+        self.network, self.device, self._is_mixed = network.to(device), device, dtype.itemsize == 2
+        self._dtype = torch.float16 if device.type == "cuda" else torch.bfloat16
+        self.is_int8 = int8 and gains_from_int8(device, dtype) and quantise(network, network.made_up_image())
+
+    @torch.no_grad()
+    def vectors(self, images: Tensor) -> Tensor:
+        with torch.autocast(self.device.type, self._dtype, self._is_mixed):
+            vectors = self.network(images.to(self.device)).pooled().float().cpu()
         require(
-            vectors.isfinite().all(), f"The embeddings of {network.spec and network.spec.name} are not finite."
+            vectors.isfinite().all(),
+            f"The embeddings of {self.network.spec and self.network.spec.name} are not finite."
+            + " Try --trainer.precision 32-true." * self._is_mixed,
         )
-        yield vectors
+        return vectors
 
-
-def features_of(network: Network, batches: Iterable[Tensor]) -> Features:
-    return Features(torch.cat([*vectors_of(network, batches)]), network.widths)
+    def features(self, batches: Iterable[Tensor]) -> Features:
+        return Features(torch.cat([*map(self.vectors, batches)]), self.network.widths)

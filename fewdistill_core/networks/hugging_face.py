@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import try_to_load_from_cache
 from PIL import Image
 from torch import Tensor, nn
 from transformers import AutoConfig, AutoImageProcessor, AutoModel
@@ -15,7 +14,7 @@ from transformers import AutoConfig, AutoImageProcessor, AutoModel
 from fewdistill_core.errors import require
 from fewdistill_core.images.sizes import Size, sides
 from fewdistill_core.networks.network import Network, evenly_spaced
-from fewdistill_core.networks.spec import NetworkSpec, is_folder
+from fewdistill_core.networks.spec import NetworkSpec, cached_commit, is_folder
 
 
 class _Backbone(nn.Module):
@@ -79,13 +78,11 @@ def from_transformers(spec: NetworkSpec, pretrained: bool) -> Network:
     if "model_type" in changes:
         config: Any = AutoConfig.for_model(**changes)
     else:
-        config = AutoConfig.from_pretrained(spec.name, trust_remote_code=False, **changes)
+        config = AutoConfig.from_pretrained(spec.name, **_whence(spec), **changes)
     if getattr(config, "mask_ratio", 0):
         config.mask_ratio = 0.0
     if pretrained:
-        model = AutoModel.from_pretrained(
-            spec.name, config=config, dtype=torch.float32, trust_remote_code=False
-        )
+        model = AutoModel.from_pretrained(spec.name, config=config, dtype=torch.float32, **_whence(spec))
     else:
         model = AutoModel.from_config(config, dtype=torch.float32)
     body = _Backbone(getattr(model, "vision_model", model), spec.image_size, spec.outputs, spec.blue_first)
@@ -96,20 +93,18 @@ def from_transformers(spec: NetworkSpec, pretrained: bool) -> Network:
         spec,
         name=Path(spec.name).name if is_folder(spec.name) else spec.name,  # an artifact holds no path
         args={key: value for key, value in config.to_diff_dict().items() if key not in left_out},
-        weights=_commit_of(spec.name) if pretrained else spec.weights,
+        weights=spec.weights or (cached_commit(spec.name) if pretrained else None),
     )
     return network
 
 
-def _commit_of(name: str) -> str | None:
-    """The cache names a snapshot's folder after it."""
-    config = None if is_folder(name) else try_to_load_from_cache(name, "config.json")
-    return Path(config).parent.name if isinstance(config, str) else None
+def _whence(spec: NetworkSpec) -> dict[str, Any]:
+    return {"revision": spec.weights or "main", "trust_remote_code": False}
 
 
 def _with_published_preprocessing(spec: NetworkSpec) -> NetworkSpec:
     """Processors spell their steps in many ways, so this reads off what one does to plain colours."""
-    processor: Any = AutoImageProcessor.from_pretrained(spec.name, trust_remote_code=False)
+    processor: Any = AutoImageProcessor.from_pretrained(spec.name, **_whence(spec))
     published = processor.to_dict()
     size = spec.image_size or published.get("crop_size") or published["size"]
     colours = [Image.new("RGB", (64, 64), colour) for colour in ("black", "red", "lime", "blue")]

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from huggingface_hub import try_to_load_from_cache
+
 from fewdistill_core.errors import require
 from fewdistill_core.files import read_json
 from fewdistill_core.images.sizes import Size
@@ -58,6 +60,12 @@ def library_of(name: str) -> Library:
         f"The network {name} is not a folder with a config.json, as timm and transformers save them.",
     )
     return "timm" if "architecture" in read_json(config) else "transformers"
+
+
+def cached_commit(name: str) -> str | None:
+    """Of a repository. The cache names a snapshot's folder after it."""
+    config = None if is_plain_name(name) or is_folder(name) else try_to_load_from_cache(name, "config.json")
+    return Path(config).parent.name if isinstance(config, str) else None
 
 
 def is_plain_name(name: str) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from fewdistill_core.batches import Batch
 from fewdistill_core.errors import FewdistillError
-from fewdistill_core.features.extraction import Features, features_of
+from fewdistill_core.features.extraction import Embedder, Features
 from fewdistill_core.fitting.probe import FittedProbe, Probe, fit_probe
 from fewdistill_core.networks import Network
 from fewdistill_core.sources.source import MEASURING_BATCH, Source, Targets, TrainingSet
@@ -62,7 +62,9 @@ class External(_Probed):
 
     def held_out(self, training: TrainingSet) -> Tensor | None:
         if self.classes and not self.probe:
-            vectors, widths = features_of(self.network, training.images())
+            vectors, widths = Embedder(self.network, self.network.mean.device, torch.float32).features(
+                training.images()
+            )
             self.probe, self._held_out = fit_probe(
                 vectors, training.targets, self.classes, widths, training.groups
             )

@@ -117,3 +117,7 @@ class Task(Objective):
 def calibrated(logits: Tensor, student: Mapping[str, Any]) -> Tensor:
     scaled = logits / logits.new_tensor(student["temperature"])
     return scaled + logits.new_tensor(student["offsets"]) if "offsets" in student else scaled
+
+
+def uncalibrated(logits: Tensor, student: Mapping[str, Any]) -> Tensor:
+    return (logits - logits.new_tensor(student.get("offsets", 0))) * logits.new_tensor(student["temperature"])

@@ -29,7 +29,7 @@ SHORT = (
     *("--teachers", 4, "--image_size", 64, "--meta_distiller.external_size", 42, "--data.val_share", 0.25),
     *("--meta_distiller.steps", 12, "--meta_distiller.remixes", 30, "--student", "mobilenetv3_large_100"),
     *("--trainer.precision", "32-true", "--trainer.accelerator", "cpu", "--data.test_share", 0.2),
-    *("--onnx", "false"),
+    *("--onnx", "false", "--baseline", "true"),
 )
 
 

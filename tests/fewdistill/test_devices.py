@@ -4,8 +4,10 @@ import pytest
 import torch
 from pytorch_lightning.accelerators import MPSAccelerator
 
-from fewdistill.settings.devices import accelerator_of, device_in_words
+from fewdistill.settings.devices import accelerator_of, device_in_words, placement, placement_named
+from fewdistill_core.deploy.light import session_options
 from fewdistill_core.errors import FewdistillError
+from fewdistill_core.system import for_shell
 from support.commands import TINY, weights
 
 
@@ -13,7 +15,7 @@ from support.commands import TINY, weights
 def card(monkeypatch):
     def fit(name, capability, driver_works=True):
         answers = {
-            "device_count": 1,
+            "device_count": 2,
             "is_available": driver_works,
             "get_arch_list": ["sm_75", "sm_90a", "sm_120", "compute_120"],
             "get_device_capability": capability,
@@ -43,6 +45,33 @@ def test_a_card_that_cannot_work_is_passed_over_with_the_remedy_or_refused_if_as
     assert cause not in device_in_words({"accelerator": "cpu"})
     with pytest.raises(FewdistillError, match=cause):
         accelerator_of({"accelerator": "gpu"})
+
+
+def test_work_outside_the_trainer_takes_the_card_that_was_named(card, monkeypatch):
+    card("A100", (8, 0))
+    monkeypatch.setattr("lightning_fabric.accelerators.cuda.num_cuda_devices", lambda: 2)
+    assert placement({"devices": [1]})[0] == placement_named("cuda:1")[0] == torch.device("cuda:1")
+    assert placement({"devices": 2})[0] == placement_named("auto")[0] == torch.device("cuda:0")
+    assert placement_named("cpu")[0].type == "cpu"
+    with pytest.raises(FewdistillError, match="only has"):
+        placement_named("cuda:2")
+
+
+def test_a_pytorch_without_cuda_says_so_beside_a_card(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    assert "built without CUDA" in device_in_words({})
+
+
+def test_onnxruntime_takes_only_the_cores_that_the_process_may_use(monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {3, 5, 7})
+    assert session_options().intra_op_num_threads == 3
+
+
+def test_a_printed_command_suits_windows(monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    assert for_shell("predict", r"C:\my runs\a") == r'predict "C:\my runs\a"'
 
 
 @pytest.mark.filterwarnings("error:The `srun` command")

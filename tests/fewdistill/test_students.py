@@ -6,7 +6,7 @@ import pytest
 
 from datamodules import FolderDataModule
 from fewdistill.planning import students
-from fewdistill.planning.students import Candidate, choose, shipped, shortlist
+from fewdistill.planning.students import Candidate, Trial, choose, shipped, shortlist
 from fewdistill.settings.general import General
 from fewdistill_core.errors import FewdistillError
 
@@ -19,11 +19,11 @@ def listed(max_ms=None, max_mb=None, student=None, size=None):
 @pytest.fixture
 def pace(monkeypatch):
     """Of this machine, against the table's."""
-    return lambda factor: monkeypatch.setattr(students, "_timed", lambda own: replace(own, ms=own.ms * factor))
+    return lambda factor: monkeypatch.setattr(students, "timed", lambda own: replace(own, ms=own.ms * factor))
 
 
 def test_the_default_budget_is_resnet_18s_and_needs_no_timing(monkeypatch):
-    monkeypatch.delattr(students, "_timed")
+    monkeypatch.delattr(students, "timed")
     found, budget = listed(), shipped()[0]
     assert (budget.name, budget.size) == ("resnet18.a1_in1k", 112)
     assert len(found) > 1 and all(own.ms <= budget.ms and own.mb <= budget.mb for own in found)
@@ -55,15 +55,20 @@ def test_a_student_or_a_size_that_the_user_names_wins():
     assert {own.size for own in listed(size=96)} == {96} and listed(size=1024)[0].size == 1024
 
 
-@pytest.mark.parametrize(("lead", "winner"), [(0.05, "known"), (0.6, "surprise")])
-def test_a_few_images_overrule_the_table_only_by_a_wide_lead(colours, monkeypatch, lead, winner):
+@pytest.mark.parametrize(
+    ("lead", "judged_lead", "winner"), [(0.02, None, "known"), (0.1, None, "surprise"), (0.1, -0.08, "known")]
+)
+def test_a_few_images_overrule_the_table_by_a_wide_lead_that_the_judge_shares(
+    colours, monkeypatch, lead, judged_lead, winner
+):
     held_out = {"known": 0.4, "surprise": 0.4 + lead}
     monkeypatch.setattr(
-        students, "_tried", lambda own, *_: replace(own, held_out=held_out[own.name], images=30)
+        students, "trial_of", lambda row, *_: Trial(replace(row, held_out=held_out[row.name], images=30), None)
     )
+    monkeypatch.setattr(students, "_agreements", lambda *_: [0.4, 0.4 + judged_lead])
     (data := FolderDataModule(str(colours))).load()
     candidates = [Candidate("known", 64, None, 1, 1, 84), Candidate("surprise", 64, None, 1, 1, 83)]
-    assert choose(candidates, data, {})[0].name == winner
+    assert choose(candidates, data, {}, judged_lead and "judge")[0].candidate.name == winner
 
 
 def test_int8_counts_only_where_it_buys_a_better_student():

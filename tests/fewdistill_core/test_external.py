@@ -199,3 +199,16 @@ def test_a_gated_repository_asks_for_a_login(downloads):
 @pytest.mark.slow
 def test_a_repositorys_commit_is_recorded():
     assert re.fullmatch("[0-9a-f]{40}", build_external("facebook/dinov2-small", 28, True).spec.weights)
+
+
+def test_a_recorded_commit_is_asked_for_though_the_repository_has_moved_on(tmp_path, monkeypatch):
+    repository, (old, new) = tmp_path / "models--some--net", ("a" * 40, "b" * 40)
+    models = [saved(CONFIGS["vit"][0], repository / "snapshots" / commit) for commit in (old, new)]
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(new)
+    monkeypatch.setattr(hub, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(hub, "HF_HUB_OFFLINE", True)
+    for asked, commit, model in ((old, old, models[0]), (None, new, models[1])):
+        network = build_network(NetworkSpec("some/net", weights=asked), True)
+        assert network.spec.weights == commit
+        assert torch.equal(network.body.model.embeddings.cls_token, model.embeddings.cls_token)

@@ -11,6 +11,7 @@ from fewdistill_core.meta.lookahead import inner_optimizer
 from fewdistill_core.meta.matching import transfer_loss
 from fewdistill_core.meta.meta_networks import uniform_weights
 from fewdistill_core.networks import NetworkSpec, build_network
+from fewdistill_core.networks.cpu_layers import adapt_layers
 from fewdistill_core.networks.layer_rates import LayerRates
 from fewdistill_core.optimizers import build_optimizer
 from fewdistill_core.seeding import seeded
@@ -150,3 +151,20 @@ def test_both_modes_work_through_hardsigmoid_and_attention(name, args):
     make_twice_differentiable(student)
     look_ahead, weights, _ = scene(1e-9, student=student)
     assert cosine(flat(look_ahead.exact(weights)["merged"]), flat(look_ahead.cheap()["merged"])) > 0.99
+
+
+@pytest.mark.parametrize(("optimizer", "lr"), [("sgd", 1e-4), ("adamw", 1e-6)])
+def test_cheap_holds_on_a_real_network_in_bf16(optimizer, lr):
+    with seeded(0):
+        student = adapt_layers(build_network(NetworkSpec("resnet18", 3, 32)))
+    look_ahead, weights, _ = scene(lr, optimizer, student, torch.float32)
+    exact, in_float, in_bf16 = (
+        flat(slopes["merged"])
+        for slopes in (
+            look_ahead.exact(weights),
+            look_ahead.cheap(),
+            replace(look_ahead, dtype=torch.bfloat16).cheap(),
+        )
+    )
+    print(cosine(exact, in_float), cosine(in_float, in_bf16))
+    assert cosine(exact, in_float) > 0.95 and cosine(in_float, in_bf16) > 0.9

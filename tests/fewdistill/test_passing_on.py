@@ -1,0 +1,107 @@
+"""`--mean_ms`: a student that passes its least sure images on to DINOv2."""
+
+import csv
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import fewdistill
+from fewdistill.cli import main
+from fewdistill.planning import students
+from fewdistill.settings.general import General
+from fewdistill_core.deploy.latency import Cost
+from fewdistill_core.fitting.gate import Gate, safe_share
+from support.commands import REPOSITORY, manifest
+from support.pictures import marked, save
+
+SHORT = (
+    *("--student", "mobilenetv4_conv_small", "--image_size", 32, "--meta_distiller.external_size", 56),
+    *("--meta_distiller.steps", 0, "--meta_distiller.remixes", 20, "--baseline", False),
+    *("--trainer.accelerator", "cpu"),
+)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    root = tmp_path_factory.mktemp("passing_on")
+    for number in range(128):
+        save(
+            marked(number),
+            root / "data" / ("train" if number < 80 else "test") / f"{number % 8}" / f"{number}.png",
+        )
+    with pytest.MonkeyPatch.context() as patch:  # the share must not depend on this machine's speed
+        patch.setattr("fewdistill_core.deploy.latency.measured_cost", lambda *_: Cost(1, 10))
+        patch.setattr("fewdistill_core.deploy.latency.cost_of", lambda *_: Cost(10, 20))
+        assert (
+            main(
+                [
+                    str(word)
+                    for word in ("run", "--data", root / "data", "--out", root / "run", "--mean_ms", 5, *SHORT)
+                ]
+            )
+            == 0
+        )
+    return root / "run"
+
+
+@pytest.mark.parametrize("share", [0, 0.2, 1])
+def test_the_gate_passes_the_least_sure_share(share):
+    unsureness = torch.rand(50, generator=torch.Generator().manual_seed(0))
+    assert (unsureness > Gate.passing(share, unsureness, [1, 1]).unsureness).sum() == 50 * share
+
+
+@pytest.mark.parametrize(
+    ("budget", "chosen"),
+    [
+        ({"mean_ms": 21}, "tf_efficientnet_b0, 192 px"),
+        ({"mean_ms": 13}, "tf_efficientnet_b0, 160 px"),
+        ({"mean_ms": 13, "max_ms": 20}, "tf_efficientnet_b0, 192 px"),
+        ({"mean_ms": 200}, "vit_small_patch14_dinov2, 224 px"),
+    ],
+)
+def test_the_first_network_leaves_time_for_the_second_where_that_gains(monkeypatch, budget, chosen):
+    monkeypatch.setattr(students, "timed", lambda candidate: candidate)
+    assert students.shortlist(General(**budget), {"data": {}})[0].title == chosen
+
+
+def test_the_run_keeps_its_mean_time_and_reports_what_predict_gives(cli, run):
+    gate, metrics = manifest(run / "student")["gate"], json.loads((run / "metrics.json").read_text())
+    assert gate["share"] == pytest.approx(safe_share(0.4, 80)) and metrics["options"]["rows"][0]["ms"] <= 5
+    printed = cli("predict", "--model", run, "--images", run.parent / "data" / "test")
+    right = [f"/{row['label']}/" in row["path"] for row in csv.DictReader(io.StringIO(printed.out))]
+    assert np.mean(right) == pytest.approx(metrics["student"]["test_accuracy"])
+    assert np.mean(right) > metrics["options"]["passing_on"]["test"][0]
+    assert 5 < int(re.search(r"(\d+) of 48 images .* were passed on", printed.err)[1]) < 30
+    assert "Accuracy against mean time" in (run / "report.html").read_text()
+
+
+def test_one_file_runs_its_second_network_only_where_needed(cli, run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(run / "student", "student")
+    cli("export", "--model", "student", "--out", "pair.onnx")
+    assert "plain onnx" in cli("export", "--model", "student", "--int8", "--out", "x.onnx", status=1).err
+    student, files = fewdistill.load_student("student"), sorted(run.parent.glob("data/test/*/*"))[::3]
+    predictions = list(student.predict(files, 8))
+    images = np.stack([student.pixels(file) for file in files]).transpose(0, 3, 1, 2) / np.float32(255)
+    expected = np.array([[dict(each.top)[name] for name in student.classes] for each in predictions])
+    (options := onnxruntime.SessionOptions()).enable_profiling = True
+    session = onnxruntime.InferenceSession("pair.onnx", options)
+    assert session.run(None, {"images": images})[0] == pytest.approx(expected, abs=1e-3)
+    with open(session.end_profiling()) as events:  # noqa: PTH123
+        turns = sum(event["args"].get("op_name") == "ScatterND" for event in json.load(events))
+    assert 0 < turns == sum(each.passed_on for each in predictions) < len(files)
+    if python := os.environ.get("FEWDISTILL_TEST_RUNTIMES"):
+        np.save("images.npy", images)
+        printed = subprocess.check_output(
+            [python, REPOSITORY / "tests/support/other_runtimes.py", "images.npy", "pair.onnx"]
+        )
+        for probabilities in json.loads(printed)["pair.onnx"].values():
+            assert np.abs(np.array(probabilities) - expected).mean() < 0.01
