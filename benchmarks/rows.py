@@ -68,9 +68,7 @@ class LabelSetRow(Row):
         header, *rows = csv.reader((folder / "labels.csv").read_text().splitlines())
         if tuning:
             _, *others = csv.reader((folder / "tuning.csv").read_text().splitlines())
-            rows = [row for row in rows if row[1] == "train"] + [
-                [row[0], "test", *row[-len(header) + 2 :]] for row in others
-            ]
+            rows = [row for row in rows if row[1] == "train"] + others
         for row in rows:
             row[0] = str(folder / row[0])
             if row[1] == "train" and self.hidden_as is not None:
