@@ -171,7 +171,7 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
     if is_best_frozen and is_free:
         log.info("Frozen, the student leaves little to gain from training its layers.")
         draft.apply(merged(_HEAD_ALONE, _NO_SOURCES))
-        draft.apply({"meta_distiller": {"self_train": tried[0].held_out != 1}})
+        draft.apply({"meta_distiller": {"self_train": tried[0].held_out != 1 or tried[0].images < _CONVINCING}})
         return "head", data
     surveyed = survey(data)
     for rule in (_remixes, _steps):

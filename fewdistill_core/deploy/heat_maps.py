@@ -32,18 +32,21 @@ def heat_maps(network: Network, images: Tensor, classes: Tensor, are_rivals: boo
     def keep(_module: Any, _inputs: Any, output: Any) -> None:
         tapped.append(output if isinstance(output, Tensor) else output[network.part])
 
-    hooks = [network.body.get_submodule(name).register_forward_hook(keep) for name in network.taps[-2:]]
+    hooks = [network.body.get_submodule(name).register_forward_hook(keep) for name in network.taps]
     try:
         with torch.inference_mode(False), torch.enable_grad():
             logits = network.classify(images.clone().requires_grad_())
             lift = logits.gather(1, classes.clone()[:, None]).sum() - are_rivals * logits.mean(1).sum()
-            slopes = torch.autograd.grad(lift, tapped, materialize_grads=True)
+            for read in (tapped[-2:], tapped[:1]):  # a head for colours reads only the first map
+                slopes = torch.autograd.grad(lift, read, retain_graph=True, materialize_grads=True)
+                if slopes[0].any():
+                    break
     finally:
         for hook in hooks:
             hook.remove()
     shares = [
         network.as_map(feature_map.detach() * slope).sum(1, True).float()
-        for feature_map, slope in zip(tapped, slopes, strict=True)
+        for feature_map, slope in zip(read, slopes, strict=True)
     ]
     earlier, deepest = shares[0], shares[-1].clone()
     if min(deepest.shape[2:]) > 2:  # EfficientNet gathers evidence from the whole picture in its top left cell

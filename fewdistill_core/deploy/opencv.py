@@ -25,8 +25,12 @@ def plainer(module: nn.Module) -> nn.Module:
         kind = type(part).__name__
         if hasattr(part, "fused_attn"):
             part.fused_attn = False
-        elif kind in ("Hardsigmoid", "GELU") and getattr(part, "approximate", "none") == "none":
-            part.__class__ = _Gelu if kind == "GELU" else WrittenOutHardsigmoid
+        elif hasattr(part, "set_attn_implementation"):  # Hugging Face's
+            part.set_attn_implementation("eager")
+        elif (
+            kind in ("Hardsigmoid", "GELU", "GELUActivation") and getattr(part, "approximate", "none") == "none"
+        ):
+            part.__class__ = WrittenOutHardsigmoid if kind == "Hardsigmoid" else _Gelu
     return copied.to(memory_format=torch.contiguous_format)
 
 

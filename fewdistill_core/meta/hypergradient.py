@@ -77,9 +77,9 @@ class LookAhead:
         loss = self._verdict(self._logits(parameters) if logits is None else logits.to(parameters[0].dtype))
         gradients = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
         sources = [phase.source for phase in self.phases]
-        with torch.no_grad(), forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH):
-            direction = self.optimizer.precondition(gradients)
-            errors = self._forward([*map(forward_ad.make_dual, parameters, direction)], sources)[1]
+        with forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH):
+            duals = zip(parameters, self.optimizer.precondition(gradients), strict=True)
+            errors = self._forward([forward_ad.make_dual(p.detach(), v) for p, v in duals], sources)[1]
             slopes = {
                 source: [_tangent(error) * (-reach / len(self.images)) for error in errors[source]]
                 for source, reach in self._reach().items()

@@ -61,7 +61,7 @@ def _mark_on_one_side(pen, x, y, way):
     ("draw", "others", "recipe", "route"),
     [
         (_arrow, 0, "paper", "as_given"),
-        (_arrow, 30, "default", "whole_networks"),
+        (_arrow, 30, "paper", "as_given"),
         (_mark_on_one_side, 0, "default", "whole_networks"),
     ],
 )
@@ -182,7 +182,9 @@ def test_a_comparison_chooses_as_a_run_does_and_its_map_methods_have_maps(tmp_pa
 
 
 def test_whole_networks_train_from_published_weights(cli, colours, tmp_path, monkeypatch):
-    done = cli("run", "--data", colours, "--out", tmp_path, *SHORT, *WHOLE, "--meta_distiller.steps", 100)
+    done = cli(
+        "run", "--data", colours, "--out", tmp_path, *SHORT, *WHOLE, "--meta_distiller.steps", 100, "--baseline"
+    )
     assert done.err.index("This should take") < done.err.index("teachers/00") and "fine-tuning" in done.out
     assert manifest(tmp_path / "student")["sources"]["external"]["held_out_accuracy"] > 0.9
     right = [

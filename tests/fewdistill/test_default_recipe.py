@@ -46,7 +46,8 @@ def test_it_learns_and_opens_with_the_models_by_accuracy_latency_and_size(run):
     rows = {row["name"]: row for row in metrics["options"]["rows"]}
     student = rows["student: mobilenetv3_large_100, 64 px"]
     assert student["accuracy"] == metrics["student"]["test_accuracy"] > 0.85 and 15 < student["mb"] < 19
-    assert rows["facebook/dinov2-small, 42 px, frozen"]["ms"] > student["ms"] == rows["the same, frozen"]["ms"]
+    (dinov2,) = (row for name, row in rows.items() if name.startswith("facebook/dinov2-small, 42 px, frozen"))
+    assert dinov2["ms"] > student["ms"] == rows["the same, frozen"]["ms"]
     assert "the same by fine-tuning" in rows and metrics["options"]["advice"].count(".") == 1
     page = (run / "report.html").read_text()
     assert "all from a shipped table" in page  # as the run keeps no ONNX file
@@ -166,7 +167,7 @@ def test_where_the_probe_is_faultless_nothing_else_is_trained(cli, tmp_path):
     flags = ("--image_size", 64, "--report", "false", "--onnx", "false")
     printed = cli("run", "--data", data, "--out", tmp_path / "run", *flags)
     assert (
-        "leaves nothing to gain" in printed.err
+        "leaves little to gain" in printed.err
         and manifest(tmp_path / "run/student")["metrics"]["cross_validated_accuracy"] == 1
     )
     assert not any((tmp_path / "run" / name).exists() for name in ("embeddings", "teachers", "baseline"))

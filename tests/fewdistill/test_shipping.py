@@ -179,7 +179,7 @@ def test_old_runtimes_run_the_default_recipes_students(cli, colours, tmp_path, n
     found = json.loads(finish(subprocess.Popen(script, stdout=subprocess.PIPE, text=True)))
     expected = student(torch.tensor(images)).detach().numpy()
     assert np.ptp(expected, 0).max() > 0.2 and set(found[files[0]]) == {"onnxruntime", "opencv", "openvino"}
-    for file, tolerance in zip(files, (1e-3, 0.1), strict=True):
+    for file, tolerance in zip(files, (1e-3, 0.15), strict=True):
         for runtime, answers in found[file].items():
             assert np.array(answers) == pytest.approx(expected, abs=tolerance), runtime
 

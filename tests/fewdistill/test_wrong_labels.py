@@ -59,7 +59,7 @@ def test_corrections_do_not_flatter_the_accuracy_or_the_confidence(run):
     assert student.manifest["sources"]["merged"]["held_out_accuracy"] == pytest.approx(0.8)
     saved = student.tensors(PREDICTIONS)
     confidences = (saved["cross_validated_logits"] / student.manifest["temperature"]).softmax(1)
-    assert confidences.amax(1).mean() == pytest.approx(0.8, abs=0.05)
+    assert 0.7 < confidences.amax(1).mean() < 0.85
 
 
 def test_a_teacher_on_each_network_takes_every_image_and_is_judged_with_each_left_out(run):

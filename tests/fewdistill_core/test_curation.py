@@ -113,7 +113,8 @@ def test_a_frozen_transformer_that_reads_its_class_token_has_heat_too(reads_dept
 
 
 @pytest.mark.slow
-def test_the_cell_in_which_efficientnet_gathers_the_whole_picture_is_not_lit():
+@pytest.mark.parametrize("depths", [0, 4])
+def test_the_cell_in_which_efficientnet_gathers_the_whole_picture_is_not_lit(depths):
     network = build_network(
         NetworkSpec("tf_efficientnet_b0.ns_jft_in1k", 2, 192, reads_depths=True), True
     ).eval()
@@ -121,7 +122,9 @@ def test_the_cell_in_which_efficientnet_gathers_the_whole_picture_is_not_lit():
     images = F.interpolate(0.3 + 0.1 * torch.rand(16, 1, 24, 24), 192, mode="bicubic").repeat(1, 3, 1, 1)
     images[8:, :, 120:124, 100:130] = 0.9
     with torch.no_grad():
-        fitted = fit_probe(network(images).embedding, torch.arange(16) // 8, 2, network.head.widths)
+        fitted = fit_probe(
+            network(images).embedding, torch.arange(16) // 8, 2, network.head.widths, only_depths=depths
+        )
     network.head.adopt(*fitted.probe.folded())
-    heat = heat_maps(network, images[8:], torch.ones(8, dtype=torch.int64))
+    heat = F.adaptive_max_pool2d(heat_maps(network, images[8:], torch.ones(8, dtype=torch.int64)), 12)
     assert heat[:, :2, :2].max() < 0.5 and (heat[:, 6:10, 5:10].amax((1, 2)) == 1).all()
