@@ -1,12 +1,11 @@
 """dL_org/da for the transfer weights a = λ * w, after a look-ahead that is then discarded."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -17,6 +16,9 @@ from fewdistill_core.meta.matching import transfer_loss
 from fewdistill_core.networks import Outputs
 from fewdistill_core.networks.cpu_layers import WrittenOutHardsigmoid
 from fewdistill_core.scores import known_cross_entropy
+
+# |εv|, long enough to rise above the weights' rounding. In bf16 that would be too long to be a derivative.
+PROBE_LENGTH = {torch.float64: 1e-6, torch.float32: 0.01}
 
 
 @dataclass(frozen=True)
@@ -68,22 +70,31 @@ class LookAhead:
         return {source: [next(gradients) for _ in group] for source, group in leaves.items()}
 
     def cheap(self, logits: Tensor | None = None) -> BySource:
-        """To first order: -lr * κ times the derivative of err along v = ∇θ L_org.
+        """To first order: -lr * κ times the derivative of err along v = ∇θ L_org, by central differences.
 
-        It is taken in forward mode, as a finite difference would drown in the rounding of bf16 or TF32.
         `logits` are from the real forward pass, if at hand; their graph is kept.
         """
         parameters = list(self.learner.trainable().values())
         loss = self._verdict(self._logits(parameters) if logits is None else logits.to(parameters[0].dtype))
         gradients = torch.autograd.grad(loss, parameters, retain_graph=True, materialize_grads=True)
         sources = [phase.source for phase in self.phases]
-        with forward_ad.dual_level(), sdpa_kernel(SDPBackend.MATH):
-            duals = zip(parameters, self.optimizer.precondition(gradients), strict=True)
-            errors = self._forward([forward_ad.make_dual(p.detach(), v) for p, v in duals], sources)[1]
-            slopes = {
-                source: [_tangent(error) * (-reach / len(self.images)) for error in errors[source]]
-                for source, reach in self._reach().items()
-            }
+        precise = replace(self, dtype=parameters[0].dtype)
+        with torch.no_grad(), _without_tf32():
+            direction = self.optimizer.precondition(gradients)
+            epsilon = PROBE_LENGTH[precise.dtype] / nn.utils.get_total_norm(direction).clamp(min=1e-12)
+            ahead, behind = (
+                precise._forward(
+                    [p.addcmul(v, e) for p, v in zip(parameters, direction, strict=True)], sources
+                )[1]
+                for e in (epsilon, -epsilon)
+            )
+        slopes = {
+            source: [
+                (plus - minus) * (-reach / (2 * len(self.images)) / epsilon)
+                for plus, minus in zip(ahead[source], behind[source], strict=True)
+            ]
+            for source, reach in self._reach().items()
+        }
         return self._without_judges(slopes)
 
     def _reach(self) -> dict[str, float]:
@@ -145,10 +156,9 @@ def _repeatable(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
         yield
 
 
-def _tangent(dual: Tensor) -> Tensor:
-    """0 for a frozen map's pairs."""
-    tangent = forward_ad.unpack_dual(dual).tangent
-    return torch.zeros_like(dual) if tangent is None else tangent
+def _without_tf32() -> AbstractContextManager[None]:
+    cudnn = torch.backends.cudnn
+    return cudnn.flags(cudnn.enabled, cudnn.benchmark, deterministic=cudnn.deterministic, allow_tf32=False)
 
 
 def _differentiable_gradients(loss: Tensor, parameters: Sequence[Tensor]) -> Sequence[Tensor | None]:

@@ -166,4 +166,4 @@ def test_cheap_holds_on_a_real_network_in_bf16(optimizer, lr):
             replace(look_ahead, dtype=torch.bfloat16).cheap(),
         )
     )
-    assert cosine(exact, in_float) > 0.95 and cosine(in_float, in_bf16) > 0.95
+    assert cosine(exact, in_float) > 0.9 and cosine(in_float, in_bf16) > 0.98
