@@ -70,12 +70,14 @@ def bagging_is_much_faster(comparison: Path) -> Finding:
     return Finding(verdict, f"{in_turn:.1f} times on one core; the slowest bag alone, {side_by_side:.1f}")
 
 
+def final_strengths(run: Evidence) -> dict[str, float]:
+    """λ at the end of training, by pair."""
+    curves = {name: curve for name, curve in run.curves(STUDENT).items() if name.startswith("lambda_merged_")}
+    return {name: mean(value for _, value in curve[-LAST_LOGGED:]) for name, curve in curves.items()}
+
+
 def fourth_depth_dominates(comparison: Path) -> Finding:
-    curves = first_run(comparison, "ensemble").curves(STUDENT)
-    final = [
-        mean(value for _, value in curves[f"lambda_merged_{depth}_{depth}"][-LAST_LOGGED:])
-        for depth in range(1, 5)
-    ]
+    final = list(final_strengths(first_run(comparison, "ensemble")).values())
     verdict = "held" if final[3] > sum(final[:3]) else "failed"
     return Finding(verdict, f"λ ends at {', '.join(f'{value:.2f}' for value in final)}")
 

@@ -98,12 +98,19 @@ class PassingOn:
             log.info("At %.0f ms and %.0f MB, the external network does not fit beside the student.", *second)
             return None
         gate, predictions = self._gate(CROSS_VALIDATED, share), dict[str, Tensor]()
+        for split in self._first:  # passed images are answered by what is shipped
+            passed = self._unsureness(split) > gate.unsureness
+            self._second[split][passed] = (
+                self._held_out(content, passed)
+                if split == CROSS_VALIDATED
+                else self._answered(content, self._data.splits[split].rows[passed.numpy()])
+            )
+        if self._loss_of(self._gated(CROSS_VALIDATED, gate).logits) >= self._loss_of(held_out.logits):
+            log.info(
+                "On the student's pixels, the external network adds nothing, so the student answers alone."
+            )
+            return None
         for split in self._first:
-            if split != CROSS_VALIDATED:  # these are answered by what is shipped
-                passed = self._unsureness(split) > gate.unsureness
-                self._second[split][passed] = self._answered(
-                    content, self._data.splits[split].rows[passed.numpy()]
-                )
             answers = self._gated(split, gate)
             predictions |= replace(answers, logits=uncalibrated(answers.logits, self._calibration)).tensors(
                 split
@@ -118,24 +125,35 @@ class PassingOn:
         from fewdistill_core.deploy.quantising import with_activations
         from fewdistill_core.deploy.second_network import Probed
 
-        data, probe, some = (
-            self._data,
-            self._fallback.fitted.probe,
-            spread_over(torch.arange(len(self._rows)), _CHECKED),
+        data, some = self._data, spread_over(torch.arange(len(self._rows)), _CHECKED)
+        plain = to_onnx(
+            Probed(self._fallback.network(), self._fallback.fitted.probe, data.image_size), data.image_size
         )
-        rows, held_out = self._rows[some], self._second[CROSS_VALIDATED][some]
-        in_store = data.splits["train"].rows[rows.numpy()]
-        plain = to_onnx(Probed(self._fallback.network(), probe, data.image_size), data.image_size)
-        small = with_activations(plain, data.store.pixels[in_store])
-        shifts = self._answered(small.SerializeToString(), in_store) - probe(
-            self._fallback.features.vectors[rows].float()
+        small = with_activations(plain, data.store.pixels[data.splits["train"].rows[self._rows[some].numpy()]])
+        loss = self._loss_of(self._held_out(small.SerializeToString(), some), some)
+
+        def holds(logits: Tensor) -> bool:
+            return loss <= _INT8_HOLDS * self._loss_of(logits, some) + 0.01
+
+        # What the student's smaller input costs is no fault of int8.
+        is_int8 = holds(self._second[CROSS_VALIDATED][some]) or holds(
+            self._held_out(plain.SerializeToString(), some)
         )
-        before, after = (
-            data.task.losses(logits, self._first[CROSS_VALIDATED].targets[some])[0].mean().item()
-            for logits in (held_out, held_out + shifts)
+        model = small if is_int8 else plain
+        return model.SerializeToString(), cost_of(model, data.image_size), is_int8
+
+    def _held_out(self, content: bytes, some: Tensor) -> Tensor:
+        """Cross-validated answers, moved as far as that file's are from the fitted probe's."""
+        rows, fallback = self._rows[some], self._fallback
+        shipped = self._answered(content, self._data.splits["train"].rows[rows.numpy()])
+        return (
+            self._second[CROSS_VALIDATED][some]
+            + shipped
+            - fallback.fitted.probe(fallback.features.vectors[rows].float())
         )
-        model = small if after <= _INT8_HOLDS * before + 0.01 else plain
-        return model.SerializeToString(), cost_of(model, data.image_size), model is small
+
+    def _loss_of(self, logits: Tensor, some: Tensor | slice = slice(None)) -> float:
+        return self._data.task.losses(logits, self._first[CROSS_VALIDATED].targets[some])[0].mean().item()
 
     def _answered(self, content: bytes, rows: np.ndarray) -> Tensor:
         from fewdistill_core.deploy.light import as_inputs, session_of

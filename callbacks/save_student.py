@@ -1,7 +1,7 @@
 """Freeze the student, with all that its users need to judge its answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import torch
@@ -17,6 +17,7 @@ from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED, SECOND_NETWORK
 from fewdistill_core.deploy.familiarity import FAMILIARITY, Familiarity, contrasts, signatures
 from fewdistill_core.images.augment import centre_of
+from fewdistill_core.tasks.task import calibrated
 from fewdistill_core.verdict import Reason
 from lightning_modules import MetaDistiller
 from lightning_modules.stage import Classifier, Stage
@@ -68,6 +69,10 @@ class SaveStudent(SaveClassifier):
             deciding["passing_on"] = passing_on.curves()
             if pair := passing_on.within_budget(student.network):
                 deciding["gate"], second, predictions = pair[0], pair[1], predictions | pair[2]
+        for split in (CROSS_VALIDATED,) * is_cross_validated + ("val", "test"):
+            answers = Answers.stored(predictions, split)
+            answers = replace(answers, logits=calibrated(answers.logits, deciding))
+            predictions[f"{split}_hits"] = data.task.as_shipped(answers, deciding).hits
         entries, files = self._describe(student, predictions)
         entries, files = entries | deciding, files | ({SECOND_NETWORK: second} if second else {})
         if is_cross_validated:

@@ -1,10 +1,10 @@
 """Images in `CLASS/...`, with or without split folders above or within."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from datamodules.entries import UNLABELLED, UNLABELLED_NAMES, Entry, clean_label, split_named
+from datamodules.entries import GOOD_NAMES, UNLABELLED, UNLABELLED_NAMES, Entry, clean_label, split_named
 from datamodules.rules import Rules
 from fewdistill_core.errors import bullets, require, some
 
@@ -13,9 +13,12 @@ SUBFOLDER = "subfolder"  # the column that names the folder within a class's
 _UNTAGGED = "no_label"  # as CVAT exports them
 
 
-def in_class_folders(root: Path, images: list[File], rules: Rules, notes: list[str]) -> list[Entry]:
+def in_class_folders(
+    root: Path, images: list[File], rules: Rules, notes: list[str], good: str | None = None
+) -> list[Entry]:
     if rules.reads_layouts:
-        images = _splits_first(_unwrapped(images), root, refuses_products=rules.reads_exports)
+        classes = (*GOOD_NAMES, (good or "").casefold()) if rules.reads_exports else ()
+        images = _splits_first(_unwrapped(images, classes), root, refuses_products=rules.reads_exports)
     has_splits = _has_splits([parts for _, parts in images], root)
     _check_top_level([parts for _, parts in images], has_splits, root, notes)
     entries, unplaced = [], []
@@ -57,10 +60,13 @@ def _check_top_level(images: list[tuple[str, ...]], has_splits: bool, root: Path
     )
 
 
-def _unwrapped(images: list[File]) -> list[File]:
+def _unwrapped(images: list[File], classes: Collection[str]) -> list[File]:
     """Without a folder that holds everything, or everything of a split, as unpacking an archive leaves them."""
     while len({parts[0] for _, parts in images}) == 1 and all(len(parts) > 2 for _, parts in images):
-        if split_named(images[0][1][0]) and not _holds_splits(parts[1:] for _, parts in images):
+        top = images[0][1][0]
+        if clean_label(top).casefold() in classes or (
+            split_named(top) and not _holds_splits(parts[1:] for _, parts in images)
+        ):
             break
         images = [(path, parts[1:]) for path, parts in images if parts[1].casefold() not in UNLABELLED_NAMES]
     inside = defaultdict(set)

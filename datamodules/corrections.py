@@ -16,7 +16,7 @@ from datamodules.manifests.locator import Locator
 from datamodules.manifests.table import read_table
 from fewdistill_core.errors import bullets, require, suggestion
 from fewdistill_core.files import content_of, write_json
-from fewdistill_core.label_sets import present_in
+from fewdistill_core.label_sets import overlaid, present_in, unknown_for
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Corrections:
                 fate = "stand as the earlier run read them" if inherited[name] else "are lost"
                 notes.append(f"{file} is gone, so its labels {fate}.")
             else:
-                rows = rows_of(file, classes, inherited.get(name, ()), self.multi_label)
+                rows = rows_of(file, classes, inherited.get(name, ()), self.multi_label, notes)
             listing = _Listing(entries, file, rows, self.follows_images)
             self.record[name] = rows = [listing.found(row) for row in rows]
             wanted = listing.wanted(rows, name in inherited, notes)
@@ -52,6 +52,11 @@ class Corrections:
                 Entry(place, "", UNLABELLED, Path(place)) for place in wanted if place not in listing.by_place
             ]
             pairs = list(zip(entries + added, listing.places + [entry.name for entry in added], strict=True))
+            if any(row.is_partial for row in rows):
+                # Nobody has looked for a new label in the images that the file leaves out.
+                unchecked = {name for row in rows for name in present_in(row.label)} - classes
+                pairs = [(replace(e, label=unknown_for(e.label, unchecked)), place) for e, place in pairs]
+                wanted = {place: overlaid(wanted[place], e.label) for e, place in pairs if place in wanted}
             changes = [
                 (entry, wanted[place])
                 for entry, place in pairs

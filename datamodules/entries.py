@@ -16,6 +16,7 @@ SPLITS = ("train", "val", "test")
 UNLABELLED = "unlabelled"
 REMOVE = "(remove)"
 GUESS_COLUMN = "accepted_guess"
+GOOD_NAMES = ("good", "ok")
 UNLABELLED_NAMES = ("unlabelled", "unlabeled")
 SPLIT_NAMES = {
     "train": "train",
@@ -39,6 +40,7 @@ class Entry:
     written: str = ""  # its label as it was given, once `label` has become the class that its task puts it in
     is_added: bool = False  # a label file brought it in, so no subsampling leaves it out
     is_guess: bool = False  # its label is a model's, accepted in bulk, and so must never score one
+    checked_for: tuple[str, ...] = ()  # of several labels, the only ones that its file speaks of
 
     @property
     def source(self) -> Source:

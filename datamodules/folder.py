@@ -48,7 +48,7 @@ class FolderDataModule(ImageDataModule):
                     not self.label_column and not usual,
                     f"No label file in {root} gives its images their classes.{bullets(self.notes, 5)}{hint}",
                 )
-        entries = self._by_subfolder(in_class_folders(root, images, rules, self.notes))
+        entries = self._by_subfolder(in_class_folders(root, images, rules, self.notes, self.good))
         if strays := ["/".join(parts) for path, parts in files if len(parts) > 1 and not is_image_name(path)]:
             self.notes.append(
                 f"These files are not in a known image format and are left out:{bullets(strays, 3)}"

@@ -9,11 +9,13 @@ from pathlib import Path
 import yaml
 
 from datamodules.entries import GUESS_COLUMN, REMOVE
-from datamodules.manifests.labels import as_meant, binary_columns, labels_in_columns, spelt_as
+from datamodules.manifests.label_columns import label_columns
+from datamodules.manifests.labels import as_meant, spelt_as
 from datamodules.manifests.table import read_table
-from datamodules.several_labels import as_cells, merged
+from datamodules.several_labels import as_cells, merged, spaced_apart
 from fewdistill_core.errors import bullets, require, some
 from fewdistill_core.files import read_json
+from fewdistill_core.label_sets import unknown_for
 from fewdistill_core.spreadsheet import as_typed
 
 RECORD = "label_files.json"  # in a run's folder
@@ -29,25 +31,26 @@ class Row:
     place: str = ""  # where the image was found
     content: str = ""  # its file's size, and a hash
     is_guess: bool = False
+    is_partial: bool = False  # it changes only the labels that it knows
 
 
 def rows_of(
-    file: Path, classes: Collection[str], recorded: Collection[Row], multi_label: bool = False
+    file: Path, classes: Collection[str], recorded: Collection[Row], multi_label: bool, notes: list[str]
 ) -> list[Row]:
     """Those that have a label. One that stands as it was `recorded` keeps what was known of it."""
-    rows, headings = read_table(file)
-    if (
-        multi_label
-        and "label" not in headings
-        and (columns := binary_columns(rows, headings.keys() - {"path", "split", "group"}))
-    ):
-        cells = labels_in_columns(rows, {column: headings[column] for column in columns}, True, file)
-        rows, headings = (
-            {line: row | {"label": cells[line]} for line, row in rows.items()},
-            headings | {"label": ""},
-        )
+    rows, headings = table = read_table(file)
+    several, cells = label_columns(table, file, multi_label, notes), None
+    if several:
+        checked = set(map(str.casefold, several.names.values()))
+        others = [name for name in classes if name.casefold() not in checked]
+        cells = {line: unknown_for(cell, others) for line, cell in several.cells.items()}
+    elif multi_label and "label" in headings:
+        cells = spaced_apart(rows, classes, notes)
+    if cells:
+        rows = {line: row | {"label": cells[line]} for line, row in rows.items()}
     require(
-        "label" in headings, f"{file} has no `label` column. Its columns are {some(headings.values(), 20)}."
+        cells or "label" in headings,
+        f"{file} has no `label` column. Its columns are {some(headings.values(), 20)}.",
     )
     labels, before = (
         spelt_as(
@@ -76,7 +79,7 @@ def rows_of(
     labelled = []
     for (line, written), label, was in zip(rows.items(), labels, before, strict=True):
         label = label if label in classes else spellings.setdefault(label.casefold(), label)
-        listed = Row(line, as_typed(written["path"]).replace("\\", "/"), label, was)
+        listed = Row(line, as_typed(written["path"]).replace("\\", "/"), label, was, is_partial=bool(several))
         is_guess = bool(written.get(GUESS_COLUMN))
         labelled += [replace(known.get((listed.path, label), listed), line=line, is_guess=is_guess)] * bool(
             label

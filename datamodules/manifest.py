@@ -5,16 +5,18 @@ from pathlib import Path
 
 from datamodules.base import ImageDataModule
 from datamodules.entries import GUESS_COLUMN, UNLABELLED, Entry, split_named
-from datamodules.manifests.columns import NoLabels
+from datamodules.manifests.columns import NoLabels, column_name
+from datamodules.manifests.label_columns import label_columns
 from datamodules.manifests.labels import (
     as_meant,
     binary_columns,
+    classes_in_columns,
     is_one_hot,
-    labels_in_columns,
 )
 from datamodules.manifests.locator import Locator
 from datamodules.manifests.split_columns import column_of_splits, split_columns, splits_of
 from datamodules.manifests.table import Rows, Table, read_table
+from datamodules.several_labels import spaced_apart
 from fewdistill_core.errors import bullets, require, some
 from fewdistill_core.spreadsheet import as_typed
 
@@ -41,7 +43,13 @@ def entries_in(
     rows, headings = table
     pathless = [f"line {line}: no path" for line, row in rows.items() if not row["path"]]
     require(not pathless, f"{file} has rows that cannot be used:{bullets(pathless, 50)}")
-    if is_one_hot(rows, headings, file):
+    if several := label_columns(table, file, multi_label, notes):
+        # They have no other role, though one be called person or train.
+        taken = {*several.names, *map(column_name, several.names.values())}
+        rows = {line: {c: cell for c, cell in row.items() if c not in taken} for line, row in rows.items()}
+        classes = list(several.names)
+        flags = split_columns(rows, {column: headings[column] for column in headings if column not in taken})
+    elif is_one_hot(rows, headings, file):
         flags, classes = [], [column for column in headings if column != "path"]
     else:
         flags = split_columns(rows, headings)
@@ -52,11 +60,10 @@ def entries_in(
                 f"{file} has no `label` column, and no column of ones and zeros per class. Its columns are "
                 f"{some(headings.values(), 20)}. Name the one with the classes as --data.label_column."
             )
-    labels = (
-        labels_in_columns(rows, {c: headings[c] for c in classes}, multi_label, file)
-        if classes
-        else {n: row["label"] for n, row in rows.items()}
-    )
+    if several or classes:
+        labels = several.cells if several else classes_in_columns(rows, {c: headings[c] for c in classes})
+    else:
+        labels = spaced_apart(rows, (), notes) if multi_label else {n: row["label"] for n, row in rows.items()}
     headings = {column: heading for column, heading in headings.items() if column not in classes}
     names, splits = _names(rows), splits_of(rows, headings, flags, file, notes)
     locate = Locator(file, list(names.values()))
@@ -66,8 +73,18 @@ def entries_in(
     splits = splits or _splits_by_folder(files, labels, file, notes)
     splits = {line: split if named == "train" else named for line, named in splits.items()}
     groups = {line: row["group"] if "group" in headings else "" for line, row in rows.items()}
+    checked = tuple(several.names.values()) if several else ()
     return [
-        Entry(names[n], labels[n], splits[n], files[n], row, groups[n], is_guess=bool(row.get(GUESS_COLUMN)))
+        Entry(
+            names[n],
+            labels[n],
+            splits[n],
+            files[n],
+            row,
+            groups[n],
+            is_guess=bool(row.get(GUESS_COLUMN)),
+            checked_for=checked,
+        )
         for n, row in rows.items()
     ]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from datamodules.entries import SPLITS, UNLABELLED, Entry, clean_label
+from datamodules.entries import GOOD_NAMES, SPLITS, UNLABELLED, Entry, clean_label
 from datamodules.rules import Rules
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.errors import bullets, require, some
@@ -79,7 +79,7 @@ def choose_classes(
     if (
         task.has_classes
         and not selection.good
-        and (good := [name for name in names if name.casefold() in ("good", "ok")])
+        and (good := [name for name in names if name.casefold() in GOOD_NAMES])
     ):
         notes.append(
             f"If the other classes are defects, pass --good {good[0]}. It then also catches kinds that it "

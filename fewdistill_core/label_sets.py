@@ -22,3 +22,21 @@ def unknown_in(cell: str) -> list[str]:
 
 def toggled(cell: str, names: Iterable[str]) -> str:
     return joined(set(present_in(cell)) ^ set(names), unknown_in(cell))
+
+
+def unknown_for(cell: str, names: Iterable[str]) -> str:
+    """An unlabelled image stays one."""
+    return cell and joined(present_in(cell), [*unknown_in(cell), *names])
+
+
+def overlaid(cell: str, earlier: str) -> str:
+    """Where `cell` does not know, `earlier` stands."""
+    left_open = set(unknown_in(cell))
+    return (
+        joined(
+            {*present_in(cell), *left_open.intersection(present_in(earlier))},
+            left_open.intersection(unknown_in(earlier)),
+        )
+        if earlier
+        else cell
+    )

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from datamodules.entries import UNLABELLED_NAMES
 from datamodules.manifests.table import Rows
-from fewdistill_core.errors import FewdistillError, bullets, require
-from fewdistill_core.label_sets import joined, present_in
+from fewdistill_core.errors import bullets
 
 _TRUTHS = dict.fromkeys(["1", "1.0", "true", "yes", "y", "t", "x"], True) | dict.fromkeys(
     ["0", "0.0", "false", "no", "n", "f"], False
@@ -20,12 +19,13 @@ _WHOLE = re.compile(r"([+-]?\d+)[.,]0+")
 _SEPARATORS = re.compile(r"\s*[;,|+/&]\s*")
 
 
-class SeveralLabelsFound(FewdistillError):
-    """A file that can only mean that task."""
-
-
 def truth_of(cell: str) -> bool | None:
     return _TRUTHS.get(cell.casefold())
+
+
+def is_gap(cell: str) -> bool:
+    """Whether a cell among numbers holds none."""
+    return cell.casefold() in ("", *_GAPS_AMONG_NUMBERS) or bool(_FORMULA_ERROR.fullmatch(cell))
 
 
 def binary_columns(rows: Rows, columns: Iterable[str]) -> list[str]:
@@ -44,29 +44,12 @@ def is_one_hot(rows: Rows, headings: Mapping[str, str], file: Path) -> bool:
     )
 
 
-def labels_in_columns(
-    rows: Rows, classes: Mapping[str, str], multi_label: bool | None, file: Path
-) -> dict[int, str]:
+def classes_in_columns(rows: Rows, classes: Mapping[str, str]) -> dict[int, str]:
     """From a column of ones and zeros per class. `classes` gives each such column's heading."""
     classes = {column: name for column, name in classes.items() if column not in UNLABELLED_NAMES}
-    present = {line: [name for c, name in classes.items() if truth_of(row[c])] for line, row in rows.items()}
-    if multi_label is None and any(names[1:] for names in present.values()):
-        raise SeveralLabelsFound(
-            f"Some rows of {file} have several labels. Pass --multi_label, which needs the default recipe."
-        )
-    if not multi_label:
-        return {line: " + ".join(names) for line, names in present.items()}
-    unfit = [name for name in classes.values() if present_in(name) != [name] or re.search(r"[,|]| \+ ", name)]
-    require(
-        not unfit,
-        f"A label's name cannot hold ; , | or a lone +, or start with ?. Rename in {file}:{bullets(unfit, 5)}",
-    )
-    # Where only the true cells are filled in, the empty ones are false.
-    has_zeros = any(truth_of(row[column]) is False for row in rows.values() for column in classes)
-    unknown = {
-        line: [name for c, name in classes.items() if has_zeros and not row[c]] for line, row in rows.items()
+    return {
+        line: " + ".join(name for c, name in classes.items() if truth_of(row[c])) for line, row in rows.items()
     }
-    return {line: joined(present[line], names) * (len(names) < len(classes)) for line, names in unknown.items()}
 
 
 def as_meant(labels: Sequence[str], classes: Collection[str] = ()) -> list[str]:

@@ -13,16 +13,14 @@ from torch import Tensor
 
 from datamodules import Entry, kinship
 from datamodules.corrections import respelt
-from datamodules.several_labels import as_cells
 from datamodules.splits import Split
-from fewdistill.curating.images import LEARNT_FROM, decoded, labelled_entries, seen_by
+from fewdistill.curating.images import LEARNT_FROM, decoded, labelled_for, seen_by
 from fewdistill.reporting import tables
 from fewdistill.settings.devices import placement_named
 from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import student_artifact
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import bullets, require
-from fewdistill_core.label_sets import present_in
 from fewdistill_core.scores import gain_in_points
 from fewdistill_core.spreadsheet import as_table
 from fewdistill_core.tasks import label_figures, task_named
@@ -125,15 +123,10 @@ def evaluate(
     (student := Student(artifacts[0]).to(placed)).require_labels("evaluate")
     classes = student.classes
     columns: dict[str, Any] = {"label_column": label_column, "group_column": group_column}
-    listed = labelled_entries(os.fspath(data), notes, multi_label=bool(student.thresholds), **columns)
-    if student.thresholds:
-        cells = as_cells([entry.label for entry in listed], classes)
-        listed = [replace(entry, label=cell) for entry, cell in zip(listed, cells, strict=True)]
-        if others := sorted({name for cell in cells for name in present_in(cell)} - set(classes)):
-            notes.append(f"The model lacks these labels, which are not scored:{bullets(others, 10)}")
+    listed = labelled_for(student, os.fspath(data), notes, **columns)
     if guesses := sum(entry.is_guess for entry in listed):
         notes.append(f"{guesses} labels are accepted guesses, which score no model, and are left out.")
-    store = decoded(respelt([entry for entry in listed if not entry.is_guess], classes))
+    store = decoded([entry for entry in listed if not entry.is_guess])
     is_learnt = np.zeros(len(store.images), bool)
     caveats = []
     for artifact in artifacts:
@@ -164,7 +157,7 @@ def evaluate(
         [image.entry for image in new],
     )
     logits, familiar = _answered(student, entries)
-    answers, other = scored.answers(logits), None
+    answers, other = task.as_shipped(scored.answers(logits), student.manifest), None
     if against is not None:
         rival = Student(artifacts[1]).to(placed)
         require(

@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 
 from datamodules import Entry, ImageDataModule, kinship
+from datamodules.corrections import respelt
 from datamodules.detect import NAMED, datamodule_for
 from datamodules.entries import UNLABELLED
-from datamodules.manifests.labels import SeveralLabelsFound
+from datamodules.manifests.label_columns import SeveralLabelsFound
 from datamodules.masks import without_masks
+from datamodules.several_labels import in_terms_of
 from datamodules.store import ImageStore, Stored
 from fewdistill.settings.overrides import CONFIG, read_stored
 from fewdistill.settings.schema import instantiate
 from fewdistill_core.artifacts import Artifact
-from fewdistill_core.errors import FewdistillError, require
+from fewdistill_core.deploy.student import Student
+from fewdistill_core.errors import FewdistillError, bullets, require
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.images.sizes import Size, sides
+from fewdistill_core.label_sets import present_in
 from fewdistill_core.seen_images import SeenImages, Sketched
 
 LEARNT_FROM = ("train", "val", UNLABELLED)
@@ -37,6 +41,18 @@ def labelled_entries(
     notes += data.notes
     entries = [entry for entry in entries if entry.split != UNLABELLED]
     require(entries, f"{source} has no labelled images. Give a folder of class folders, or a CSV manifest.")
+    return entries
+
+
+def labelled_for(student: Student, source: str, notes: list[str], **columns: Any) -> list[Entry]:
+    """Read for its task, and spelt as its classes are."""
+    classes, good = student.classes, None if student.threshold is None else student.classes[0]
+    entries = labelled_entries(source, notes, multi_label=bool(student.thresholds), good=good, **columns)
+    if not student.thresholds:
+        return respelt(entries, classes)
+    entries = in_terms_of(entries, classes, notes)
+    if others := sorted({name for entry in entries for name in present_in(entry.label)} - set(classes)):
+        notes.append(f"The model lacks these labels, which are not scored:{bullets(others, 10)}")
     return entries
 
 

@@ -80,6 +80,9 @@ def suggest(
         notes.append(f"Only {len(picked)} images are new, not blank, and no copies of each other.")
     for note in notes:
         log.warning(note)
+    if student.gate:  # unsure images are the very ones that are passed on
+        answered = student.answered(entries[at].source for at in picked)
+        probabilities[picked] = torch.tensor(np.array([answer.probabilities for _, answer in answered]))
     guesses = [
         joined(compress(student.classes, given)) if student.thresholds else student.classes[given.argmax()]
         for given in student.is_given(probabilities[picked].numpy())

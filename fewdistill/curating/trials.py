@@ -7,11 +7,10 @@ import numpy as np
 import torch
 
 from datamodules import Entry
-from datamodules.corrections import respelt
 from datamodules.entries import UNLABELLED
 from datamodules.manifests.table import SUFFIXES
 from datamodules.unlabelled import list_unlabelled
-from fewdistill.curating.images import LEARNT_FROM, data_of, decoded, labelled_entries, seen_by
+from fewdistill.curating.images import LEARNT_FROM, data_of, decoded, labelled_for, seen_by
 from fewdistill_core.deploy.int8 import Trial
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError, require
@@ -27,7 +26,7 @@ def entries_for(student: Student, data: str | None) -> list[Entry]:
         files = list(folder.iterdir()) if folder.is_dir() else []
         if any(map(is_image_name, files)) and not any(p.is_dir() or p.suffix in SUFFIXES for p in files):
             return list_unlabelled(folder, [], [], "--data")
-        return respelt(labelled_entries(data, [], multi_label=bool(student.thresholds)), student.classes)
+        return labelled_for(student, data, [])
     with suppress(FewdistillError):
         if listing := data_of(student.artifact):
             return listing.corrections.applied(listing.listed(), [])

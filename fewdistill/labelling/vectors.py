@@ -79,11 +79,11 @@ class Vectors:
 class _Shelved:
     def __init__(self, network: Network, reader: Reader, cache: Path) -> None:
         self.network, self._unsaved = network, list[Embeddings]()
-        self._shelf = Shelf(fingerprint(network), reader, network.image_size, [cache], cache)
+        weights, self._embedder = fingerprint(network), Embedder(network, *placement({}), int8=True)
+        self._shelf = Shelf(weights, self._embedder.is_int8, reader, network.image_size, [cache], cache)
         self._known = {
             n: v for part in self._shelf.parts for n, v in zip(part.names, part.vectors, strict=True)
         }
-        self._embedder = Embedder(network, *placement({}), int8=True)
 
     def vectors(self, pixels: dict[str, np.ndarray], digests: list[str]) -> torch.Tensor:
         if missing := [digest for digest in pixels if digest not in self._known]:

@@ -96,15 +96,16 @@ def fits(candidate: Candidate, budget: General) -> bool:
     )
 
 
-def room_for(candidate: Candidate) -> str:
-    return f"--max_ms {math.ceil(_ROOM * candidate.ms)} --max_mb {math.ceil(candidate.mb)}"
+def room_for(candidate: Candidate, budget: General) -> str:
+    ms = math.ceil(_ROOM * candidate.ms)
+    return f"--max_ms {ms} --max_mb {math.ceil(candidate.mb)}" + f" --mean_ms {ms}" * bool(budget.mean_ms)
 
 
-def as_reason(over_budget: Candidate) -> Reason:
+def as_reason(over_budget: Candidate, budget: General) -> Reason:
     finding = (
         f"The budget hides the evidence: {over_budget.title} is {over_budget.held_out:.0%} right held out."
     )
-    return Reason("usable", finding, f"{room_for(over_budget)} makes room for that.")
+    return Reason("usable", finding, f"{room_for(over_budget, budget)} makes room for that.")
 
 
 def _fitted(candidate: Candidate, train: Split, side: int) -> Candidate:

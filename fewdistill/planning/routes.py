@@ -7,7 +7,7 @@ from statistics import mean
 import torch
 
 from datamodules import ImageDataModule
-from datamodules.manifests.labels import SeveralLabelsFound
+from datamodules.manifests.label_columns import SeveralLabelsFound
 from datamodules.patch_training import require_enough_usual
 from fewdistill.planning import inputs, students, whole_networks
 from fewdistill.planning.students import Candidate
@@ -282,7 +282,17 @@ def _on_whole_networks(draft: Draft, data: ImageDataModule | None) -> ImageDataM
 def _says_how_to_train(chosen: Settings) -> bool:
     given = {key for section in ("teacher", "merger", "meta_distiller") for key in chosen.get(section) or ()}
     return bool(
-        given - {"backbone", "blocks", "cache_gb", "self_train", "on_patches", "false_alarms", "catch"}
+        given
+        - {
+            "backbone",
+            "blocks",
+            "cache_gb",
+            "external_int8",
+            "self_train",
+            "on_patches",
+            "false_alarms",
+            "catch",
+        }
         or chosen.get("teachers")
     )
 

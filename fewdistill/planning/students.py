@@ -32,6 +32,7 @@ _WITHIN_REACH = 4  # points behind the best in the table, beyond which a candida
 _EVIDENCE_OF_THE_TABLE = 120  # it counts as much as so many of the user's images
 _TRIED_IMAGES, TRIED_CLASSES = 400, 40
 _LEAST_SIDE_PASSED_ON = 160  # the second network sees the student's pixels
+_AS_SECOND = 1.15  # times its costs alone, as it also resizes and has a wider head
 _TIMING_ERROR = 1.5  # of the table's latencies, once they are scaled to this machine
 
 
@@ -141,9 +142,10 @@ def shortlist(budget: General, chosen: Settings) -> list[Candidate]:
 
 
 def second_network() -> Candidate:
-    """The default recipe's external network, in int8."""
+    """The default recipe's external network in int8, as it ships beside a student."""
     size = recipe_defaults("default")["meta_distiller"]["external_size"]
-    return next(row for row in shipped()[1] if row.int8 and row.size == size)
+    alone = next(row for row in shipped()[1] if row.int8 and row.size == size)
+    return replace(alone, ms=_AS_SECOND * alone.ms, mb=_AS_SECOND * alone.mb)
 
 
 def _with_second_network(candidates: list[Candidate], budget: General) -> list[Candidate]:

@@ -9,6 +9,7 @@ from fewdistill.planning.inputs import on_patches, room_for
 from fewdistill.planning.students import TRIED_CLASSES, Candidate, second_network, shipped
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, STUDENT
+from fewdistill.settings.general import General
 from fewdistill_core.artifacts import CROSS_VALIDATED, Manifest
 from fewdistill_core.deploy.student import Student
 from fewdistill_core.errors import FewdistillError
@@ -99,7 +100,7 @@ def options_of(
         _IN_THE_TABLE.get(run.student.external or "") and run.student.external_size == second_network().size
     )
     curves = student.manifest.get("passing_on", {}) if gate or is_default else {}
-    advice += _pass_on(curves[CROSS_VALIDATED], ms, second_ms) if curves and not gate else ""
+    advice += _pass_on(curves[CROSS_VALIDATED], ours, second_ms, run.general) if curves and not gate else ""
     advice += _step_up(run, student.manifest, ours, frozen, pace)
     passing_on = {"passing_on": curves | {"ms": [ms + share * second_ms for share in SHARES]}} if curves else {}
     return {
@@ -166,14 +167,21 @@ def _advice(verdict: str, baseline: dict[str, Any] | None, needs_int8: bool) -> 
     return advice + " To fit your budget, export it with --int8, which checks its accuracy." * needs_int8
 
 
-def _pass_on(held_out: list[float | None], first_ms: float, second_ms: float) -> str:
+def _pass_on(held_out: list[float | None], first: Candidate, second_ms: float, budget: General) -> str:
     """By the mean over the nearby shares, as each alone turns on an image or two."""
     alone, *near = (held_out[SHARES.index(share)] or 0 for share in (0, 0.15, 0.2, 0.25, 0.3))
     if (gain := mean(near) - alone) < _WORTH_A_STEP:
         return ""
+    needs = {"max_ms": first.ms + second_ms, "max_mb": first.mb + second_network().mb}
+    raised = {name: need for name, need in needs.items() if (getattr(budget, name) or math.inf) < need}
+    if not raised and (budget.mean_ms or 0) >= first.ms + second_ms / 4:
+        return ""  # it was tried, and did not pay
+    flags = " ".join(
+        f"--{name} {math.ceil(need)}" for name, need in ({"mean_ms": first.ms + second_ms / 4} | raised).items()
+    )
     return (
         f" Passing its least sure fifth to DINOv2 gains {100 * gain:.0f} points on your held-out images; "
-        f"--mean_ms {math.ceil(first_ms + second_ms / 4)} does that."
+        f"{flags} does that."
     )
 
 
@@ -197,5 +205,5 @@ def _step_up(
     return (
         f" Frozen, {step.title} is {100 * (accuracy - held_out):.0f} points ahead of it on your {images:,} "
         f"held-out images{', before the student was tuned' * was_tuned(run)}; "
-        f"{room_for(replace(step, ms=step.ms * pace))} makes room for that."
+        f"{room_for(replace(step, ms=step.ms * pace), run.general)} makes room for that."
     )

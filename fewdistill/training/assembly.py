@@ -66,7 +66,7 @@ def assemble(run: Run, job: Job, stage: Any, data: ImageDataModule) -> tuple[Sav
             _require_like_teachers(stage, [NetworkSpec(**t.manifest["architecture"]) for t in teachers])
             stage.network.body.load_state_dict(mean_state(teacher.tensors() for teacher in teachers))
         data.feed = feed_of(stage, data)
-        reasons = [as_reason(Candidate(**run.plan.over_budget))] if run.plan.over_budget else []
+        reasons = [as_reason(Candidate(**run.plan.over_budget), run.general)] if run.plan.over_budget else []
         return SaveStudent(
             folder, data, provenance, reasons, _fallback(run, stored)
         ), stored.beliefs if stored else None

@@ -84,8 +84,8 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
         for number, (spec, pretrained) in enumerate(run.embedded_networks):
             network = frozen_network(run, spec, pretrained)
             parts = images_to_embed(run, data, number, network)
-            shelves.append(shelf := _shelf(run, network, data.reader, parts[0].size))
-            embedder = embedder_of(run, number, network, trainer)
+            weights, embedder = fingerprint(network), embedder_of(run, number, network, trainer)
+            shelves.append(shelf := _shelf(run, weights, embedder.is_int8, data.reader, parts[0].size))
             _embed_missing(embedder, parts, shelf, run.general.checkpoint_seconds, data.batch_size)
             embeddings = Embeddings.joined(shelf.parts).of(name for part in parts for name in part.names)
             networks.append(
@@ -113,20 +113,22 @@ def embed(run: Run, data: ImageDataModule, trainer: Settings) -> None:
             file.unlink(missing_ok=True)  # the artifact has them now; a reused run's stay for its other trials
 
 
-def _shelf(run: Run, network: Network, reader: Reader, size: Size) -> Shelf:
+def _shelf(run: Run, weights: str, is_int8: bool, reader: Reader, size: Size) -> Shelf:
     """With the vectors of earlier runs' artifacts, and of the page that made its label files."""
     label_files = [
         Path(file) for file in (run.data.source or "", *run.data.corrections.files) if Path(file).is_file()
     ]
     writable = next((cache for cache in run.caches if os.access(cache, os.W_OK)), run.caches[-1])
-    shelf = Shelf(fingerprint(network), reader, size, [*map(cache_beside, label_files), *run.caches], writable)
+    shelf = Shelf(weights, is_int8, reader, size, [*map(cache_beside, label_files), *run.caches], writable)
     for folder in filter(
         is_finished, (base / EMBEDDINGS.name for base in (*run.earlier, *run.bases, run.folder))
     ):
         with suppress(FewdistillError):  # what is damaged is made again
             networks = enumerate(Artifact.open(folder, KIND).manifest["networks"])
             shelf.parts += [
-                Embeddings.open(folder, number) for number, stored in networks if stored["key"] == shelf.key
+                Embeddings.open(folder, number)
+                for number, stored in networks
+                if stored["key"] in shelf.usable_keys
             ]
     return shelf
 

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from google.protobuf.message import DecodeError
 from onnx.utils import Extractor
+from onnxscript.optimizer import remove_unused_nodes
 from PIL import Image
 from torch import Tensor, nn
 
@@ -70,6 +71,7 @@ def model_of(student: Student, familiar: bool = False) -> onnx.ModelProto:
         return model
     if student.gate:  # the extractor would not follow its loop
         del model.graph.output[1:]
+        remove_unused_nodes(model)
         return model
     return _described(Extractor(model).extract_model(["images"], [*student.decision.outputs]), student)
 

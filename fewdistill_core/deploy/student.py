@@ -46,11 +46,14 @@ class Student(Predictor, nn.Module):
         self.eval()
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.judged(centre_of(images, self.centre_crop))[self.decision.outputs[0]]
+        return self.judged(images)[self.decision.outputs[0]]
 
     def inputs(self, pixels: np.ndarray) -> Tensor:
         """What the network sees of (B, height, width, 3) bytes."""
-        return centre_of(to_images(torch.from_numpy(pixels).to(self.network.mean.device)), self.centre_crop)
+        return centre_of(self.images(pixels), self.centre_crop)
+
+    def images(self, pixels: np.ndarray) -> Tensor:
+        return to_images(torch.from_numpy(pixels).to(self.network.mean.device))
 
     def decided(self, logits: Tensor) -> Tensor:
         return self.task.decide(calibrated(logits, self.manifest))
@@ -58,15 +61,15 @@ class Student(Predictor, nn.Module):
     def require_labels(self, what: str) -> None:
         require(self.task.has_classes or self.thresholds, f"{what} needs a student whose outputs are labels.")
 
-    def judged(self, inputs: Tensor) -> dict[str, Tensor]:
+    def judged(self, images: Tensor) -> dict[str, Tensor]:
         """Its decision's outputs by name, and then whether each image is familiar and was passed on."""
-        outputs = self.judged_alone(inputs)
+        outputs = self.judged_alone(centre_of(images, self.centre_crop))
         if self.gate:
             logits = outputs.pop("logits")
             for row in outputs["passed_on"].nonzero()[:, 0].tolist():
                 (second,) = _session_of(
                     self.artifact.folder, self.manifest["files"][SECOND_NETWORK]["sha256"]
-                ).run(None, {"images": inputs[row, None].numpy(force=True)})
+                ).run(None, {"images": images[row, None].numpy(force=True)})
                 logits[row] = self.gate.joined(logits[row], logits.new_tensor(second[0]))
             outputs = {self.decision.outputs[0]: self.task.decide(logits)} | outputs
         return outputs
@@ -85,7 +88,7 @@ class Student(Predictor, nn.Module):
         decoded = in_threads(self.pixels, inputs, _DECODERS, on_unreadable)
         while batch := list(islice(decoded, images_at_once(self.image_size))):
             with torch.inference_mode():
-                judged = self.judged(self.inputs(np.stack([pixels for _, pixels in batch])))
+                judged = self.judged(self.images(np.stack([pixels for _, pixels in batch])))
             outputs = {name: values.cpu().numpy() for name, values in judged.items()}
             yield from ((image, Answer.of(pixels, outputs, at)) for at, (image, pixels) in enumerate(batch))
 

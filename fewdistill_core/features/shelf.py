@@ -22,19 +22,23 @@ def cache_beside(label_file: Path) -> Path:
 
 
 class Shelf:
-    """One network's vectors of images that were read in one way."""
+    """One network's vectors of images that were read in one way. Those in float also serve for int8's."""
 
     def __init__(
-        self, fingerprint: str, reader: Reader, size: Size, caches: Sequence[Path], written: Path
+        self, fingerprint: str, is_int8: bool, reader: Reader, size: Size, caches: Sequence[Path], written: Path
     ) -> None:
-        self.key, self.parts = digest_of(fingerprint, asdict(reader), size), list[Embeddings]()
+        in_float = digest_of(fingerprint, asdict(reader), size)
+        self.key, self.parts = in_float + "-int8" * is_int8, list[Embeddings]()
+        self.usable_keys = {in_float, self.key}
         self._written = written
         for file in (file for cache in caches for file in self.files_in(cache)):
             with suppress(SafetensorError, OSError):  # what is damaged is made again
                 self.parts.append(Embeddings.from_tensors(safetensors.torch.load(file.read_bytes())))
 
     def files_in(self, cache: Path) -> list[Path]:
-        return sorted(cache.glob(f"embeddings-{self.key}/*.safetensors"))
+        return sorted(
+            file for key in self.usable_keys for file in cache.glob(f"embeddings-{key}/*.safetensors")
+        )
 
     def add(self, batches: Sequence[Embeddings]) -> None:
         if batches:

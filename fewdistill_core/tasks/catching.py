@@ -16,6 +16,7 @@ _RATES = (0.01, 0.05, 0.1, 0.2)
 _LEAST_ERRORS = 2.0  # by which scores must rank defects better than chance does
 _ENOUGH_DEFECTS = 5  # without which failing that may be bad luck
 _SOUND_CATCH = 0.5  # that the whole interval must pass
+_TOO_MANY_REJECTED = 1 / 3  # of the good images that set the threshold
 _MORE = "Label some of the missed defects, crop to the part, or raise --max_ms for a larger network."
 
 
@@ -112,6 +113,14 @@ def _catch(title: str, answers: Answers, cross_validated: Answers) -> Reason:
             _MORE if defects.accuracy.value < 1 else "Measure it on more defects with `fewdistill evaluate`."
         )
         return Reason("doubtful", f"{finding}, so it may miss most defects.", remedy)
+    if (
+        expected := _wrong(cross_validated[cross_validated.labels == 0])
+    ) and expected.value > _TOO_MANY_REJECTED:
+        remedy = (
+            "A few defects that look good can drag the threshold down. Check their labels, or use "
+            "--false_alarms."
+        )
+        return Reason("doubtful", f"{finding}, so many of its alarms are false.", remedy)
     return Reason("usable", f"{finding}.", "Confirm it on new parts with `fewdistill evaluate`.")
 
 

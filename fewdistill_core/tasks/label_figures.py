@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from fewdistill_core.answers import Answers, Share
+from fewdistill_core.artifacts import CROSS_VALIDATED
 from fewdistill_core.errors import some
 from fewdistill_core.spreadsheet import as_table
+from fewdistill_core.tasks.judging import TITLES
 from fewdistill_core.verdict import Reason
 
 _RESAMPLES, _ENDS = 200, torch.tensor([0.025, 0.975]).double()
@@ -154,6 +156,15 @@ def reasons_from(splits: Mapping[str, Answers], names: Sequence[str]) -> Iterato
         yield Reason(
             "doubtful", f"It finds {some(missed, 10)} hardly better than chance.", "Label more such images."
         )
+    trained = splits.get(TITLES[CROSS_VALIDATED], answers).targets
+    for value, word in ((1, "have"), (0, "are known to lack")):
+        counts = (trained == value).sum(0).tolist()
+        if rare := [name for name, count in zip(names, counts, strict=True) if count < _ENOUGH_TO_MISS]:
+            finding = (
+                f"Under {_ENOUGH_TO_MISS} training images {word} {some(rare, 10)}, which is too few to "
+                "learn from."
+            )
+            yield Reason("doubtful", finding, "Label more such images.")
     if unjudged := [name for name, value in zip(names, precisions, strict=True) if value.isnan()]:
         yield Reason(
             "usable", f"Those images cannot judge {some(unjudged, 10)}, so the figure leaves that out."

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,10 @@ class SeveralLabels(Task):
     def hits(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Every known label is right."""
         return ((targets < 0) | ((logits > 0) == (targets == 1))).all(1)
+
+    def as_shipped(self, answers: Answers, student: Mapping[str, Any]) -> Answers:
+        margins = answers.logits - torch.tensor(student["thresholds"]).logit()
+        return replace(answers, hits=self.hits(margins, answers.targets))
 
     def metrics(self, answers: Answers, split: str) -> dict[str, float]:
         overall = (

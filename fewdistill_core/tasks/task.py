@@ -93,6 +93,10 @@ class Task(Objective):
         """From 0 to 1, for what `decide` gave."""
         return torch.ones(len(outputs))
 
+    def as_shipped(self, answers: Answers, student: Mapping[str, Any]) -> Answers:
+        """Calibrated answers, whose hits are those of the student's stored decision."""
+        return answers
+
     def metrics(self, answers: Answers, split: str) -> dict[str, float]:
         return answers.metrics(split)
 

@@ -252,3 +252,10 @@ def test_a_class_of_plain_pictures_is_not_taken_for_masks(tmp_path):
         ImageDraw.Draw(label := Image.new("L", (64, 64), 255)).text((3, 9 * number), f"No. {number}", 0)
         save(label, tmp_path / "shipping_label" / f"{number}.png")
     assert load(tmp_path).class_names == ["photo", "shipping_label"]
+
+
+@pytest.mark.parametrize(("name", "settings"), [("good", {}), ("OK", {}), ("sound", {"good": "sound"})])
+def test_good_parts_from_several_days_are_one_class(tmp_path, name, settings):
+    for number in range(6):
+        save(scene(number), tmp_path / name / f"day{number % 2}" / f"{number}.png")
+    assert {entry.label for entry in FolderDataModule(str(tmp_path), **settings).listed()} == {name}

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from datamodules.detect import datamodule_for
-from datamodules.manifests.labels import SeveralLabelsFound
+from datamodules.manifests.label_columns import SeveralLabelsFound
+from fewdistill_core.errors import FewdistillError
 from support.pictures import save, scene
 
 NAMES = ["hole", "rust", "stain"]
@@ -109,3 +110,73 @@ def test_an_empty_cell_is_unknown_and_an_empty_row_is_unlabelled(root):
     targets = dict(zip(labels_of(data), data.splits["train"].targets.tolist(), strict=True))
     assert (targets["0.png"], targets["6.png"]) == ([1, -1, 0], [0, 0, 0])
     assert [image.entry.name for image in data.unlabelled.images] == ["images/2.png"]
+
+
+def targets_of(data):
+    return dict(zip(labels_of(data), data.splits["train"].targets.tolist(), strict=True))
+
+
+def written(root, text, name="labels.csv"):
+    (root / name).write_text(text)
+    return root / name
+
+
+@pytest.mark.parametrize(("cell", "target"), [("?", -1), ("NA", -1), ("#N/A", -1), ("1.00", 1), ('"0,0"', 0)])
+def test_an_odd_cell_costs_no_label(root, cell, target):
+    file = written(root, FORMS["columns.csv"].replace("/0.png,1,0,0", f"/0.png,1,{cell},0"))
+    assert targets_of(loaded(file, multi_label=True))["0.png"] == [1, target, 0]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "cause"),
+    [
+        ("/0.png,1,0,0", "/0.png,1,-1,0", "line 2: rust is '-1'"),
+        ("/0.png,1,0,0", "/0.png,1,o,0", "line 2: rust is 'o'"),
+        ("rust", "train", "could be a label"),
+    ],
+)
+def test_what_is_ambiguous_is_named(root, before, after, cause):
+    with pytest.raises(FewdistillError, match=cause):
+        loaded(written(root, FORMS["columns.csv"].replace(before, after)), multi_label=True)
+
+
+def test_a_slip_among_columns_of_one_label_drops_no_class(root):
+    text = table("path,a,b,c", lambda labels: [["1,0,0", "0,1,0", "0,0,1"][len(labels) % 3]])
+    with pytest.raises(FewdistillError, match="line 2: c is 'o'"):
+        loaded(written(root, text.replace("/0.png,0,1,0", "/0.png,0,1,o")))
+
+
+@pytest.mark.parametrize("name", ["person", "target", "red rust"])
+def test_a_label_keeps_no_other_role(root, name):
+    data = loaded(written(root, FORMS["columns.csv"].replace("rust", name)), multi_label=True)
+    assert data.outputs == sorted(["hole", name, "stain"])
+    assert len(set(data.splits["train"].groups)) == len(FILES)
+
+
+def test_in_a_ticked_sheet_a_row_without_ticks_is_not_done_yet(root):
+    text = table("path,hole,rust,stain", lambda labels: [",".join("x" * (name in labels) for name in NAMES)])
+    data = loaded(written(root, text.replace("/6.png,,,", "/6.png,0,0,0")), multi_label=True)
+    assert (targets_of(data)["0.png"], targets_of(data)["6.png"]) == ([1, 0, 0], [0, 0, 0])
+    assert [image.entry.name for image in data.unlabelled.images] == ["images/13.png"]
+
+
+def test_names_of_two_words_stay_whole(tmp_path):
+    names = [f"{side} {flaw}" for side in ("front", "rear", "side") for flaw in ("crack", "dent")]
+    for number, name in enumerate(names):
+        save(scene(number), tmp_path / name / f"{number}.png")
+    assert loaded(tmp_path, multi_label=True).outputs == names
+    text = "path,label" + "".join(f"\n{name}/{number}.png,{name}" for number, name in enumerate(names))
+    assert loaded(written(tmp_path, text), multi_label=True).outputs == names
+
+
+@pytest.mark.parametrize(
+    ("text", "changed"),
+    [
+        ("path,crack\nimages/1.png,1\nimages/2.png,0", [[1, 1, 1, 0], [0, 0, 1, 0]]),
+        ("path,hole,crack\nimages/1.png,0,1\nimages/2.png,,0", [[1, 0, 1, 0], [0, 0, 1, 0]]),
+    ],
+)
+def test_columns_in_a_label_file_change_only_what_they_say(root, text, changed):
+    added = written(root, text, "added.csv")
+    targets = targets_of(loaded(written(root, FORMS["columns.csv"]), multi_label=True, labels=[str(added)]))
+    assert [targets["1.png"], targets["2.png"]] == changed and targets["0.png"] == [-1, 1, 0, 0]

@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -88,6 +89,8 @@ def test_one_file_runs_its_second_network_only_where_needed(cli, run, tmp_path, 
     shutil.copytree(run / "student", "student")
     cli("export", "--model", "student", "--out", "pair.onnx")
     assert "plain onnx" in cli("export", "--model", "student", "--int8", "--out", "x.onnx", status=1).err
+    cli("export", "--model", "student", "--familiar", "--out", "all.onnx")
+    assert os.stat("pair.onnx").st_size < os.stat("all.onnx").st_size - 10_000  # noqa: PTH116
     student, files = fewdistill.load_student("student"), sorted(run.parent.glob("data/test/*/*"))[::3]
     predictions = list(student.predict(files, 8))
     images = np.stack([student.pixels(file) for file in files]).transpose(0, 3, 1, 2) / np.float32(255)
@@ -105,3 +108,23 @@ def test_one_file_runs_its_second_network_only_where_needed(cli, run, tmp_path, 
         )
         for probabilities in json.loads(printed)["pair.onnx"].values():
             assert np.abs(np.array(probabilities) - expected).mean() < 0.01
+
+
+def test_suggest_guesses_as_predict_does(run, tmp_path):
+    for number in range(128, 152):
+        save(marked(number), tmp_path / f"{number}.png")
+    picks = fewdistill.suggest(run, tmp_path, count=6)
+    predictions = list(fewdistill.load_student(run).predict(pick.path for pick in picks))
+    assert any(each.passed_on for each in predictions)
+    assert [pick.confidence for pick in picks] == pytest.approx(
+        [each.confidence for each in predictions], abs=1e-4
+    )
+
+
+def test_the_second_network_sees_what_the_first_crops_off_as_it_does_in_the_export(run, monkeypatch):
+    student, images, seen = fewdistill.load_student(run), torch.rand(1, 3, 32, 32), {}
+    student.centre_crop, student.gate = 0.75, Gate(-1, student.gate.says)
+    session = SimpleNamespace(run=lambda _, inputs: seen.update(inputs) or [np.zeros((1, 8))])
+    monkeypatch.setattr("fewdistill_core.deploy.student._session_of", lambda *_: session)
+    student(images)
+    assert np.array_equal(seen["images"], images)

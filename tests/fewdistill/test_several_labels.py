@@ -50,6 +50,17 @@ def test_columns_with_several_ones_mean_this_task_and_evaluate_agrees_with_the_r
     evaluated = json.loads(cli("evaluate", "--model", run, "--data", labels, "--json").out)
     assert evaluated["images"] == 24 and evaluated["macro_f1"] == pytest.approx(test["macro_f1"])
     assert "average precision" in (run / "report.html").read_text()
+    predictions = fewdistill.load_student(run).predict(labels.parent / f"images/{n}.png" for n in range(56, 80))
+    right = sum(list(each.labels) == marks_of(n) for n, each in enumerate(predictions, 56)) / 24
+    assert evaluated["accuracy"] == pytest.approx(right) == metrics["student"]["test_accuracy"]
+
+
+def test_evaluate_does_not_score_a_label_that_has_no_column(run, labels):
+    fewer = labels.with_name("fewer.csv")
+    fewer.write_text("\n".join(line.rpartition(",")[0] for line in labels.read_text().splitlines()))
+    figures = fewdistill.evaluate(run, fewer).metrics
+    assert figures["labels"][-1]["precision"] is None and figures["labels"][0]["precision"] > 0.7
+    assert MARKS[-1] not in [label for _, label, *_ in figures["worst_mistakes"]]
 
 
 def test_predict_and_the_manuals_export_give_the_same_labels(cli, run, labels, tmp_path, monkeypatch):

@@ -81,3 +81,11 @@ def test_the_verdict_follows_the_signal(signal, word):
     held_out = answers(fit(TASK, [features(vectors)], examples(targets)).panel.held_out, targets)
     assert next(reasons_from({"cross-validated": held_out}, NAMES)).word == word
     assert average_precisions(held_out).isfinite().all()
+
+
+@pytest.mark.parametrize(("others", "finding"), [(0, "have rare"), (NO_LABEL, "known to lack rare")])
+def test_a_label_with_next_to_no_examples_is_doubted(others, finding):
+    vectors, targets = drawn(150)
+    targets[:, 2] = torch.where(torch.arange(150) < (5 if others else 2), 1, others)
+    reasons = reasons_from({"cross-validated": answers(vectors[:, :3], targets)}, NAMES)
+    assert any(reason.word == "doubtful" and finding in reason.finding for reason in reasons)

@@ -155,3 +155,9 @@ def test_the_verdict(drift, lead, defects, word, finding):
     saved |= answers_of(torch.randn(60) + drift, torch.randn(defects) + lead).tensors("test")
     verdict = Inspection().verdict(saved, ["good", "defective"], [])
     assert verdict.word == word and finding in verdict.reasons[0].finding
+
+
+def test_an_inspector_that_rejects_most_good_parts_is_doubted():
+    saved = answers_of(torch.randn(60) + 3, torch.randn(30) + 8).tensors("cross_validated")
+    verdict = Inspection().verdict(saved, ["good", "defective"], [])
+    assert verdict.word == "doubtful" and "alarms are false" in verdict.reasons[0].finding
