@@ -44,7 +44,7 @@ def test_the_share_and_the_scale_are_the_most_likely_and_near_the_truth():
     logits, labels = drawn(0.2)
 
     def loss(own):
-        given = softmax(own[1] * logits.numpy() / 2, 1)[np.arange(len(labels)), labels]
+        given = softmax(own[1] * logits.double().numpy() / 2, 1)[np.arange(len(labels)), labels]
         return -np.log((1 - own[0]) * given + own[0] / 4 * (1 - given)).mean()
 
     found, best = LabelNoise.of(logits / 2, labels), minimize(loss, [0.1, 1], bounds=[(0.01, 0.5), (0.1, 9)])
