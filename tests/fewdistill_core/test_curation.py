@@ -61,7 +61,7 @@ def test_a_stranger_stands_out_even_beside_its_own_copy():
 
 def test_picks_are_those_of_a_plain_greedy_search():
     torch.manual_seed(0)
-    everything, weights = torch.randn(45, 6), torch.rand(40)
+    everything, weights = torch.randn(45, 6), torch.rand(40).clamp(min=0.1)
     variance = everything.var(0, correction=0)
     unit = F.normalize((everything - everything.mean(0)) / (variance + 0.01 * variance.mean()).sqrt())
     known = list(range(40, 45))
@@ -77,6 +77,14 @@ def test_picks_go_to_each_kind_that_has_no_label_and_none_repeats():
     vectors = clusters(kinds, 4, signal=20)
     picked = worth_labelling(vectors, clusters(torch.tensor([0]), 4, signal=20), torch.ones(80), 500)
     assert sorted(kinds[picked[:3]].tolist()) == [1, 2, 3] and sorted(picked) == list(range(80))
+
+
+def test_where_the_model_is_sure_of_everything_no_kind_takes_all_the_picks():
+    torch.manual_seed(0)
+    kinds = torch.arange(80) % 4
+    vectors, labelled = clusters(kinds, 4, signal=20), clusters(torch.arange(4), 4, signal=20)
+    picked = worth_labelling(vectors, labelled, torch.where(kinds == 0, 1e-2, 1e-4), 12)
+    assert kinds[picked].bincount().max() <= 6
 
 
 def test_most_images_like_the_references_are_familiar_but_no_others_and_no_blank_one():
