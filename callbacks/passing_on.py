@@ -14,7 +14,7 @@ from fewdistill_core.answers import Answers
 from fewdistill_core.artifacts import CROSS_VALIDATED
 from fewdistill_core.batches import spread_over
 from fewdistill_core.features.extraction import Features
-from fewdistill_core.fitting.gate import SHARES, Gate, safe_share
+from fewdistill_core.fitting.gate import SHARES, Gate, held_out_on_altered, safe_share
 from fewdistill_core.fitting.probe import FittedProbe
 from fewdistill_core.networks import Network
 from fewdistill_core.tasks.task import calibrated, uncalibrated
@@ -143,14 +143,11 @@ class PassingOn:
         return model.SerializeToString(), cost_of(model, data.image_size), is_int8
 
     def _held_out(self, content: bytes, some: Tensor) -> Tensor:
-        """Cross-validated answers, moved as far as that file's are from the fitted probe's."""
-        rows, fallback = self._rows[some], self._fallback
+        """The cross-validated answers, as that file would give them."""
+        rows, (probe, _) = self._rows[some], self._fallback.fitted
         shipped = self._answered(content, self._data.splits["train"].rows[rows.numpy()])
-        return (
-            self._second[CROSS_VALIDATED][some]
-            + shipped
-            - fallback.fitted.probe(fallback.features.vectors[rows].float())
-        )
+        fitted = probe(self._fallback.features.vectors[rows].float())
+        return held_out_on_altered(self._second[CROSS_VALIDATED][some], fitted, shipped)
 
     def _loss_of(self, logits: Tensor, some: Tensor | slice = slice(None)) -> float:
         return self._data.task.losses(logits, self._first[CROSS_VALIDATED].targets[some])[0].mean().item()

@@ -31,3 +31,14 @@ def safe_share(share: float, images: int) -> float:
     """So many images fix a share only roughly, and one standard error keeps most runs within their budget."""
     share = min(max(share, 0), 1)
     return max(0, share - (share * (1 - share) / images) ** 0.5)
+
+
+def held_out_on_altered(held_out: Tensor, fitted: Tensor, altered: Tensor) -> Tensor:
+    """What `held_out` would be on altered images, where a probe's own logits go from `fitted` to `altered`.
+
+    Some of that shift only forgets what the probe learnt by heart, which a held-out answer never had.
+    """
+    shifts, by_heart = altered - fitted, fitted - held_out
+    target, *causes = ((logits - logits.mean(0)).flatten() for logits in (shifts, by_heart, held_out))
+    forgotten = -(torch.stack(causes, 1).pinverse() @ target)[0].clamp(-1, 0)
+    return held_out + shifts + forgotten * by_heart

@@ -19,9 +19,12 @@ from fewdistill.cli import main
 from fewdistill.planning import students
 from fewdistill.settings.general import General
 from fewdistill_core.deploy.latency import Cost
-from fewdistill_core.fitting.gate import Gate, safe_share
+from fewdistill_core.fitting.fit import fit
+from fewdistill_core.fitting.gate import Gate, held_out_on_altered, safe_share
+from fewdistill_core.tasks import ONE_LABEL
 from support.commands import REPOSITORY, manifest
 from support.pictures import marked, save
+from support.vectors import examples, features
 
 SHORT = (
     *("--student", "mobilenetv4_conv_small", "--image_size", 32, "--meta_distiller.external_size", 56),
@@ -128,3 +131,15 @@ def test_the_second_network_sees_what_the_first_crops_off_as_it_does_in_the_expo
     monkeypatch.setattr("fewdistill_core.deploy.student._session_of", lambda *_: session)
     student(images)
     assert np.array_equal(seen["images"], images)
+
+
+@pytest.mark.parametrize("kept", [1, 0.7])
+def test_held_out_answers_on_altered_images_are_as_good_as_those_on_new_ones(kept):
+    torch.manual_seed(0)
+    labels, centres = torch.arange(2200) % 5, 0.15 * torch.randn(5, 400)
+    vectors = centres[labels] + torch.randn(2200, 400)
+    altered = kept * vectors + (1 - kept**2) ** 0.5 * torch.randn(2200, 400)
+    probe, held_out = fit(ONE_LABEL, [features(vectors[:200])], examples(labels[:200])).panel.probes[0]
+    estimated = held_out_on_altered(held_out, probe(vectors[:200]), probe(altered[:200]))
+    is_right = torch.cat([estimated, probe(altered[200:])]).argmax(1) == labels
+    assert abs(is_right[:200].float().mean() - is_right[200:].float().mean()) < 0.08
