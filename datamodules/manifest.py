@@ -60,8 +60,10 @@ def entries_in(
                 f"{file} has no `label` column, and no column of ones and zeros per class. Its columns are "
                 f"{some(headings.values(), 20)}. Name the one with the classes as --data.label_column."
             )
-    if several or classes:
-        labels = several.cells if several else classes_in_columns(rows, {c: headings[c] for c in classes})
+    if several:
+        labels = several.cells
+    elif classes:
+        labels = classes_in_columns(rows, {c: headings[c] for c in classes})
     else:
         labels = spaced_apart(rows, (), notes) if multi_label else {n: row["label"] for n, row in rows.items()}
     headings = {column: heading for column, heading in headings.items() if column not in classes}

@@ -54,8 +54,8 @@ def merged(cells: Iterable[str]) -> str:
 def in_terms_of(entries: Sequence[Entry], known: Sequence[str], notes: list[str]) -> list[Entry]:
     """With labels spelt as the known ones are. One for which a file has no column is unknown there."""
     unchecked = {
-        checked: [name for name in known if checked and name.casefold() not in map(str.casefold, checked)]
-        for checked in {entry.checked_for for entry in entries}
+        checked: [name for name in known if name.casefold() not in map(str.casefold, checked)]
+        for checked in {entry.checked_for for entry in entries if entry.checked_for}
     }
     if names := sorted(set(chain(*unchecked.values()))):
         notes.append(f"A file has no column for {some(names, 10)}, which is then unknown for its images.")

@@ -40,6 +40,16 @@ _CONVINCING, _NEARLY_ALL = (
 )  # images, and the share that a probe must get right to leave little to gain
 _BLIND = 0.3  # the share of the way from chance to all right, below which frozen networks miss what matters
 _HEAD_ALONE: Settings = {"meta_distiller": {"steps": 0, "lr_by_depth": [0]}}
+_NOT_OF_TRAINING = {
+    "backbone",
+    "blocks",
+    "cache_gb",
+    "external_int8",
+    "self_train",
+    "on_patches",
+    "false_alarms",
+    "catch",
+}
 _NO_SOURCES: Settings = {
     "teachers": 0,
     "meta_distiller": {
@@ -281,20 +291,7 @@ def _on_whole_networks(draft: Draft, data: ImageDataModule | None) -> ImageDataM
 
 def _says_how_to_train(chosen: Settings) -> bool:
     given = {key for section in ("teacher", "merger", "meta_distiller") for key in chosen.get(section) or ()}
-    return bool(
-        given
-        - {
-            "backbone",
-            "blocks",
-            "cache_gb",
-            "external_int8",
-            "self_train",
-            "on_patches",
-            "false_alarms",
-            "catch",
-        }
-        or chosen.get("teachers")
-    )
+    return bool(given - _NOT_OF_TRAINING or chosen.get("teachers"))
 
 
 def _is_nearly_faultless(best: Candidate, data: ImageDataModule) -> bool:

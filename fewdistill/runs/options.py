@@ -174,11 +174,10 @@ def _pass_on(held_out: list[float | None], first: Candidate, second_ms: float, b
         return ""
     needs = {"max_ms": first.ms + second_ms, "max_mb": first.mb + second_network().mb}
     raised = {name: need for name, need in needs.items() if (getattr(budget, name) or math.inf) < need}
-    if not raised and (budget.mean_ms or 0) >= first.ms + second_ms / 4:
+    mean_ms = first.ms + second_ms / 4
+    if not raised and (budget.mean_ms or 0) >= mean_ms:
         return ""  # it was tried, and did not pay
-    flags = " ".join(
-        f"--{name} {math.ceil(need)}" for name, need in ({"mean_ms": first.ms + second_ms / 4} | raised).items()
-    )
+    flags = " ".join(f"--{name} {math.ceil(need)}" for name, need in ({"mean_ms": mean_ms} | raised).items())
     return (
         f" Passing its least sure fifth to DINOv2 gains {100 * gain:.0f} points on your held-out images; "
         f"{flags} does that."
