@@ -15,9 +15,9 @@ from fewdistill.runs.folder import Run
 from fewdistill_core.deploy.latency import measured_cost
 from fewdistill_core.deploy.light import as_inputs, session_of
 from fewdistill_core.networks import build_network
-from rows import ROWS
+from rows import ROWS, SETS
 
-SETS, TIMED_IMAGES = ("cifar", "eurosat", "cub", "trashnet", "dtd"), 500
+TIMED_IMAGES = 500
 
 
 def timed(run: Path) -> tuple[float, float]:

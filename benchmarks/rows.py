@@ -112,6 +112,7 @@ ROWS = {
         Row("cub_60", "CUB-200, first 60 classes", "CUB_200_2011", None, None, 10, 60, needs_gpu=True),
     ]
 }
+SETS = ("cifar", "eurosat", "cub", "trashnet", "dtd")  # each once, without unlabelled images
 WHOLE_CUB = Row("cub_200", "CUB-200", "CUB_200_2011", 69.21, validation=10)
 CIFAR_CURVE = [Row(f"cifar_{size}", "CIFAR-10", "cifar10", None, size) for size in (200, 400, 700, 1000)]
 LABEL_SETS = [

@@ -16,7 +16,7 @@ from fewdistill_core.deploy.latency import measured_cost
 from fewdistill_core.fitting.probe import fit_probe
 from fewdistill_core.images.reading import Reader
 from fewdistill_core.networks import Network, NetworkSpec, build_network, freeze
-from rows import ROWS
+from rows import ROWS, SETS
 
 YARDSTICK = ("resnet18.a1_in1k", 112, None)
 DINO = "vit_small_patch14_dinov2.lvd142m"
@@ -28,7 +28,6 @@ CANDIDATES = [
     *((DINO, size, None) for size in (112, 168, 224)),
 ]
 IN_INT8 = (112, 168, 224)  # DINOv2's sizes; the other networks are small as they are, and get no quicker
-SETS = ("cifar", "eurosat", "cub", "trashnet", "dtd")
 IMAGES_PER_SET = 300
 HEADER = """\
 # The default recipe's candidates, all under the Apache 2.0 licence. benchmarks/students.py writes this file.

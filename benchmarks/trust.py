@@ -28,9 +28,8 @@ from fewdistill_core.fitting.probe import fit_probe
 from fewdistill_core.seen_images import SeenImages
 from fewdistill_core.tasks import ONE_LABEL
 from fewdistill_core.tasks.task import calibrated
-from rows import ROWS
+from rows import ROWS, SETS
 
-SETS = ("cifar", "eurosat", "cub", "trashnet", "dtd")
 OWN_IMAGES, OTHER_IMAGES, DRAWS, FIRST_LABELS, POOL, FLIPPED_AMONG = 300, 60, 10, 5, 600, 400
 
 

@@ -78,7 +78,7 @@ class SaveStudent(SaveClassifier):
         if is_cross_validated:
             entries["images"][CROSS_VALIDATED] = len(answers := Answers.stored(predictions, CROSS_VALIDATED))
             entries["metrics"] |= data.task.metrics(answers, CROSS_VALIDATED)
-        entries |= {"task": data.selection.task, "decision": data.task.decision, "tuned": student.is_tuned}
+        entries |= {"task": data.selection.task, "decision": data.task.decision}
         reasons = [
             *self.reasons,
             *shortcuts_in(data.store, train, data.class_names, data.reader.framing == "padded"),

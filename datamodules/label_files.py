@@ -12,7 +12,7 @@ from datamodules.entries import GUESS_COLUMN, REMOVE
 from datamodules.manifests.label_columns import label_columns
 from datamodules.manifests.labels import as_meant, spelt_as
 from datamodules.manifests.table import read_table
-from datamodules.several_labels import as_cells, merged, spaced_apart
+from datamodules.several_labels import as_cells, merged, spaced_apart, without_column
 from fewdistill_core.errors import bullets, require, some
 from fewdistill_core.files import read_json
 from fewdistill_core.label_sets import unknown_for
@@ -41,8 +41,7 @@ def rows_of(
     rows, headings = table = read_table(file)
     several, cells = label_columns(table, file, multi_label, notes), None
     if several:
-        checked = set(map(str.casefold, several.names.values()))
-        others = [name for name in classes if name.casefold() not in checked]
+        others = without_column(classes, several.names.values())
         cells = {line: unknown_for(cell, others) for line, cell in several.cells.items()}
     elif multi_label and "label" in headings:
         cells = spaced_apart(rows, classes, notes)

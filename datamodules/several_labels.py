@@ -51,10 +51,15 @@ def merged(cells: Iterable[str]) -> str:
     return REMOVE if REMOVE in present_in(cell) else joined(present_in(cell), unknown_in(cell))
 
 
+def without_column(labels: Iterable[str], columns: Iterable[str]) -> list[str]:
+    headings = set(map(str.casefold, columns))
+    return [label for label in labels if label.casefold() not in headings]
+
+
 def in_terms_of(entries: Sequence[Entry], known: Sequence[str], notes: list[str]) -> list[Entry]:
     """With labels spelt as the known ones are. One for which a file has no column is unknown there."""
     unchecked = {
-        checked: [name for name in known if name.casefold() not in map(str.casefold, checked)]
+        checked: without_column(known, checked)
         for checked in {entry.checked_for for entry in entries if entry.checked_for}
     }
     if names := sorted(set(chain(*unchecked.values()))):

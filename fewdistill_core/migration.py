@@ -34,7 +34,6 @@ _ADDED: dict[str, Any] = {
     "meta_distiller.false_alarms": None,
     "meta_distiller.catch": None,
     "meta_distiller.external_int8": False,
-    "meta_distiller.steps_must_pay": False,
 }
 _SPLITTING = ("data.balance", "data.near_copies", "data.rules_version")
 

@@ -69,7 +69,6 @@ class DistillerSettings(Classifier):
         false_alarms: float | None = None,
         catch: float | None = None,
         external_int8: bool = False,
-        steps_must_pay: bool = False,
     ) -> None:
         """
         Args:
@@ -119,7 +118,6 @@ class DistillerSettings(Classifier):
             false_alarms: For inspection, the share of good parts that may be rejected. Unset, it is 0.05.
             catch: In its place, the share of defects that must be caught.
             external_int8: With external_once, a CPU in float32 runs an external transformer in int8.
-            steps_must_pay: With start_from_probe, take no step unless the remixes clearly help the head.
         """
         if on_patches:  # the layers stay as published, and nothing else teaches
             steps, epochs, external, start_from_probe, weigh_images = 0, None, None, True, False
@@ -158,7 +156,6 @@ class DistillerSettings(Classifier):
             "One threshold cannot meet both --false_alarms and --catch. Give one.",
         )
         self.on_patches, self.goal, self.external_int8 = on_patches, Goal(false_alarms, catch), external_int8
-        self.steps_must_pay = steps_must_pay
         require_known(backbone, external or BUILT_IN)
         self.start_from_teachers, self.retire_teachers = start_from_teachers, retire_teachers
         self.weigh_sources, self.weigh_images, self.judged_on = weigh_sources, weigh_images, judged_on

@@ -98,7 +98,6 @@ class MetaDistiller(DistillerSettings):
         self.sources_held_out: dict[str, Tensor] = {}
         self.judgement = Judgement()
         self.held_out: HeldOut | None = None  # the student's cross-validated answers
-        self.is_tuned = False
         self.patch_fit: PatchFit | None = None
         self.learner: Learner = build_learner(
             network, [source for source in sources if source.map_use.weight], self.pairs

@@ -1,5 +1,5 @@
 # The most accurate student within a budget. It starts from its probe, and learns from DINOv2 and from a head
-# on each frozen network. The student, its size, steps, rates and remixes follow the data: see planning/routes.py.
+# on each frozen network. The student, its size, steps, rates and remixes follow the data: see fewdistill/planning.
 teachers: 2
 correct_labels: true
 teacher:

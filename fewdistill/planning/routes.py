@@ -1,7 +1,7 @@
 """The plan: the route, the student and the settings that follow them. What the user gave wins."""
 
 import logging
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from statistics import mean
 
 import torch
@@ -9,35 +9,27 @@ import torch
 from datamodules import ImageDataModule
 from datamodules.manifests.label_columns import SeveralLabelsFound
 from datamodules.patch_training import require_enough_usual
-from fewdistill.planning import inputs, students, whole_networks
+from fewdistill.planning import frozen_networks, inputs, students, whole_networks
+from fewdistill.planning.draft import Draft
 from fewdistill.planning.students import Candidate
 from fewdistill.planning.survey import Survey, embedded_sizes, harmless_changes, survey, surveyed_data
-from fewdistill.planning.whole_networks import between, learning_rate
-from fewdistill.settings.devices import uses_cuda
 from fewdistill.settings.general import Plan, Route
 from fewdistill.settings.inheritance import flat
-from fewdistill.settings.overrides import Settings, left_open, merged
+from fewdistill.settings.overrides import Settings, merged
 from fewdistill.settings.resolve import without_teachers
 from fewdistill.settings.schema import Configured
 from fewdistill_core.errors import require
-from fewdistill_core.fitting.fit import is_worth_self_training
 from fewdistill_core.fitting.head import share_of_training
 from fewdistill_core.fitting.thresholds import Goal
 from fewdistill_core.images.reading import MAX_IMAGE_SIZE
-from fewdistill_core.images.sizes import Size, size_in_words
+from fewdistill_core.images.sizes import size_in_words
 from fewdistill_core.networks import BUILT_IN
 from fewdistill_core.tasks.task import OneClass
 
 log = logging.getLogger("fewdistill")
 _UNLISTED_SIZE = 160  # for a student that the table lacks
-_ENOUGH_IMAGES = {"cpu": 1400, "cuda": 5000}  # with remixes
-_PASSES, _PASSES_OVER_REMIXES = 5, 3  # over all images, and where those are few but for their remixes
-_STEPS = {"cpu": (100, 600), "cuda": (500, 3000)}
-_BAGS = 20  # as in the paper
-_CONVINCING, _NEARLY_ALL = (
-    40,
-    0.975,
-)  # images, and the share that a probe must get right to leave little to gain
+# So many images, and the share of them that a probe must get right to leave little to gain.
+_CONVINCING, _NEARLY_ALL = 40, 0.975
 _BLIND = 0.3  # the share of the way from chance to all right, below which frozen networks miss what matters
 _HEAD_ALONE: Settings = {"meta_distiller": {"steps": 0, "lr_by_depth": [0]}}
 _NOT_OF_TRAINING = {
@@ -61,27 +53,6 @@ _NO_SOURCES: Settings = {
         "remixes": 0,
     },
 }
-
-
-@dataclass
-class Draft(Configured):
-    """Each rule sees what the earlier ones and the user have set."""
-
-    chosen: Settings
-    automatic: set[str] = field(default_factory=set)
-    candidates: list[Candidate] | None = None
-    over_budget: Candidate | None = None
-
-    def apply(self, wanted: Settings) -> None:
-        wanted = left_open(wanted, self.chosen)
-        self.settings, self.automatic = merged(self.settings, wanted), self.automatic | flat(wanted).keys()
-
-    def given(self, section: str, *keys: str) -> bool:
-        return any(key in (self.chosen.get(section) or {}) for key in keys)
-
-    @property
-    def device(self) -> str:
-        return "cuda" if uses_cuda(self.trainer) else "cpu"
 
 
 def planned(settings: Settings, chosen: Settings) -> tuple[Settings, ImageDataModule | None]:
@@ -137,7 +108,6 @@ def in_brief(run: Configured) -> str:
     if not student.takes_steps:
         return f"{named} Only its head is fitted."
     length = f"{student.epochs} epochs" if student.epochs else f"{student.steps} steps"
-    length += ", if those promise a gain," * student.steps_must_pay
     flip, rotate = (str(is_on).lower() for is_on in (data.augmentation.flip, data.augmentation.rotate))
     return (
         f"{named} It trains for {length} at a learning rate of {student.lr:g}, with {student.remixes} "
@@ -173,7 +143,7 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
         draft.apply(merged(_HEAD_ALONE, _NO_SOURCES))
         return "large_input", data
     draft.apply(_orientation(draft, data))
-    draft.apply(_teachers(draft))
+    draft.apply(frozen_networks.teachers(draft))
     is_free = not _says_how_to_train(draft.chosen)
     is_best_frozen = tried and (
         tried[0].is_foundation or trials[0].is_shallow or _is_nearly_faultless(tried[0], data)
@@ -184,7 +154,7 @@ def _on_frozen_networks(draft: Draft) -> tuple[Route, ImageDataModule]:
         draft.apply({"meta_distiller": {"self_train": tried[0].held_out != 1 or tried[0].images < _CONVINCING}})
         return "head", data
     surveyed = survey(data)
-    for rule in (_remixes, _steps):
+    for rule in (frozen_networks.remixes, frozen_networks.steps):
         draft.apply(rule(surveyed, draft))
     if is_free and not share_of_training(
         torch.tensor(data.splits["train"].labels[data.splits["train"].counted])
@@ -297,50 +267,6 @@ def _says_how_to_train(chosen: Settings) -> bool:
 def _is_nearly_faultless(best: Candidate, data: ImageDataModule) -> bool:
     # Validation images are a sign of a sweep, which needs the sources.
     return (best.held_out or 0) >= _NEARLY_ALL and best.images >= _CONVINCING and not len(data.splits["val"])
-
-
-def _teachers(draft: Draft) -> Settings:
-    """A head on the external network, and one on the student's. They do as well as bags, and take no step."""
-    if not draft.general.teachers:
-        return without_teachers(draft.settings, {})
-    student = draft.student
-    sizes: dict[str, Size] = {student.backbone: draft.data.image_size}
-    if student.external and student.external_pretrained and isinstance(student.external_size, int):
-        sizes = {student.external: student.external_size, **sizes}
-    heads: Settings = {"backbone": list(sizes), "frozen_at": list(sizes.values())}
-    heads |= {} if draft.given("teacher", "lr", "optimizer", "weight_decay", "tasks") else {"steps": 0}
-    if draft.given("teacher", "bag_size", "ensemble"):
-        return {"teachers": _BAGS, "teacher": heads | {"first_takes_all": False}}
-    return {"teachers": len(draft.teacher.frozen_at or sizes), "teacher": heads}
-
-
-def _remixes(surveyed: Survey, draft: Draft) -> Settings:
-    """Remixes make up for missing images."""
-    enough = _ENOUGH_IMAGES[draft.device]
-    missing = max(enough - surveyed.labelled - surveyed.unlabelled, enough / 2 - surveyed.unlabelled)
-    most = draft.data.batch_size * (draft.student.steps or enough) // 2
-    return {"meta_distiller": {"remixes": between(0, missing, most)}}
-
-
-def _steps(surveyed: Survey, draft: Draft) -> Settings:
-    (least, most) = _STEPS[draft.device]
-    images = surveyed.labelled + surveyed.unlabelled + draft.student.remixes
-    is_few = surveyed.labelled < _ENOUGH_IMAGES["cpu"] and not is_worth_self_training(
-        surveyed.unlabelled, surveyed.labelled
-    )
-    saves_time = is_few and draft.device == "cpu"
-    steps = between(
-        least, (_PASSES_OVER_REMIXES if saves_time else _PASSES) * images / draft.data.batch_size, most
-    )
-    # Validation images are a sign of a sweep, whose trials must train.
-    must_pay = saves_time and not (_says_how_to_train(draft.chosen) or surveyed.validation)
-    return {
-        "meta_distiller": {
-            "steps": steps,
-            "steps_must_pay": must_pay,
-            "lr": learning_rate(draft.student, draft.data.image_size),
-        }
-    }
 
 
 def _orientation(draft: Draft, data: ImageDataModule) -> Settings:

@@ -31,7 +31,6 @@ class Survey:
     labelled: int
     unlabelled: int
     side: int  # the median short side, in pixels
-    validation: int = 0
 
 
 def surveyed_data(
@@ -52,7 +51,7 @@ def embedded_sizes(run: Configured) -> list[int]:
 def survey(data: ImageDataModule) -> Survey:
     train = data.splits["train"]
     side = round(median(min(image.size) for image in train.images))
-    return Survey(len(train), len(data.unlabelled), side, len(data.splits["val"]))
+    return Survey(len(train), len(data.unlabelled), side)
 
 
 @torch.no_grad()

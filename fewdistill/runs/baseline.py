@@ -66,7 +66,6 @@ def _schedule(student: MetaDistiller) -> Settings:
         "lr": float(f"{student.lr / 3:.1g}"),
         "steps": steps,
         "views": student.views and _VIEWS,
-        "steps_must_pay": False,
     }
 
 

@@ -112,8 +112,7 @@ def options_of(
 
 
 def was_tuned(run: Run) -> bool:
-    """Before format version 3, a student took every step that was planned."""
-    return run.artifact(STUDENT).manifest.get("tuned", run.plan.route != "head")
+    return run.student.takes_steps and run.plan.route != "head"  # before version 3, that route took one step
 
 
 def _candidate(architecture: dict[str, Any]) -> Candidate:

@@ -58,12 +58,6 @@ def resolve(out: Path, overrides: Settings) -> tuple[Settings, Settings]:
                 not stored or is_new,
                 f"That run has chosen its student, so --{key} would do nothing. Start a new run.",
             )
-    if stored.get("plan") and {**settings["meta_distiller"], "cache_gb": 0} != {
-        **stored["meta_distiller"],
-        "cache_gb": 0,
-    }:
-        # Whoever changes how the student trains wants it trained.
-        settings = merged(settings, left_open({"meta_distiller": {"steps_must_pay": False}}, overrides))
     if overrides.get("teachers") == 0:
         settings = merged(settings, without_teachers(settings, overrides))
     if settings["wandb"]["project"] and not settings["wandb"]["group"]:

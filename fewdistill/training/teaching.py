@@ -16,7 +16,7 @@ from fewdistill.runs.results import SOURCE_TITLES
 from fewdistill.training.views import record_views
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.examples import Examples
-from fewdistill_core.fitting.fit import HeldOut, Recipe, cross_validated, fit, has_gained
+from fewdistill_core.fitting.fit import HeldOut, Recipe, cross_validated, fit
 from fewdistill_core.fitting.head import fit_plain, regress, share_of_training
 from fewdistill_core.fitting.image_weights import learn_image_weights
 from fewdistill_core.fitting.judgement import Judgement
@@ -51,24 +51,16 @@ def teach(
     if not (stored := _stored_features(student, data)):
         record_views(student, data, caches)
     if not (head := student.network.head):  # the paper's way: no fit, and every weight is trained
-        student.is_tuned = True
         return tune()
     # The default recipe: fit the head, tune the last layers, move them part of the way back, and refit it.
     published, examples = _layers_of(student), data.examples(student.remixes)
-    would_gain = _fit_head(student, head, _lesson(student, data, stored), examples, corrects)
-    student.is_tuned = student.takes_steps and (
-        would_gain or student.trainer.world_size > 1
-    )  # ranks must agree
-    if student.is_tuned:
-        if stored:
-            record_views(student, data, caches)
-        tune()
-    elif student.takes_steps:
-        log.info(
-            "Held out, the remixes hardly helped the head, so the layers stay as they are. "
-            "--meta_distiller.steps_must_pay false trains them."
-        )
-    if student.is_tuned and student.trainer.is_global_zero:
+    _fit_head(student, head, _lesson(student, data, stored), examples, corrects)
+    if not student.takes_steps:
+        return None
+    if stored:
+        record_views(student, data, caches)
+    tune()
+    if student.trainer.is_global_zero:
         _move_back(student, published, _KEPT * share_of_training(examples.classes[examples.is_counted]))
         if student.guidance.sources:  # without any, the head stays as it was trained
             _refit_head(head, _lesson(student, data).judged_by(student.judgement), examples)
@@ -78,11 +70,8 @@ def teach(
 @torch.no_grad()
 def _fit_head(
     student: MetaDistiller, head: DepthHead, lesson: Lesson, examples: Examples, corrects: bool
-) -> bool:
-    """Fit and cross-validate it on the frozen layers, and keep the fit's answers as the soft labels.
-
-    It says whether training the layers is likely to pay.
-    """
+) -> None:
+    """Fit and cross-validate it on the frozen layers, and keep the fit's answers as the soft labels."""
     rows, sources, task = cast(Tensor, lesson.rows), student.sources.values(), student.task
     features = Features((cast(Tensor, lesson.student.embedding) * head.std + head.mean).cpu(), head.widths)
     stored = {name: vectors for source in sources for name, vectors in source.stored_features().items()}
@@ -109,7 +98,6 @@ def _fit_head(
         )
     lesson = replace(lesson, student=replace(lesson.student, embedding=standardised))
     _refit_head(head, lesson.judged_by(student.judgement), examples, cast(list[Loss], student.losses.values()))
-    return not (student.steps_must_pay and held_out) or has_gained(task, held_out, features, known)
 
 
 @torch.no_grad()

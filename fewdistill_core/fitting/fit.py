@@ -17,7 +17,6 @@ from fewdistill_core.fitting.probe import FittedProbe
 from fewdistill_core.networks.head import DepthHead
 
 _ROUNDS = 4  # of correcting labels
-_CLEAR_GAIN = 0.88  # of the held-out loss
 _FOLDS, _FEWER_FOLDS, _MANY_IMAGES = 10, 5, 400
 
 
@@ -139,18 +138,6 @@ def cross_validated(
         return None
     ordered, order = torch.cat(rows).sort()
     return HeldOut(ordered, torch.cat(logits)[order])
-
-
-def has_gained(task: Objective, held_out: HeldOut, student: Features, examples: Examples) -> bool:
-    """Whether those answers clearly beat a probe on the student's features, which knows only the labels."""
-    counted = examples.is_counted.nonzero()[:, 0]
-    alone = fit(task, [student.at(counted)], examples[counted]).panel.held_out[
-        torch.isin(counted, held_out.rows)
-    ]
-    taught, untaught = (
-        task.says([logits], examples.targets[held_out.rows])[1] for logits in (held_out.logits, alone)
-    )
-    return taught < _CLEAR_GAIN * untaught
 
 
 def _panel(task: Objective, networks: Sequence[Features], examples: Examples, corrects: bool) -> Panel:

@@ -21,7 +21,7 @@ class Int8Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         scales = torch.maximum(x.amax(-1, keepdim=True), -x.amin(-1, keepdim=True)).clamp_(min=1e-12) / _LEVELS
-        whole = torch.addcdiv(torch.tensor(_ZERO + 0.5), x, scales).to(torch.uint8)
+        whole = (x / scales).add_(_ZERO + 0.5).short().byte()  # straight to bytes is several times slower
         y = torch.ops.onednn.qlinear_pointwise(
             whole, 1.0, _ZERO, self.packed, self.scales, self.zeros, None, 1.0, 0, torch.float32, "none", [], ""
         )

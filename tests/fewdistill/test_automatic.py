@@ -11,6 +11,8 @@ from PIL import Image, ImageDraw
 import fewdistill
 from datamodules.detect import datamodule_for
 from fewdistill.comparing.plan import Plan
+from fewdistill.planning import frozen_networks
+from fewdistill.planning.draft import Draft
 from fewdistill.planning.survey import Survey
 from fewdistill.planning.whole_networks import lengths, remixes
 from fewdistill.runs.folder import Run
@@ -129,6 +131,20 @@ def test_remixes_make_up_for_missing_images_as_far_as_the_steps_can_use_them():
 
     assert count(100, 0, None) == count(100, 0, 2000) > count(100, 2000, 2000) > count(100, 9000, 2000) == 0
     assert 0 < count(100, 0, 50) < 50 * 32
+
+
+@pytest.mark.parametrize(
+    ("labelled", "unlabelled", "wanted"),
+    [(120, 0, (700, 100)), (1000, 0, (700, 160)), (120, 600, (680, 220)), (1000, 4000, (0, 600))],
+)
+def test_on_a_cpu_the_remixes_and_steps_are_few_unless_unlabelled_images_feed_them(
+    labelled, unlabelled, wanted
+):
+    settings = {"trainer": {"accelerator": "cpu"}, "data": {"source": "digits"}}
+    draft = Draft(complete(settings | {"meta_distiller": {"pretrained": False, "steps": 1000}}), {})
+    for rule in (frozen_networks.remixes, frozen_networks.steps):
+        draft.apply(rule(Survey(labelled, unlabelled, 64), draft))
+    assert (draft.student.remixes, draft.student.steps) == wanted
 
 
 def test_rates_follow_the_size_of_each_networks_published_weights(colours, tmp_path, monkeypatch):
