@@ -127,8 +127,19 @@ def suggestions(run: Path, seed: int) -> float:
     return accuracy(pool[picked]) - accuracy(pool[: len(first)])
 
 
-def show(title: str, shares: Iterable[float]) -> None:
-    print(f"| {title} | {' | '.join(f'{100 * own:.1f}' for own in shares)} |", flush=True)
+def uses_table(out: Path) -> str:
+    rows = []
+    for name in SETS:
+        run, (own_images, others, blanks) = out / name / "seed_0", familiarity(out, name)
+        print(f"{name}: {blanks:.0%} of the blank frames are flagged.", flush=True)
+        rows.append([own_images, others, audit(run), mean(suggestions(run, seed) for seed in range(DRAWS))])
+    rows.append(list(map(mean, zip(*rows, strict=True))))
+    titles = [*(ROWS[name].title.partition(",")[0] for name in SETS), "mean"]
+    headings = ["own images flagged", "others flagged", "`audit`: flipped labels that lead"]
+    return table(
+        ["data", *headings, "`suggest`: gain over random"],
+        ([title, *(100 * share for share in row)] for title, row in zip(titles, rows, strict=True)),
+    )
 
 
 def main() -> None:
@@ -138,15 +149,10 @@ def main() -> None:
     options = parser.parse_args()
     out = options.out
     write_table("benchmarks/trust.py", calibration_table(out))
-    print(
-        "| data | own flagged | others flagged | blank flagged | flipped labels that lead | gain of suggest |"
-    )
-    for name in SETS:
-        run = out / name / "seed_0"
-        show(name, [*familiarity(out, name), audit(run), mean(suggestions(run, seed) for seed in range(DRAWS))])
+    write_table("benchmarks/trust.py, on its uses,", uses_table(out))
     birds = sorted((options.datasets / "CUB_200_2011" / "images").iterdir())[ROWS["cub"].classes :]
     unseen = some((file for folder in birds for file in folder.iterdir()), OWN_IMAGES)
-    show("other species of CUB-200, flagged", [unfamiliar(load_student(out / "cub" / "seed_0"), unseen)])
+    print(f"{unfamiliar(load_student(out / 'cub' / 'seed_0'), unseen):.0%} of other species are flagged.")
 
 
 if __name__ == "__main__":

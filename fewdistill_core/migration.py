@@ -34,6 +34,7 @@ _ADDED: dict[str, Any] = {
     "meta_distiller.false_alarms": None,
     "meta_distiller.catch": None,
     "meta_distiller.external_int8": False,
+    "meta_distiller.kept_share": 0.75,
 }
 _SPLITTING = ("data.balance", "data.near_copies", "data.rules_version")
 

@@ -69,6 +69,7 @@ class DistillerSettings(Classifier):
         false_alarms: float | None = None,
         catch: float | None = None,
         external_int8: bool = False,
+        kept_share: float = 0.75,
     ) -> None:
         """
         Args:
@@ -118,6 +119,7 @@ class DistillerSettings(Classifier):
             false_alarms: For inspection, the share of good parts that may be rejected. Unset, it is 0.05.
             catch: In its place, the share of defects that must be caught.
             external_int8: With external_once, a CPU in float32 runs an external transformer in int8.
+            kept_share: With start_from_probe, the share that is kept of what training changes in the layers.
         """
         if on_patches:  # the layers stay as published, and nothing else teaches
             steps, epochs, external, start_from_probe, weigh_images = 0, None, None, True, False
@@ -132,6 +134,7 @@ class DistillerSettings(Classifier):
         require_at_least(1.01, self.section, channel_ratio=channel_ratio)
         require_at_least(0, self.section, soft_labels=soft_labels, embedding=embedding, remixes=remixes)
         require_at_least(0.01, self.section, temperature=temperature)
+        require(0 <= kept_share <= 1, f"meta_distiller.kept_share is {kept_share}; it must be from 0 to 1.")
         require(
             isinstance(external_size, str) or 8 <= external_size <= MAX_IMAGE_SIZE,
             f"meta_distiller.external_size is {external_size}; give own, student, or 8 to {MAX_IMAGE_SIZE}.",
@@ -168,7 +171,7 @@ class DistillerSettings(Classifier):
         self.hypergradient, self.meta_every = hypergradient, meta_every
         self.meta_lr, self.meta_weight_decay = meta_lr, meta_weight_decay
         self.optimizer_name, self.weight_decay = optimizer, weight_decay
-        self.views, self.cache_gb = views, cache_gb
+        self.views, self.cache_gb, self.kept_share = views, cache_gb, kept_share
         self.start_from_probe, self.blocks, self.self_train = start_from_probe, blocks, self_train
 
     @property

@@ -10,8 +10,9 @@ from fewdistill_core.images.sizes import Size
 
 _BAGS = 20  # as in the paper
 _ENOUGH_IMAGES = {"cpu": 1400, "cuda": 5000}  # with remixes
-_MOST_REMIXES = {"cpu": 700, "cuda": 5000}  # on a CPU, each costs a tenth of a second
-_PASSES, _PASSES_OVER_REMIXES = 5, 3  # over all images, and where those are few but for their remixes
+_PASSES = 5
+# A remix costs a CPU a tenth of a second. Layers that trained so briefly do best halfway back to their start.
+_BRIEF_PASSES, _BRIEF_KEPT = 3, 0.5
 _STEPS = {"cpu": (100, 600), "cuda": (500, 3000)}
 
 
@@ -34,15 +35,20 @@ def remixes(surveyed: Survey, draft: Draft) -> Settings:
     """Remixes make up for missing images."""
     enough = _ENOUGH_IMAGES[draft.device]
     missing = max(enough - surveyed.labelled, enough / 2) - surveyed.unlabelled
-    most = min(_MOST_REMIXES[draft.device], draft.data.batch_size * (draft.student.steps or enough) // 2)
+    missing = min(missing, enough / 2) if _is_brief(surveyed, draft) else missing
+    most = draft.data.batch_size * (draft.student.steps or enough) // 2
     return {"meta_distiller": {"remixes": between(0, missing, most)}}
 
 
 def steps(surveyed: Survey, draft: Draft) -> Settings:
-    least, most = _STEPS[draft.device]
+    (least, most), is_brief = _STEPS[draft.device], _is_brief(surveyed, draft)
     images = surveyed.labelled + surveyed.unlabelled + draft.student.remixes
-    has_pile = is_worth_self_training(surveyed.unlabelled, surveyed.labelled)
-    are_few = draft.device == "cpu" and surveyed.labelled < _ENOUGH_IMAGES["cpu"] and not has_pile
-    wanted = (_PASSES_OVER_REMIXES if are_few else _PASSES) * images / draft.data.batch_size
+    count = between(least, (_BRIEF_PASSES if is_brief else _PASSES) * images / draft.data.batch_size, most)
     rate = learning_rate(draft.student, draft.data.image_size)
-    return {"meta_distiller": {"steps": between(least, wanted, most), "lr": rate}}
+    return {"meta_distiller": {"steps": count, "lr": rate} | ({"kept_share": _BRIEF_KEPT} if is_brief else {})}
+
+
+def _is_brief(surveyed: Survey, draft: Draft) -> bool:
+    """Where real images are few, longer training gains too little for a CPU's time."""
+    has_pile = is_worth_self_training(surveyed.unlabelled, surveyed.labelled)
+    return draft.device == "cpu" and surveyed.labelled < _ENOUGH_IMAGES["cpu"] and not has_pile

@@ -82,8 +82,8 @@ def build_report(folder: Path) -> Report:
             baseline = baseline_metrics(evidence.run)
             report.values["gain"] = gain_in_words(baseline) if baseline and "gain" in baseline else None
             report.values["cross_validation"] = what_was_cross_validated(evidence.run)
-            if earlier := evidence.metrics.get("earlier"):
-                report.values["earlier"] = succession.in_words(earlier)
+            if evidence.metrics.get("earlier"):
+                report.values["earlier"] = succession.in_words(evidence.metrics)
             if evidence.run.data.good:
                 _add_inspection(report, evidence)
             elif evidence.run.data.multi_label:

@@ -68,7 +68,8 @@ class Result:
             teacher["oob_accuracy"] for teacher in self.metrics["teachers"] if "oob_accuracy" in teacher
         ]
         if out_of_bag:
-            lines.append(f"Out of bag, the teachers average {mean(out_of_bag):.1%}.")
+            right = task_named(self.metrics.get("task", "one_label")).right
+            lines.append(f"Out of bag, the teachers average {mean(out_of_bag):.1%} {right}.")
         if corrections := self.metrics.get("corrections"):
             lines.append(corrections_in_words(corrections))
         if suspects := self.metrics.get("suspects"):
@@ -79,8 +80,8 @@ class Result:
             lines.append(
                 f"Check these labels; `fewdistill audit` lists all that are in doubt:{bullets(named, 5)}"
             )
-        if earlier := self.metrics.get("earlier"):
-            lines.append(succession.in_words(earlier))
+        if self.metrics.get("earlier"):
+            lines.append(succession.in_words(self.metrics))
         if (self.folder / REPORT).is_file():
             lines.append(f"The report is {self.folder / REPORT}.")
         use = f". Use it with:\n  fewdistill predict --model {for_shell(self.folder)} --images PATH"

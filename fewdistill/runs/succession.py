@@ -56,9 +56,11 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
         torch.tensor([data.task.agrees(guesses[i.digest], i.entry.written, judged) for i in shared.images])
         for guesses in (ours, theirs)
     )
+    old_images = SeenImages.of(old).within((*_LEARNT, "test"))
     answers = replace(shared.answers(torch.zeros(len(shared), 1)), hits=new_hits)
     return answers.against(old_hits, "old_accuracy") | {
         "split": split,
+        "added_images": sum(image.digest not in old_images for image in shared.images),
         "new_accuracy": answers.accuracy.value,
         "new_classes": sorted(set(new.manifest["classes"]) - set(old.manifest["classes"])),
         "images_of_new_classes": len(of_new_classes),
@@ -66,13 +68,16 @@ def old_against_new(run: Run, data: ImageDataModule) -> dict[str, Any] | None:
     }
 
 
-def in_words(figures: dict[str, Any]) -> str:
+def in_words(metrics: dict[str, Any]) -> str:
+    figures, right = metrics["earlier"], task_named(metrics.get("task", "one_label")).right
     how = "cross-validated" if figures["split"] == CROSS_VALIDATED else "held-out"
     words = (
         f"Old against new, on {figures['images']:,} {how} images of the classes that both know: "
-        f"{figures['old_accuracy']:.1%} right before and {figures['new_accuracy']:.1%} now, "
+        f"{figures['old_accuracy']:.1%} {right} before and {figures['new_accuracy']:.1%} now, "
         f"{gain_in_points(figures['gain'], *figures['gain_interval'])}."
     )
+    if figures["split"] == CROSS_VALIDATED and (added := figures.get("added_images")):
+        words += f" Any of the {added:,} added images that were picked for being hard favour the new model."
     if figures["new_classes"]:
         words += f" New classes: {', '.join(figures['new_classes'])}."
     if count := figures["images_of_new_classes"]:

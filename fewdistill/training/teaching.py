@@ -27,7 +27,6 @@ from lightning_modules import MetaDistiller
 
 log = logging.getLogger("fewdistill")
 _ROUNDING = 0.003  # of stored features, as a share of their length
-_KEPT = 0.75  # of the way from the starting weights, which training on few images wears down
 
 
 def teach(
@@ -61,7 +60,8 @@ def teach(
         record_views(student, data, caches)
     tune()
     if student.trainer.is_global_zero:
-        _move_back(student, published, _KEPT * share_of_training(examples.classes[examples.is_counted]))
+        safe_share = share_of_training(examples.classes[examples.is_counted])
+        _move_back(student, published, student.kept_share * safe_share)
         if student.guidance.sources:  # without any, the head stays as it was trained
             _refit_head(head, _lesson(student, data).judged_by(student.judgement), examples)
     return None
@@ -156,7 +156,7 @@ def _move_back(student: MetaDistiller, published: dict[str, Tensor], kept: float
 
 def _announce_sources(student: MetaDistiller) -> None:
     weighing = student.guidance.weighing
-    measure = "right, as a mean over the classes" if student.task.has_classes else "of the images wholly right"
+    measure = student.task.right + ", as a mean over the classes" * student.task.has_classes
     for name, accuracy in weighing.accuracy.items() if student.trainer.is_global_zero else ():
         title, trust = SOURCE_TITLES.get(name, name), weighing.trust[name]
         outcome = f"trust {trust:.2f}" if trust else "trust 0, as the rest do as well alone"

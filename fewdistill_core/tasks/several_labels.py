@@ -31,6 +31,7 @@ class SeveralLabels(Task):
     """
 
     decision, unknown, figure = "several", NO_LABEL, "mean_average_precision"
+    right = "right in every label"
 
     def classes_of(self, labels: Sequence[str], trained: Sequence[str]) -> list[str]:
         counts = Counter(name for cell in trained for name in present_in(cell))

@@ -33,6 +33,7 @@ class Task(Objective):
     decision: ClassVar[str] = "values"  # among `deploy.decisions`
     unknown: ClassVar[float] = np.nan  # stands in an image's targets where it has no label
     figure: ClassVar[str] = "balanced_accuracy"  # among its `metrics`, by which models are compared
+    right: ClassVar[str] = "right"  # what its `hits` are called
 
     def classes_of(self, labels: Sequence[str], trained: Sequence[str]) -> list[str]:
         """By which splits, folds and batches are balanced. `trained` are the training images' labels."""

@@ -135,7 +135,12 @@ def test_remixes_make_up_for_missing_images_as_far_as_the_steps_can_use_them():
 
 @pytest.mark.parametrize(
     ("labelled", "unlabelled", "wanted"),
-    [(120, 0, (700, 100)), (1000, 0, (700, 160)), (120, 600, (680, 220)), (1000, 4000, (0, 600))],
+    [
+        (120, 0, (700, 100, 0.5)),
+        (1000, 0, (700, 160, 0.5)),
+        (120, 400, (880, 220, 0.75)),
+        (1000, 4000, (0, 600, 0.75)),
+    ],
 )
 def test_on_a_cpu_the_remixes_and_steps_are_few_unless_unlabelled_images_feed_them(
     labelled, unlabelled, wanted
@@ -144,7 +149,7 @@ def test_on_a_cpu_the_remixes_and_steps_are_few_unless_unlabelled_images_feed_th
     draft = Draft(complete(settings | {"meta_distiller": {"pretrained": False, "steps": 1000}}), {})
     for rule in (frozen_networks.remixes, frozen_networks.steps):
         draft.apply(rule(Survey(labelled, unlabelled, 64), draft))
-    assert (draft.student.remixes, draft.student.steps) == wanted
+    assert (draft.student.remixes, draft.student.steps, draft.student.kept_share) == wanted
 
 
 def test_rates_follow_the_size_of_each_networks_published_weights(colours, tmp_path, monkeypatch):

@@ -86,6 +86,7 @@ def test_the_next_run_embeds_only_what_is_new_and_ends_with_old_against_new(cli,
     printed = cli(*command)
     assert 8 <= int(re.search(r"Embedding (\d+) images with facebook", printed.err)[1]) <= 8 + 24
     assert "on 33 cross-validated images of the classes that both know" in printed.out
+    assert "Any of the 2 added images that were picked for being hard favour the new model." in printed.out
     assert "New classes: green. Of their 6 images, 6 are right." in printed.out
     assert "Old against new" in (tmp_path / "next/report.html").read_text() and snapshot(first) == before
     config = yaml.safe_load((tmp_path / "next/config.yaml").read_text())

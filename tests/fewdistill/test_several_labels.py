@@ -110,7 +110,9 @@ def test_suggested_images_get_labels_and_teach_the_next_model(cli, run, tmp_path
         "path,label\n" + "".join(f"{p},{c or '(none)'}\n" for p, c in cells.items())
     )
     flags = ("--out", tmp_path / "next", "--onnx", False, "--report", False, "--baseline", False)
-    assert "Old against new, on 24" in cli("run", "--from", run, "--labels", file, *flags).out
+    summary = cli("run", "--from", run, "--labels", file, *flags).out
+    assert "Old against new, on 24" in summary and "right in every label before" in summary
+    assert "favour the new model" not in summary  # no added image is among the test images
     student = manifest(tmp_path / "next" / "student")
     assert student["classes"] == MARKS and student["images"]["train"] == 62
 
