@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser
 from pathlib import Path
+from statistics import mean
 
 import numpy as np
 import torch
@@ -19,33 +20,37 @@ from rows import ROWS, SETS
 
 
 @torch.no_grad()
-def frozen_accuracy(candidate: Candidate, data: ImageDataModule) -> float:
+def frozen_accuracy(candidate: Candidate, by_seed: list[ImageDataModule]) -> float:
     network = freeze(build_network(candidate.spec(), pretrained=True))
     embedder = Embedder(network, torch.device("cpu"), torch.float32)
 
-    def features(split: str) -> Features:
+    def features(data: ImageDataModule, split: str) -> Features:
         images = data.splits[split].images
         whole = WholeImages(None, images, candidate.input, data.reader)
         return embedder.features(whole.batches(np.arange(len(images)), data.batch_size))
 
-    probe = fit(data.task, [features("train")], data.splits["train"].examples()).panel.probes[0].probe
-    guesses = probe(features("test").vectors).argmax(1).numpy()
-    return 100 * float(np.mean(guesses == data.splits["test"].labels))
+    def percent_right(data: ImageDataModule) -> float:
+        panel = fit(data.task, [features(data, "train")], data.splits["train"].examples()).panel
+        guesses = panel.probes[0].probe(features(data, "test").vectors).argmax(1).numpy()
+        return 100 * float(np.mean(guesses == data.splits["test"].labels))
+
+    return mean(map(percent_right, by_seed))
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--datasets", type=Path, required=True, help="holds the unpacked sets")
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="finished work is reused")
+    parser.add_argument("--seeds", type=int, default=3)
     options, (budget, candidates) = parser.parse_args(), shipped()
-    bench, rows = Bench(options.datasets.resolve(), options.out.resolve()), list[Cells]()
+    bench, rows = Bench(options.datasets.resolve(), options.out.resolve(), options.seeds), list[Cells]()
     fitting = [candidate for candidate in candidates if candidate.ms <= budget.ms and candidate.mb <= budget.mb]
     for row in (ROWS[name] for name in SETS):
-        run = bench.run(row)
-        data = Run.stored(run).load_data()
-        accuracies = {candidate.title: frozen_accuracy(candidate, data) for candidate in fitting}
+        runs = bench.seeded(row)
+        by_seed = [Run.stored(run).load_data() for run in runs]
+        accuracies = {candidate.title: frozen_accuracy(candidate, by_seed) for candidate in fitting}
         best = max(accuracies, key=accuracies.__getitem__)
-        rows.append([row.title.partition(",")[0], accuracy([run]), accuracies[best], best])
+        rows.append([row.title.partition(",")[0], accuracy(runs), accuracies[best], best])
     write_table("benchmarks/candidates.py", table(["data", "student", "best frozen", "which is"], rows))
 
 

@@ -138,7 +138,7 @@ def uses_table(out: Path) -> str:
     headings = ["own images flagged", "others flagged", "`audit`: flipped labels that lead"]
     return table(
         ["data", *headings, "`suggest`: gain over random"],
-        ([title, *(100 * share for share in row)] for title, row in zip(titles, rows, strict=True)),
+        ([title, *(100.0 * share for share in row)] for title, row in zip(titles, rows, strict=True)),
     )
 
 
