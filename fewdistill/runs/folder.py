@@ -144,8 +144,8 @@ class Run(Configured):
 
     def own_trainer_settings(self) -> Settings:
         """Take out what this command gave the Trainer: one job's devices and loggers are not the run's."""
-        given = self.settings["trainer"]
-        self.settings["trainer"] = stored_settings(self.folder).get("trainer", {})
+        given, stored = self.settings["trainer"], map(stored_settings, (self.folder, *self.bases))
+        self.settings["trainer"] = next(filter(None, stored), {}).get("trainer", {})
         return given
 
     def stage(self, job: Job) -> Any:

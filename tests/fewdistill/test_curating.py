@@ -211,7 +211,8 @@ def test_audit_finds_each_kind_of_problem_and_its_corrections_go_back(cli, tmp_p
     found = {row["path"].rpartition("/")[2]: (row["label"], row["problem"], row["guess"]) for row in rows}
     assert (
         text.startswith("path,label,problem,guess,score,was\n")
-        and len(found) < 8
+        and set(list(found)[:4]) == {"broken.png", "blank.png", "wrong.png", "stranger.png"}
+        and len(found) < 10  # of 33; how many plain ones follow depends on the processor's precision
         and found.items()
         >= {
             "wrong.png": (f"'{ODD}", "wrong label", "red"),

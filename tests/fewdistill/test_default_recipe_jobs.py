@@ -7,6 +7,7 @@ import torch
 from pytorch_lightning import Trainer
 
 from fewdistill.cli import main
+from fewdistill.runs.folder import Run
 from fewdistill_core.artifacts import PREDICTIONS, Artifact
 from fewdistill_core.errors import FewdistillError
 from lightning_modules import MetaDistiller
@@ -52,6 +53,7 @@ def test_killed_in_its_steps_it_resumes_to_the_same_student(cli, run, tmp_path):
     wait_until(lambda: (tmp_path / "waiting").exists() or job.poll() is not None)
     job.kill()
     finish(job, -9)
+    assert Run.stored(tmp_path / "run").settings["trainer"] == Run.stored(run).settings["trainer"]
     assert "Resuming" in cli("run", "--out", tmp_path / "run", "--trainer.callbacks", "[]").err
     assert weights(tmp_path / "run") == weights(run)
     assert answers(tmp_path / "run", "cross_validated").equal(answers(run, "cross_validated"))

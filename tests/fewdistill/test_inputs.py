@@ -55,10 +55,10 @@ def test_classes_that_differ_in_their_proportions_are_padded(tmp_path):
     random = np.random.default_rng(0)
     for number in range(30):
         height = int(random.integers(150, 300))
-        seed = Image.new("L", (int(height * (1.3, 2.4)[number % 2]), height))
-        ImageDraw.Draw(seed).ellipse((0, 0, *seed.size), int(random.integers(120, 250)))
+        seed, margin = Image.new("L", (64, 64)), int(random.integers(6))  # stretched, the classes are alike
+        ImageDraw.Draw(seed).ellipse((margin, margin, 63 - margin, 63 - margin), int(random.integers(120, 250)))
         save(
-            seed.resize((64, 64)).resize(seed.size),
+            seed.resize((int(height * (1.3, 2.4)[number % 2]), height)),
             tmp_path / "data" / ("round", "long")[number % 2] / f"{number}.png",
         )
     assert planned(tmp_path / "data").data.reader.framing == "padded"
