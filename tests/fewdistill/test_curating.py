@@ -198,7 +198,9 @@ def test_of_several_exposures_a_typical_one_is_suggested(scenes, tmp_path):
     ]
 
 
-def test_audit_finds_each_kind_of_problem_and_its_corrections_go_back(cli, tmp_path):
+def test_audit_finds_each_kind_of_problem_and_its_corrections_go_back(cli, tmp_path, monkeypatch):
+    # In bf16, one more plain picture just counts as an outlier.
+    monkeypatch.setattr("fewdistill.settings.devices.default_precision", lambda cuda: "32-true")
     data, out = class_folders(tmp_path / "data", {"red": 14, "blue": 14}), tmp_path / "out"
     save(picture("red", 50), data / "blue/wrong.png")
     save(picture("red", 3), data / "red/zcopy.bmp")
@@ -212,7 +214,7 @@ def test_audit_finds_each_kind_of_problem_and_its_corrections_go_back(cli, tmp_p
     assert (
         text.startswith("path,label,problem,guess,score,was\n")
         and set(list(found)[:4]) == {"broken.png", "blank.png", "wrong.png", "stranger.png"}
-        and len(found) < 10  # of 33; how many plain ones follow depends on the processor's precision
+        and len(found) < 8
         and found.items()
         >= {
             "wrong.png": (f"'{ODD}", "wrong label", "red"),
