@@ -43,10 +43,19 @@ def rows_in(out: Path) -> int:
     return out.read_bytes().count(b"\n") - 1 if out.exists() else 0
 
 
+def wait_for(rows: int, out: Path) -> None:
+    """Wait for so many rows. It reads each byte once, so as to take no time from `predict`."""
+    while not out.exists():
+        time.sleep(0.25)
+    with out.open("rb") as stream:
+        missing = rows + 1
+        while (missing := missing - stream.read().count(b"\n")) > 0:
+            time.sleep(0.25)
+
+
 def memory_at(process: subprocess.Popen[bytes], out: Path, rows: int) -> float:
     """Wait for so many rows, and return the process's peak memory in MB."""
-    while rows_in(out) < rows:
-        time.sleep(0.25)
+    wait_for(rows, out)
     return int(re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]) / 1000
 
 
@@ -72,7 +81,7 @@ def large_folder(model: Path, photos: list[Path], count: int, scratch: Path) -> 
     done = rows_in(out)
     rate = done / (time.monotonic() - started)
     started, process = time.monotonic(), predicting(model, images, out)
-    memory_at(process, out, done + 1)
+    wait_for(done + 1, out)
     pause = time.monotonic() - started
     assert not process.wait() and rows_in(out) == count
     return rate, [
