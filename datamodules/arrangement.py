@@ -7,7 +7,8 @@ import numpy as np
 
 from datamodules.entries import UNLABELLED
 from datamodules.selection import Selection
-from datamodules.splits import Split, choose_splits
+from datamodules.splits import Split
+from datamodules.splitting import choose_splits
 from datamodules.store import ImageStore, Stored
 from datamodules.unlabelled import choose_unlabelled
 from fewdistill_core.batches import NO_LABEL

@@ -11,7 +11,6 @@ import torch
 from pytorch_lightning import Trainer
 from torch import Tensor
 
-from datamodules.feed import Feed
 from fewdistill_core.answers import votes_of
 from fewdistill_core.bags import repeats
 from fewdistill_core.batches import Batch, on_device, to_images
@@ -21,6 +20,20 @@ from fewdistill_core.seeding import generator
 
 _SHARE_OF_GPU_MEMORY = 0.2
 _LEAST_LABELLED_SHARE = 0.25  # of a batch: the meta-networks learn from labels alone
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Which training images a stage's batches hold, and in which views."""
+
+    stream: str = "student"  # seeds the order and the augmentation
+    bag: np.ndarray | None = None
+    labels: np.ndarray | None = None  # (images, tasks), in place of the split's own
+    views: int = 0  # epochs cycle through this many fixed views of each image; 0 makes every view new
+    unlabelled: bool = False  # mix the unlabelled images in
+    remixes: int = 0  # and so many remixes with them
+    starts_plain: bool = False  # the first view is the image as it is
+    imageless_views: int = 0  # so many are stored for every network, and their batches need no images
 
 
 class Pixels:

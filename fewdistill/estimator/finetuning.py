@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from datamodules import ImageDataModule
-from datamodules.feed import Feed
-from datamodules.loaders import TrainingBatches
+from datamodules.loaders import Feed, TrainingBatches
 from datamodules.whole_images import WholeImages
 from fewdistill.estimator.teachers import Teacher, Teaching
 from fewdistill.estimator.workspace import Workspace

@@ -11,8 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from datamodules import ImageDataModule
-from datamodules.feed import Feed
-from datamodules.loaders import TrainingBatches
+from datamodules.loaders import Feed, TrainingBatches
 from datamodules.splits import Split
 from datamodules.whole_images import WholeImages
 from fewdistill.estimator.candidates import listed, shipped

@@ -14,7 +14,7 @@ from fewdistill_core.answers import Answers, Share
 from fewdistill_core.curation.doubt import doubted_cells, doubts
 from fewdistill_core.curation.picking import worth_labelling
 from fewdistill_core.features.extraction import Features
-from fewdistill_core.fitting.ensemble import fit_ensemble
+from fewdistill_core.fitting.ensemble import Ensemble, fit_ensemble
 from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.label_sets import joined, toggled
 from fewdistill_core.tasks import ONE_LABEL, Task
@@ -77,7 +77,8 @@ def advise(
     """
     # Choosing among the depths would take most of the time.
     networks = [Features(vectors, [vectors.shape[1]]) for vectors, _ in networks]
-    advice = _fitted(task, networks, labels, open_rows, copies, held_out)
+    fit = _Fit.to(labels, held_out, task, networks, copies)
+    advice = fit.advice(labels, open_rows) if fit else Advice([])
     known = torch.tensor([row for row in labels if row not in held_out], dtype=torch.int64)
     open_rows = open_rows[~torch.isin(open_rows, torch.tensor(sample, dtype=torch.int64))]
     candidates = open_rows[~torch.isin(copies[open_rows], copies[known])]
@@ -88,51 +89,70 @@ def advise(
         return advice
     # Picks that heeded the pictures that came at random would leave a gap wherever one of those is held out.
     heeded = {row: label for row, label in labels.items() if label.offered != AT_RANDOM and row not in held_out}
-    probabilities = _fitted(task, networks, heeded, candidates, copies, ()).probabilities
+    picker = _Fit.to(heeded, (), task, networks, copies)
     weights = (
-        torch.ones(len(candidates)) if probabilities is None else task.uncertainty(probabilities[candidates])
+        task.uncertainty(task.decide(picker.logits(candidates))) if picker else torch.ones(len(candidates))
     )
     vectors, labelled = (networks[-1].vectors[rows].float() for rows in (candidates, list(heeded)))
     return replace(advice, queue=candidates[worth_labelling(vectors, labelled, weights, QUEUED)].tolist())
 
 
-def _fitted(
-    task: Task,
-    networks: Sequence[Features],
-    labels: dict[int, Label],
-    open_rows: Tensor,
-    copies: Tensor,
-    held_out: Collection[int],
-) -> Advice:
-    # Accepted guesses came from the other labels, and would give those away when they are held out.
-    taught = [row for row, label in labels.items() if not label.is_guess and row not in held_out]
-    written = [labels[row].name for row in taught]
-    classes, numbers = np.unique(task.classes_of(written, written), return_inverse=True)
-    if len(classes) < 2:
-        return Advice([])
-    outputs, strata = task.outputs(classes.tolist(), written), torch.tensor(numbers)
-    targets, groups = torch.tensor(task.targets(written, outputs)), copies[taught]
-    ensemble = fit_ensemble(
-        task,
-        [features.at(torch.tensor(taught)) for features in networks],
-        Examples.labelled(len(outputs), targets, strata, groups),
-    )
+@dataclass(frozen=True)
+class _Fit:
+    """An ensemble of probes, with the pictures that taught it."""
 
-    def logits_of(rows: Tensor) -> Tensor:
-        return ensemble.logits([features.at(rows) for features in networks])
+    task: Task
+    networks: Sequence[Features]
+    copies: Tensor
+    taught: list[int]
+    outputs: list[str]
+    examples: Examples
+    ensemble: Ensemble
 
-    probabilities = torch.zeros(len(copies), len(outputs))
-    probabilities[open_rows] = task.decide(logits_of(open_rows))
-    answers = Answers(ensemble.held_out, strata, groups, groups, task.hits(ensemble.held_out, targets), targets)
-    answers = answers[torch.tensor([labels[row].offered != PICKED for row in taught])]
-    accuracy = None
-    if len(answers) >= _LEAST_SCORED:
-        accuracy = answers.accuracy if task.has_classes else mean_average_precision(answers)
-    untaught = labels.keys() - set(taught)
-    others = [row for row in untaught if not task.has_classes or labels[row].name in outputs]
-    logits = torch.cat([ensemble.held_out, logits_of(torch.tensor(others, dtype=torch.int64))])
-    doubted = _doubted(task, {row: labels[row].name for row in taught + others}, logits, outputs, copies)
-    return Advice([], outputs, probabilities, accuracy, len(answers), doubted, not task.has_classes)
+    @classmethod
+    def to(
+        cls,
+        labels: dict[int, Label],
+        held_out: Collection[int],
+        task: Task,
+        networks: Sequence[Features],
+        copies: Tensor,
+    ) -> "_Fit | None":
+        """Fit it to those labels, or return None while they hold fewer than two classes."""
+        # Accepted guesses came from the other labels, and would give those away when they are held out.
+        taught = [row for row, label in labels.items() if not label.is_guess and row not in held_out]
+        written = [labels[row].name for row in taught]
+        classes, numbers = np.unique(task.classes_of(written, written), return_inverse=True)
+        if len(classes) < 2:
+            return None
+        outputs = task.outputs(classes.tolist(), written)
+        targets = torch.tensor(task.targets(written, outputs))
+        examples = Examples.labelled(len(outputs), targets, torch.tensor(numbers), copies[taught])
+        ensemble = fit_ensemble(task, [features.at(torch.tensor(taught)) for features in networks], examples)
+        return cls(task, networks, copies, taught, outputs, examples, ensemble)
+
+    def logits(self, rows: Tensor) -> Tensor:
+        return self.ensemble.logits([features.at(rows) for features in self.networks])
+
+    def advice(self, labels: dict[int, Label], open_rows: Tensor) -> Advice:
+        """Return its guesses, its accuracy and the labels that it doubts. The queue is still empty."""
+        task, outputs, held_out = self.task, self.outputs, self.ensemble.held_out
+        probabilities = torch.zeros(len(self.copies), len(outputs))
+        probabilities[open_rows] = task.decide(self.logits(open_rows))
+        targets, groups = self.examples.targets, self.examples.groups
+        answers = Answers(
+            held_out, self.examples.classes, groups, groups, task.hits(held_out, targets), targets
+        )
+        answers = answers[torch.tensor([labels[row].offered != PICKED for row in self.taught])]
+        accuracy = None
+        if len(answers) >= _LEAST_SCORED:
+            accuracy = answers.accuracy if task.has_classes else mean_average_precision(answers)
+        untaught = labels.keys() - set(self.taught)
+        others = [row for row in untaught if not task.has_classes or labels[row].name in outputs]
+        logits = torch.cat([held_out, self.logits(torch.tensor(others, dtype=torch.int64))])
+        names = {row: labels[row].name for row in self.taught + others}
+        doubted = _doubted(task, names, logits, outputs, self.copies)
+        return Advice([], outputs, probabilities, accuracy, len(answers), doubted, not task.has_classes)
 
 
 def _doubted(

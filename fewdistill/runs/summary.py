@@ -8,6 +8,7 @@ from typing import Any
 from fewdistill.runs import succession
 from fewdistill.runs.jobs import BASELINE, STUDENT
 from fewdistill_core.artifacts import CROSS_VALIDATED, headline_split
+from fewdistill_core.scores import gain_in_points
 from fewdistill_core.sites import in_percent
 from fewdistill_core.system import for_shell
 from fewdistill_core.tasks import task_named
@@ -54,13 +55,11 @@ def suggestions(metrics: Metrics, verdict: Verdict) -> Iterator[str]:
 
 
 def gain_in_words(baseline: Metrics) -> str:
-    gain, (low, high), name = 100 * baseline["gain"], baseline["gain_interval"], baseline["name"]
-    interval = f"(95% interval {100 * low:+.1f} to {100 * high:+.1f})"
-    if gain <= 0:
-        other = "" if baseline["verdict"] == "guessing" else f" Consider the model in {BASELINE.name}/."
-        return f"No gain over {name}: {gain:+.1f} points {interval}.{other}"
-    doubt = "" if low > 0 else ", which may be chance"
-    return f"Distillation gained {gain:.1f} points over {name} {interval}{doubt}."
+    points = gain_in_points(baseline["gain"], *baseline["gain_interval"])
+    if baseline["gain"] > 0:
+        return f"Distillation's gain over {baseline['name']} is {points}."
+    other = "" if baseline["verdict"] == "guessing" else f" Consider the model in {BASELINE.name}/."
+    return f"No gain over {baseline['name']}: {points}.{other}"
 
 
 def corrections_in_words(corrections: Metrics) -> str:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from datamodules import ImageDataModule
-from datamodules.feed import Feed
+from datamodules.loaders import Feed
 from datamodules.tasks import task_labels
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import EMBEDDINGS, MERGER, STUDENT, Job

@@ -15,7 +15,7 @@ from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from datamodules import ImageDataModule
-from datamodules.feed import Feed
+from datamodules.loaders import Feed
 from datamodules.whole_images import WholeImages
 from fewdistill.estimator.candidates import listed_ms
 from fewdistill.estimator.slow_networks import sample_of, sees_all

@@ -33,9 +33,9 @@ from fewdistill.training import tracking
 from fewdistill.training.assembly import assemble, rehearse
 from fewdistill.training.embedding import embed
 from fewdistill.training.memory import keep_freed_memory
+from fewdistill.training.sources import prepare_sources
 from fewdistill.training.stage_cli import StageCLI
 from fewdistill.training.stopping import fit_until_stopped
-from fewdistill.training.teaching import prepare_sources
 from fewdistill_core.artifacts import is_finished
 from fewdistill_core.errors import Terminated, require
 from fewdistill_core.files import claim, remove_partial_files, write_json

@@ -12,10 +12,9 @@ from torch import Tensor, nn
 
 from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.fitting.folds import folds_of
-from fewdistill_core.fitting.patch_memory import fit_band, remember
 from fewdistill_core.fitting.probe import fit_probe
 from fewdistill_core.fitting.thresholds import centre_and_spread
-from fewdistill_core.networks.memory_head import WHOLE_CUES, MemoryHead
+from fewdistill_core.networks.memory_head import REMEMBERED, WHOLE_CUES, MemoryHead
 from fewdistill_core.networks.patches import EXEMPLARS, Patches, PatchHead, peak
 
 _SHRINKAGE = 0.05  # of the mean eigenvalue, added to each
@@ -24,6 +23,9 @@ _ROUNDS = 3  # of finding those places again
 _FOLDS, _FEWER_FOLDS, _MANY_VALUES = 10, 5, 10**7
 _SUSPECT, _MOST_SUSPECTS = 3.5, 0.15  # deviations above the usual images, and the share that may be so
 _CHUNK = 16  # images
+_POOL, _PROJECTED = 20_000, 64  # patches among which the memory is chosen, and their width for that
+# Beyond the usual looks, in the order of `look_of`: how much brighter, tinted or flatter a picture may be.
+_MARGINS = torch.tensor([1.3, 1.08, 1.08, 2, 2.5]).log()
 
 
 class Cues(NamedTuple):
@@ -57,7 +59,7 @@ def fit_cues(
         _fit_maps(head, every.features[usual], every.features[evidence], classes[originals][evidence], views)
         if isinstance(head, MemoryHead):
             _fit_whitening(head.whiten_mean, _means(every.features[usual])[..., None, None])
-            fit_band(head, every.look[usual])
+            _fit_band(head, every.look[usual])
 
     cues = torch.zeros(len(originals), head.linear.in_features)
     distances = torch.zeros(len(originals), *head.level.shape[1:])
@@ -113,7 +115,7 @@ def _fit_maps(head: PatchHead, usual: Tensor, examples: Tensor, classes: Tensor,
     _fit_whitening(head.whiten, usual)
     residuals = _fit_position_means(head, usual, views)
     if isinstance(head, MemoryHead):
-        remember(head.nearness, residuals)
+        _remember(head.nearness, residuals)
     _fit_levels(head, head.distances(residuals[::views]))
     directions = head.directions.weight.zero_().view(head.outputs, EXEMPLARS, -1)
     for number in classes.unique().tolist():
@@ -121,6 +123,28 @@ def _fit_maps(head: PatchHead, usual: Tensor, examples: Tensor, classes: Tensor,
         anomaly = (head.distances(evidence) - head.level) / head.spread[:, :1]
         directions[number] = _class_directions(evidence, anomaly, residuals)
     head.spread[:, 1:] = _spread(head.directions(residuals))
+
+
+def _remember(nearness: nn.Conv2d, residuals: Tensor) -> None:
+    """Choose patches that leave no usual one far away, by farthest-point sampling as PatchCore does."""
+    random, rows = torch.Generator().manual_seed(0), residuals.movedim(1, 3).flatten(0, 2)
+    rows = rows[torch.randperm(len(rows), generator=random)[:_POOL]]
+    points = rows @ torch.randn(rows.shape[1], _PROJECTED, generator=random)
+    lengths, chosen = points.square().sum(1), []
+    gaps = lengths.clone()
+    for _ in range(REMEMBERED):
+        chosen.append(farthest := int(gaps.argmax()))
+        gaps = torch.minimum(gaps, torch.addmv(lengths, points, points[farthest], alpha=-2) + lengths[farthest])
+    memory = rows[chosen]
+    nearness.load_state_dict({"weight": 2 * memory[..., None, None], "bias": -memory.square().sum(1)})
+
+
+def _fit_band(head: MemoryHead, looks: Tensor) -> None:
+    """Set the usual looks. A few odd frames among them widen nothing."""
+    low, high = looks.quantile(looks.new_tensor([0.05, 0.95]), 0)
+    head.band_centre.copy_((low + high) / 2)
+    head.band_reach.copy_((high - low) / 2)
+    head.band_margin.copy_(_MARGINS + (high - low) / 2)
 
 
 def _fit_levels(head: PatchHead, distances: Tensor) -> None:

@@ -5,8 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from datamodules.feed import Feed
-from datamodules.loaders import EvaluationBatches, Members, Pixels, TrainingBatches
+from datamodules.loaders import EvaluationBatches, Feed, Members, Pixels, TrainingBatches
 from fewdistill_core.images.augment import Augmentation
 
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from datamodules import FolderDataModule
-from datamodules.feed import Feed
+from datamodules.loaders import Feed
 from fewdistill_core.errors import FewdistillError
 from support.pictures import class_folders, picture, save
 

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 import torch
 
-from datamodules.feed import Feed
+from datamodules.loaders import Feed
 from datamodules.whole_images import WholeImages
 from fewdistill.runs.folder import Run
 from fewdistill.runs.jobs import STUDENT

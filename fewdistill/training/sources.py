@@ -1,4 +1,4 @@
-"""Store the distiller's sources and its student's frozen layers on the fixed views, within a disk budget."""
+"""What the distiller needs before its first step: its sources weighed, and their views recorded."""
 
 import itertools
 import logging
@@ -7,8 +7,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from datamodules import ImageDataModule
 from datamodules.loaders import TrainingBatches
+from fewdistill.runs.results import SOURCE_TITLES
 from fewdistill_core.files import digest_of
 from fewdistill_core.progress import progress_bar
 from fewdistill_core.sources import Source
@@ -20,8 +24,27 @@ log = logging.getLogger("fewdistill")
 _LAYOUT_VERSION = 2
 
 
+def prepare_sources(
+    student: MetaDistiller, data: ImageDataModule, caches: Sequence[Path], corrected_labels: Tensor | None
+) -> None:
+    """Weigh the sources, hand the student any corrected labels, and record the views."""
+    student.weigh(data.training_set(corrected_labels))
+    weighing = student.guidance.weighing
+    for name, accuracy in weighing.accuracy.items() if student.trainer.is_global_zero else ():
+        title, trust = SOURCE_TITLES.get(name, name), weighing.trust[name]
+        outcome = f"its weight is {trust:.2f}" if trust else "it adds nothing, and is left out"
+        log.info(
+            "Held out, the %s: %.1f%% right, as a mean over the classes; %s.", title, 100 * accuracy, outcome
+        )
+    if corrected_labels is not None:
+        student.corrected_labels = torch.zeros(len(data.splits["train"]) + 1, len(data.outputs))
+        student.corrected_labels[data.splits["train"].counted] = corrected_labels
+    student.prepare_sources()
+    record_views(student, data, caches)
+
+
 def record_views(distiller: MetaDistiller, data: ImageDataModule, folders: Sequence[Path]) -> None:
-    """New records go to the first of `folders` that can be written."""
+    """Store what the sources give on the fixed views, in the first of `folders` that can be written."""
     trainer, batches = distiller.trainer, data.train_dataloader()
     wanted = min(
         batches.feed.views, distiller.epochs or max(1, math.ceil((distiller.steps or 0) / len(batches)))
