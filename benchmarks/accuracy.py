@@ -18,7 +18,9 @@ from reference import DINOV2_BASE, reference_accuracy
 
 from fewdistill import load_student
 from fewdistill.exits import exit_status
+from fewdistill.runs.baseline import baseline_of
 from fewdistill.runs.folder import Run
+from fewdistill.runs.jobs import BASELINE
 from fewdistill.runs.results import METRICS
 from fewdistill.settings.flags import parse_flags
 from fewdistill.settings.overrides import Settings, merged
@@ -64,6 +66,15 @@ class Bench:
 
     def small(self, row: Row, seed: int = 0, changes: Settings | None = None) -> Path:
         return self.run(row, seed, changes=merged({"max_mb": 20}, changes or {}), variant="small")
+
+    def fine_tuned(self, row: Row) -> Path:
+        """The network that `--max_mb 20` chooses, fine-tuned on the labels alone as `--baseline` does it."""
+        folder = folder_of(self.out, row.name, "fine_tuned") / "seed_0"
+        if not (folder / BASELINE.name / METRICS).is_file():
+            settings = merged(row.settings(self.datasets, self.out, False), {"max_mb": 20}, STUDENT_ALONE)
+            self._lend_embeddings([row.name], folder)
+            print(train(baseline_of(Run.resolve(folder, settings))), flush=True)
+        return folder / BASELINE.name
 
     def seeded(self, row: Row) -> list[Path]:
         """Without a budget, a seed only draws the training images, so a row that takes them all needs one."""
@@ -121,12 +132,16 @@ def no_budget(bench: Bench) -> str:
 def against_reference(bench: Bench) -> str:
     sets, float_ms = bench.rows(ROWS[name] for name in SETS), measured_cost(build_network(DINOV2_BASE)).ms
     rows = [
-        [accuracy([run]), reference_accuracy(row, bench.datasets, bench.out), 100 * mean_ms(run) / float_ms]
+        [
+            *(accuracy([own]) for own in (run, bench.small(row), bench.fine_tuned(row))),
+            reference_accuracy(row, bench.datasets, bench.out),
+            100 * mean_ms(run) / float_ms,
+        ]
         for row, run in zip(sets, map(bench.run, sets), strict=True)
     ]
     titles = [*(row.title.partition(",")[0] for row in sets), "mean"]
     return table(
-        ["data", "fewdistill", "DINOv2-B", "% of its time"],
+        ["data", "no budget", "`--max_mb 20`", "fine-tuning", "DINOv2-B", "% of its time"],
         ([title, *row] for title, row in zip(titles, [*rows, np.mean(rows, 0).tolist()], strict=True)),
     )
 

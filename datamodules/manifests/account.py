@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from datamodules.entries import GUESS_COLUMN
+from datamodules.entries import GUESS_COLUMN, OFFERED_COLUMN
 from datamodules.manifests.cells import listed_in
 from datamodules.manifests.columns import ANNOTATOR, CONFIDENCE, LABEL_NAMES, UNANNOTATED, is_bookkeeping
 from datamodules.manifests.groups import is_group_heading, is_site_heading
@@ -16,6 +16,8 @@ from datamodules.manifests.ticks import holds_ticks
 from fewdistill_core.errors import bullets, some
 
 _OUR_COLUMNS = {GUESS_COLUMN, "guess", "familiar"}  # only the page, audit, suggest and predict write these
+_ROLES = {"path": "the image", ANNOTATOR: "who labelled it"}
+_OUR_ROLES = dict.fromkeys((GUESS_COLUMN, OFFERED_COLUMN), "whether it may score the model")
 _DESCRIPTIVE = re.compile(
     r"(?:\w+_)?(?:age|sex|gender|date|time|timestamp|datetime|year|lat(?:itude)?|lon(?:gitude)?|mask(?:_path)?)"
     r"|source|author|photographer|rights_holder|view_position|frontal/lateral|ap/pa|follow-up_#|original_?image.*"
@@ -53,8 +55,9 @@ def account_of(
     `roles` are those of a manifest's further columns. A `--labels` file can give none.
     """
     by_role, unexplained = defaultdict(list), {}
+    known = _ROLES | (_OUR_ROLES if is_ours(table) else {}) | dict(roles or {})
     for column, heading in table.headings.items():
-        role = (roles or {}).get(column) or {"path": "the image", ANNOTATOR: "who labelled it"}.get(column)
+        role = known.get(column)
         if heading in labels.columns:
             role = "the labels" if labels.checked_for or reading.multi_label else "the class"
         if not (role or reading.ignores(heading) or is_ours(table)):

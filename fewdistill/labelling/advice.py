@@ -38,6 +38,7 @@ class Advice:
     scored: int = 0
     doubted: dict[int, str] = field(default_factory=dict)  # with the likelier label, the worst first
     is_several: bool = False
+    has_picked: bool = False  # some labels are of picked pictures, and so do not score it
 
     def guess(self, row: int) -> tuple[str, float] | None:
         if self.probabilities is None or not (probabilities := self.probabilities[row]).any():
@@ -152,7 +153,8 @@ class _Fit:
         logits = torch.cat([held_out, self.logits(torch.tensor(others, dtype=torch.int64))])
         names = {row: labels[row].name for row in self.taught + others}
         doubted = _doubted(task, names, logits, outputs, self.copies)
-        return Advice([], outputs, probabilities, accuracy, len(answers), doubted, not task.has_classes)
+        is_several, has_picked = not task.has_classes, len(answers) < len(self.taught)
+        return Advice([], outputs, probabilities, accuracy, len(answers), doubted, is_several, has_picked)
 
 
 def _doubted(

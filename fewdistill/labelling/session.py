@@ -129,7 +129,8 @@ class Session:
             "queue": list(map(self.described, self._queue())),
             "recent": list(map(self.described, islice(recent, _RECENT))),
             "can_undo": bool(labels.actions[tab]),
-            "accuracy": advice.accuracy and {"share": advice.accuracy, "images": advice.scored},
+            "accuracy": advice.accuracy
+            and {"share": advice.accuracy, "images": advice.scored, "has_picked": advice.has_picked},
             "history": sorted(self._history.items()),
             "doubted": list(islice(self._doubted(), _SHOWN)),
         }

@@ -78,7 +78,7 @@ class Goal:
             "doubtful",
             f"{images} {kind} images are too few for {asked}. Expect about one {kind} part in {images + 1} to "
             "be misjudged.",
-            f"That rate needs {math.ceil(1 / self.allowed - 1e-9) - 1:,} or more.",
+            f"Give it {math.ceil(1 / self.allowed - 1e-9) - 1:,} or more {kind} images for {asked}.",
         )
 
 

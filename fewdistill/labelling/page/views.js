@@ -91,13 +91,13 @@ function renderAccuracy() {
     return;
   }
   const [share, low, high] = accuracy.share;
-  $("accuracy").replaceChildren(make("b", {}, percent(share)), state.is_several ? " mean average precision" : " right on the folder");
+  $("accuracy").replaceChildren(make("b", {}, percent(share)), state.is_several ? " mean average precision" : ` right of ${accuracy.images}`);
   const [first] = history[0] ?? [0];
   const points = history.map(([count, value]) => `${(100 * (count - first)) / (accuracy.images - first || 1)},${29 - 28 * value}`);
   document.querySelector("polyline").setAttribute("points", points.join(" "));
   $("accuracy-note").textContent =
-    `Its 95% interval is ${percent(low)} to ${percent(high)}. That is on ${accuracy.images} of your labels, each held out in turn. ` +
-    "One picture in four comes at random. The others are picked for being hard, and do not count.";
+    `For the whole folder, expect ${percent(low)} to ${percent(high)} (a 95% interval). That is on ${accuracy.images} of your labels, each held out in turn.` +
+    (accuracy.has_picked ? " One picture in four comes at random. The others are picked for being hard, and do not count." : "");
 }
 
 function renderSure() {
