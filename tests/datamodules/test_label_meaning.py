@@ -256,3 +256,9 @@ def test_a_site_is_not_taken_for_a_label_that_is_missing(root):
     rows = [f"images/{file},cam{number % 2},train" for number, file in enumerate(FILES)]
     with pytest.raises(FewdistillError, match=r"--data\.label_column"):
         data_of(written(root, "\n".join(["path,camera,split", *rows])))
+
+
+def test_the_labelling_pages_columns_are_said_to_be_used(root):
+    rows = ([file, *own, "", "at random"] for file, own in ONE.items())
+    (data := data_of(written(root, sheet([["path", "label", "accepted_guess", "offered"], *rows])), "")).load()
+    assert "accepted_guess, offered: whether it may score the model" in data.notes[0]
