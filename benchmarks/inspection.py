@@ -19,12 +19,11 @@ import numpy as np
 from page import Cells, table, write_table
 from PIL import Image, ImageEnhance
 
+from fewdistill.estimator.candidates import cost_here
 from fewdistill.estimator.inputs import on_patches
 from fewdistill.predicting.loading import open_predictor
 from fewdistill.settings.overrides import CONFIGS
-from fewdistill_core.deploy.latency import measured_cost
 from fewdistill_core.files import read_json, write_json
-from fewdistill_core.networks import build_network
 
 SETS = ("bottle", "tyre", "kolektor")
 ROWS = {
@@ -110,7 +109,7 @@ def write_costs() -> None:
     file = CONFIGS / "patch_students.yaml"
     lines = [file.read_text().partition("candidates:")[0] + "candidates:"]
     for row in on_patches():
-        ms, mb = measured_cost(build_network(row.spec(2)))
+        ms, mb = cost_here(row)
         lines.append(f"- {{name: {row.name}, size: {row.size}, blocks: null, ms: {ms:.1f}, mb: {mb:.1f}}}")
     file.write_text("\n".join([*lines, ""]))
 

@@ -222,8 +222,14 @@ def within_budget(
     return fitting
 
 
-@cache
-def timed(candidate: Candidate) -> Candidate:
+def cost_here(candidate: Candidate) -> Cost:
+    """Measure it with ten classes and, on patches, with an inspector's head, which is the larger kind."""
     from fewdistill_core.deploy.latency import measured_cost  # onnx is slow to import
 
-    return replace(candidate, ms=measured_cost(build_network(candidate.spec(10)), candidate.int8).ms)
+    spec = replace(candidate.spec(10), remembers=candidate.patches)
+    return measured_cost(build_network(spec), candidate.int8)
+
+
+@cache
+def timed(candidate: Candidate) -> Candidate:
+    return replace(candidate, ms=cost_here(candidate).ms)

@@ -36,22 +36,33 @@ _MAP = "anomaly_map"
 _QUICKLY_CHECKED = 3  # pictures: one alone, and a batch
 
 
+class _RowZoom(nn.Module):
+    """Enlarges the rows within a margin to the whole height, as bilinear resizing does."""
+
+    def __init__(self, side: int, margin: int) -> None:
+        super().__init__()
+        kept = torch.arange(margin, side - margin, dtype=torch.float64)
+        places = F.interpolate(kept[None, None], side, mode="linear")[0, 0].clamp(kept[0], kept[-1])
+        self.above, self.below = places.floor().long(), places.ceil().long()
+        self.shares = places.frac().float()[:, None]
+
+    def forward(self, images: Tensor) -> Tensor:
+        above, below = (images.index_select(2, rows) for rows in (self.above, self.below))
+        return above + self.shares * (below - above)
+
+
 class _Deployed(nn.Module):
-    """Its centre crop is two matrix products, since OpenCV misreads the `Resize` that PyTorch writes."""
+    """Its centre crop picks rows and columns, since OpenCV misreads the `Resize` that PyTorch writes."""
 
     def __init__(self, student: Student) -> None:
         super().__init__()
         self.student, size = student, sides(student.image_size)
         margins = [round(side * (1 - student.centre_crop) / 2) for side in size]
-        self.zooms = [
-            F.interpolate(torch.eye(side)[None, :, margin:-margin], side, mode="linear")[0]
-            for side, margin in zip(size, margins, strict=True)
-            if all(margins)
-        ]
+        self.zooms = nn.ModuleList(map(_RowZoom, size, margins) if all(margins) else ())
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        for zoom in reversed(self.zooms):
-            images = (images @ zoom).mT
+        for zoom in self.zooms:
+            images = zoom(images).mT
         return tuple(self.student.judged_alone(images).values())
 
 

@@ -222,3 +222,8 @@ def test_the_stage_runs_alone_and_says_that_the_catch_is_unmeasured(cli, parts, 
 def test_bad_input_is_refused_before_anything_is_written(cli, parts, tmp_path, flags, message):
     assert message in cli("run", "--data", parts, "--out", tmp_path / "run", *QUICK, *flags, status=1).err
     assert not (tmp_path / "run").exists()
+
+
+def test_a_budget_counts_all_that_an_inspector_ships(run):
+    listed = min(row.mb for row in on_patches() if row.name.startswith("mobilenetv3_large_100"))
+    assert 0.85 * listed < (run / "student" / "student.onnx").stat().st_size / 1e6 <= listed
