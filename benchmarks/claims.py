@@ -42,7 +42,7 @@ CLAIMS: dict[str, tuple[Callable[..., Finding], tuple[str, ...]]] = {
     "`ensemble_external` beats `l2tww`": (beats, ("ensemble_external", "l2tww")),
     "the external network adds to `ensemble`": (beats, ("ensemble_external", "ensemble")),
     "meta-learning adds to `ensemble_uniform`": (beats, ("ensemble", "ensemble_uniform")),
-    "the fourth depth outweighs the rest": (fourth_depth_dominates, ("ensemble",)),
+    "the fourth depth outweighs the other three together": (fourth_depth_dominates, ("ensemble",)),
     "more effective pixels than `l2tww`": (more_effective_pixels, ("ensemble_external", "l2tww")),
 }
 

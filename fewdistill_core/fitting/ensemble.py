@@ -77,7 +77,8 @@ def weighed(
     task: Objective, probes: Sequence[FittedProbe], examples: Examples, corrected: Tensor | None
 ) -> Ensemble:
     """Those probes of the labelled `examples`, under the weights that suit their out-of-fold predictions."""
-    judges = fit_to_calibrate(examples.classes, examples.groups)
+    if not (judges := fit_to_calibrate(examples.classes, examples.groups)).any():
+        return Ensemble(list(probes), [1 / len(probes)] * len(probes), corrected)
     targets = examples.targets if corrected is None else corrected
     weights, _ = task.says([probe.held_out[judges] for probe in probes], targets[judges])
     return Ensemble(list(probes), weights, corrected)

@@ -51,6 +51,10 @@ def can_be_answered(labels: Tensor, groups: Tensor) -> Tensor:
 
 
 def fit_to_calibrate(labels: Tensor, groups: Tensor) -> Tensor:
-    """A class's only image is always wrong when held out, and would make every other answer unsure."""
+    """Which images' held-out predictions are evidence for a choice. There may be none.
+
+    A class's only group is always wrong when held out. One class that is left by those favours any fit that
+    always names it.
+    """
     answered = can_be_answered(labels, groups)
-    return answered if len(labels[answered].unique()) > 1 else torch.ones_like(answered)
+    return answered if answered.all() or len(labels[answered].unique()) > 1 else torch.zeros_like(answered)

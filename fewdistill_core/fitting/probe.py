@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from fewdistill_core.features.extraction import Features
-from fewdistill_core.fitting.calibration import calibrating_factors, class_balance, likeliest
+from fewdistill_core.fitting.calibration import calibrating_factors, class_balance, likeliest, spread
 from fewdistill_core.fitting.discriminant import discriminant
-from fewdistill_core.fitting.folds import fit_to_calibrate, folds_of
+from fewdistill_core.fitting.folds import fit_to_calibrate, folds_of, groups_per_class
 from fewdistill_core.fitting.ridge import Ridge
 
 _RIDGES = torch.logspace(-3, 2, 21).tolist()  # per embedding dimension
@@ -22,6 +22,9 @@ _FOLDS = 50
 _SHALLOW, _DEEP = 0.03, 0.5  # a discriminant's shrinkage
 _MUTED = 1e12  # the deviation of a column that is not read
 _EVEN = 0.1  # the deviation of classes' log sizes below which they count as equally large
+# Where held-out images cannot choose: the penalty, the training logits' spread, and the weight of log rarity.
+_USUAL_RIDGE, _USUAL_SPREAD, _USUAL_LIFT = 1.0, 2.5, 0.75
+_AMPLE = 20  # images, beyond which a class's lead over a class of one hardly grows
 
 
 @dataclass(frozen=True)
@@ -90,9 +93,13 @@ def ridge_probes(
 
     The deepest tells objects apart, and earlier ones textures. 0 stands for the first alone, as the
     others would drown a colour. Classes weigh the same, and a row `counts` times.
+    Where no held-out image can choose among them, there is only the deepest.
     """
+    has_evidence = fit_to_calibrate(classes, groups).any()
+    depths = 1 if depths is None and not has_evidence else depths
     variance, mean = torch.var_mean(features.vectors.double(), 0, correction=0)
-    std = torch.cat([(part + 0.01 * part.mean() + 1e-12).sqrt() for part in variance.split(features.widths)])
+    floor = max(0.01, 1 / len(classes))  # a few images show each column's variance poorly
+    std = torch.cat([(part + floor * part.mean() + 1e-12).sqrt() for part in variance.split(features.widths)])
     standardised, folds = (features.vectors - mean) / std, folds_of(classes, groups, _FOLDS)
     weights = class_balance(classes) * (1 if counts is None else counts / counts.double().mean())
     spans = {count: (width, width) for count, width in enumerate(accumulate(reversed(features.widths)), 1)}
@@ -100,7 +107,8 @@ def ridge_probes(
     for count, (width, read) in spans.items():
         if depths in (None, count):
             ridge = Ridge(standardised[:, -width:][:, :read], targets.double(), weights)
-            penalty = ridge.best_penalty([share * read for share in _RIDGES], folds)
+            penalties = [share * read for share in _RIDGES]
+            penalty = ridge.best_penalty(penalties, folds) if has_evidence else _USUAL_RIDGE * read
             (slopes, intercept), unread = ridge.fitted(penalty), (0, width - read)
             scales = mean[-width:].float(), F.pad(std[-width:][:read], unread, value=_MUTED).float()
             probe = Probe(*scales, F.pad(slopes.T, unread).T.float(), intercept.float(), count)
@@ -123,16 +131,18 @@ def fit_probe(
     features = Features(embeddings, widths or [embeddings.shape[1]])
     groups = torch.arange(len(labels)) if groups is None else groups
     targets = labels if labels.ndim == 2 else F.one_hot(labels, classes).float()
+    judges, sizes = fit_to_calibrate(likeliest(labels), groups), targets.sum(0).clamp(min=1)
     # With more features than images, a fit passes through every image whatever it weighs, and still slights
     # small classes on new ones. A bias by rarity makes up for that.
-    rarity = -targets.sum(0).clamp(min=1).log()
-    rarity -= rarity.mean()
-    judges = fit_to_calibrate(likeliest(labels), groups)
+    rarity = sizes.log().mean() - sizes.log()
+    class_groups = groups_per_class(likeliest(labels), groups, classes)
+    unjudged_rarity = _rarity_of_unjudged(sizes, class_groups)
 
     def calibrated(fitted: FittedProbe) -> tuple[float, FittedProbe]:
         terms = [fitted.held_out, rarity.expand_as(fitted.held_out)][: 1 + bool(rarity.std() > _EVEN)]
         (scale, *lift), loss = calibrating_factors([term[judges] for term in terms], labels[judges])
-        return loss, fitted.scaled(scale, sum(lift) * rarity)
+        offset = sum(lift) * rarity + max(0, _USUAL_LIFT - sum(lift)) * unjudged_rarity
+        return loss, fitted.scaled(scale, offset)
 
     def as_discriminant(probe: Probe, shrinkage: float) -> FittedProbe:
         read = probe.standardised(embeddings)[:, probe.std < _MUTED / 2]
@@ -141,6 +151,11 @@ def fit_probe(
         return FittedProbe(replace(probe, weight=weight, bias=intercept), held_out)
 
     regressions = ridge_probes(features, targets, likeliest(labels), groups, counts, only_depths)
+    if not judges.any():
+        usual = next(regressions)
+        return usual.scaled(_USUAL_SPREAD / spread(usual.probe(embeddings)), _USUAL_LIFT * unjudged_rarity)
+    if class_groups.max() <= 2:  # a fold would leave a discriminant no variance within any class
+        return min(map(calibrated, regressions), key=itemgetter(0))[1]
     # Where classes lie in a row, as stages of a colour do, a regression loses the middle ones.
     probes = (
         fitted if fitted.probe.depths else as_discriminant(fitted.probe, _SHALLOW) for fitted in regressions
@@ -149,3 +164,12 @@ def fit_probe(
     if classes >= _MANY_CLASSES and best[1].probe.depths:
         best = min(best, calibrated(as_discriminant(best[1].probe, _DEEP)), key=itemgetter(0))
     return best[1]
+
+
+def _rarity_of_unjudged(sizes: Tensor, groups: Tensor) -> Tensor:
+    """Return, for each class of one group, how much rarer it is than the smallest of the others, in logs.
+
+    No held-out image speaks for such a class, so their evidence alone would never lift it.
+    """
+    smallest = min([_AMPLE, *sizes[groups > 1].tolist()])
+    return (smallest / sizes).log().clamp(min=0) * (groups == 1)

@@ -82,7 +82,7 @@ def test_with_one_image_for_each_class_every_stage_is_asked(run):
         train[::5], [path.parent.name for path in train[::5]]
     )
     assert [stage["share"] for stage in model.artifact_.manifest["cascade"]] == [1, 1]
-    assert model.score(tests[::3], [path.parent.name for path in tests[::3]]) > 0.5
+    assert model.score(tests, [path.parent.name for path in tests]) > 0.6
 
 
 def test_one_file_runs_its_later_stages_only_where_needed(cli, run, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Runs that learn from soft labels, an embedding and unlabelled images, beside their baseline."""
 
+import html
 import json
 import re
 import shutil
@@ -170,7 +171,7 @@ def test_the_baseline_is_the_student_on_the_labels_alone(cli, run_copy, tmp_path
     gain = metrics["student"]["test_accuracy"] - metrics["baseline"]["test_accuracy"]
     assert metrics["baseline"]["gain"] == pytest.approx(gain, abs=1e-6)
     assert gain_in_words(metrics["baseline"]) in done.out
-    assert gain_in_words(metrics["baseline"]) in (run_copy / "report.html").read_text()
+    assert gain_in_words(metrics["baseline"]) in html.unescape((run_copy / "report.html").read_text())
 
 
 @pytest.mark.parametrize(

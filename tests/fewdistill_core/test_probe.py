@@ -5,9 +5,13 @@ import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import balanced_accuracy_score
 
+from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting import ridge
+from fewdistill_core.fitting.ensemble import fit_ensemble
+from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.fitting.folds import folds_of
 from fewdistill_core.fitting.probe import fit_probe
+from fewdistill_core.tasks import ONE_LABEL
 
 
 def clusters(per_class, spread, seed=0, width=20):
@@ -114,3 +118,33 @@ def test_the_probe_reads_back_to_the_depth_that_tells_the_classes_apart_however_
     probe, _ = fit_probe(embedded(0), labels, 3, [20, 20, 20])
     assert probe.depths == depths
     assert (probe(embedded(1)).argmax(1) == labels).float().mean() > 0.85
+
+
+@pytest.mark.parametrize("sizes", [[1] * 6, [1, 1], [12, 1], [12, 1, 1, 1], [12, 12, 1, 1, 1]])
+def test_classes_of_one_image_are_recognised_though_none_can_be_held_out(sizes):
+    classes = len(sizes)
+    labels, truth = torch.arange(classes).repeat_interleave(torch.tensor(sizes)), torch.arange(300) % classes
+    examples = Examples.labelled(classes, labels, labels, torch.arange(len(labels)))
+
+    def scores(seed):
+        torch.manual_seed(seed)
+        centres = F.pad(0.55 * torch.randn(classes, 200), (20, 0))  # the first depth is noise
+        known, new = (torch.randn(len(own), 220) + centres[own] for own in (labels, truth))
+        ensemble = fit_ensemble(ONE_LABEL, [Features(known, [20, 200])], examples)
+        confidence, ours = ensemble.logits([Features(new, [20, 200])]).softmax(1).max(1)
+        return [balanced_accuracy_score(truth, ours), confidence.mean()]
+
+    accuracy, confidence = np.mean([scores(seed) for seed in range(8)], 0)
+    assert accuracy > 0.9 and confidence > 1 / classes + 0.1
+
+
+def test_two_images_of_each_class_show_that_the_first_depth_tells_them_apart():
+    labels, truth = torch.arange(6) % 3, torch.arange(300) % 3
+
+    def accuracy(seed):
+        torch.manual_seed(seed)
+        centres = F.pad(2 * torch.randn(3, 20), (0, 200))
+        known, new = (torch.randn(len(own), 220) + centres[own] for own in (labels, truth))
+        return balanced_accuracy_score(truth, fit_probe(known, labels, 3, [20, 200]).probe(new).argmax(1))
+
+    assert np.mean([accuracy(seed) for seed in range(8)]) > 0.9
