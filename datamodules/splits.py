@@ -107,9 +107,10 @@ class Split:
     def held_out_answers(self, logits: Tensor) -> Answers:
         """Of the images that a person labelled, and whose class did not leave with their group."""
         answers = self.answers(logits)
-        return answers[
-            (can_be_answered(answers.labels, answers.groups) | (not self.task.has_classes)) & ~self.is_guess
-        ]
+        is_answered = can_be_answered(answers.labels, answers.groups)
+        if not self.task.has_classes and is_answered.any():  # a lone image's other outputs still count
+            is_answered[:] = True
+        return answers[is_answered & ~self.is_guess]
 
     def first_of_each(self, classes: Iterable[int], count: int) -> np.ndarray:
         """Positions of up to `count` images of each of those classes, no two of them copies."""

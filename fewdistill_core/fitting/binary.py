@@ -10,6 +10,7 @@ from torch import Tensor
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting.calibration import class_balance, minimised
 from fewdistill_core.fitting.examples import Examples
+from fewdistill_core.fitting.folds import fit_to_calibrate
 from fewdistill_core.fitting.probe import FittedProbe, ridge_probes
 
 _UNKNOWN_WEIGHT = 1e-6  # so that such an image teaches nothing, and still gets a held-out answer
@@ -49,7 +50,10 @@ def binary_probe(features: Features, examples: Examples, depths: int | None) -> 
                 )
                 probe.weight[:, columns], probe.bias[columns] = exact.probe.weight, exact.probe.bias
                 held_out[:, columns] = exact.held_out
-    return FittedProbe(probe, held_out).scaled(*platt(held_out, examples.targets))
+    fitted = FittedProbe(probe, held_out)
+    if not fit_to_calibrate(examples.classes, examples.groups).any():
+        return fitted.at_usual_scale(features.vectors, prevalence.logit(eps=0.01))
+    return fitted.scaled(*platt(held_out, examples.targets))
 
 
 def platt(scores: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

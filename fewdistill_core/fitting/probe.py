@@ -65,6 +65,10 @@ class FittedProbe(NamedTuple):
         probe = replace(self.probe, weight=scale * self.probe.weight, bias=scale * self.probe.bias + offset)
         return FittedProbe(probe, scale * self.held_out + offset)
 
+    def at_usual_scale(self, embeddings: Tensor, offset: Tensor) -> "FittedProbe":
+        """Scale it by the embeddings that it was fitted to, for want of held-out evidence."""
+        return self.scaled(_USUAL_SPREAD / spread(self.probe(embeddings.float())), offset)
+
     def tensors(self) -> dict[str, Tensor]:
         return {**vars(self.probe), "depths": torch.tensor(self.probe.depths), "held_out": self.held_out}
 
@@ -152,8 +156,7 @@ def fit_probe(
 
     regressions = ridge_probes(features, targets, likeliest(labels), groups, counts, only_depths)
     if not judges.any():
-        usual = next(regressions)
-        return usual.scaled(_USUAL_SPREAD / spread(usual.probe(embeddings)), _USUAL_LIFT * unjudged_rarity)
+        return next(regressions).at_usual_scale(embeddings, _USUAL_LIFT * unjudged_rarity)
     if class_groups.max() <= 2:  # a fold would leave a discriminant no variance within any class
         return min(map(calibrated, regressions), key=itemgetter(0))[1]
     # Where classes lie in a row, as stages of a colour do, a regression loses the middle ones.

@@ -3,10 +3,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.metrics import balanced_accuracy_score
+from sklearn.metrics import balanced_accuracy_score, f1_score
 
 from fewdistill_core.features.extraction import Features
 from fewdistill_core.fitting import ridge
+from fewdistill_core.fitting.binary import binary_probe
 from fewdistill_core.fitting.ensemble import fit_ensemble
 from fewdistill_core.fitting.examples import Examples
 from fewdistill_core.fitting.folds import folds_of
@@ -148,3 +149,15 @@ def test_two_images_of_each_class_show_that_the_first_depth_tells_them_apart():
         return balanced_accuracy_score(truth, fit_probe(known, labels, 3, [20, 200]).probe(new).argmax(1))
 
     assert np.mean([accuracy(seed) for seed in range(8)]) > 0.9
+
+
+@pytest.mark.parametrize("sizes", [[1, 1, 1, 1], [8, 1, 1]])
+def test_labels_with_one_example_each_are_still_given(sizes):
+    torch.manual_seed(0)
+    count = len(sizes)
+    labels, truth = torch.arange(count).repeat_interleave(torch.tensor(sizes)), torch.arange(200) % count
+    centres = 1.5 * torch.randn(count, 200)
+    known, new = (torch.randn(len(own), 200) + centres[own] for own in (labels, truth))
+    examples = Examples.labelled(count, F.one_hot(labels), labels, torch.arange(len(labels)))
+    given = binary_probe(Features(known, [200]), examples, None).probe(new) > 0
+    assert f1_score(F.one_hot(truth), given, average=None).min() > 0.9
