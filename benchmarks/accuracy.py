@@ -104,7 +104,7 @@ def beside(runs: Iterable[Path], model: str) -> float | None:
 
 def students(runs: Iterable[Path]) -> str:
     names = (read_json(run / METRICS)["options"]["rows"][0]["name"] for run in runs)
-    return "; ".join(dict.fromkeys(name.removeprefix("student: ") for name in names))
+    return "; ".join(dict.fromkeys(name.removeprefix("student: ").partition(",")[0] for name in names))
 
 
 def mean_ms(run: Path) -> float:
@@ -150,12 +150,10 @@ def small_budget(bench: Bench) -> str:
     runs = {
         row.title: [bench.small(row, seed) for seed in range(bench.seeds)] for row in bench.rows(ROWS.values())
     }
-    rows: list[Cells] = [
-        [title, students(own), len(own), f"**{accuracy(own):.1f}**"] for title, own in runs.items()
-    ]
+    rows: list[Cells] = [[title, students(own), f"**{accuracy(own):.1f}**"] for title, own in runs.items()]
     return table(
-        ["data", "student", "seeds", "fewdistill"],
-        [*rows, ["mean", None, None, f"**{mean(map(accuracy, runs.values())):.1f}**"]],
+        ["data", "student", "fewdistill"],
+        [*rows, ["mean", None, f"**{mean(map(accuracy, runs.values())):.1f}**"]],
     )
 
 
