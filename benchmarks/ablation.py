@@ -68,7 +68,7 @@ VARIANTS: dict[str, Callable[[Stored], float]] = {
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/accuracy"), help="as accuracy.py left it")
-    parser.add_argument("--seeds", type=int, default=1)
+    parser.add_argument("--seeds", type=int, default=3)
     options, columns = parser.parse_args(), {}
     for condition, (title, _) in {"": ("clean", None), **CONDITIONS}.items():
         folders = [folder_of(options.out, name, condition) for name in PILES]

@@ -36,7 +36,7 @@ SETS = {
     "DTD": ("dtd/train", "dtd_tuning"),
     "EuroSAT": ("eurosat/train",),
 }
-LABELS, SEEDS, PICTURES, LABELLED = 60, 10, 5000, 500
+LABELS, SEEDS, PICTURES, LABELLED = 60, 30, 5000, 500
 
 
 def embedded(root: Path, folders: tuple[str, ...], cache: Path) -> tuple[Vectors, list[str]]:
