@@ -77,11 +77,7 @@ class Bench:
         return folder / BASELINE.name
 
     def seeded(self, row: Row) -> list[Path]:
-        """Without a budget, a seed only draws the training images, so a row that takes them all needs one."""
-        return [
-            self.run(row, seed, changes=STUDENT_ALONE if seed else {})
-            for seed in range(self.seeds if row.per_class else 1)
-        ]
+        return [self.run(row, seed, changes=STUDENT_ALONE if seed else {}) for seed in range(self.seeds)]
 
     def _lend_embeddings(self, sets: list[str], folder: Path) -> None:
         """Other runs have seen many of its images. No result changes."""
@@ -125,8 +121,8 @@ def no_budget(bench: Bench) -> str:
     rows: list[Cells] = []
     for row in bench.rows(ROWS.values()):
         runs = bench.seeded(row)
-        rows.append([row.title, len(runs), f"**{accuracy(runs):.1f}**", beside(runs, FIRST_ALONE)])
-    return table(["data", "seeds", "fewdistill", "its first network alone"], rows)
+        rows.append([row.title, f"**{accuracy(runs):.1f}**", beside(runs, FIRST_ALONE)])
+    return table(["data", "fewdistill", "its first network alone"], rows)
 
 
 def against_reference(bench: Bench) -> str:
