@@ -112,8 +112,10 @@ def conclude(run: Run) -> Result:
 
 
 def finished_baseline(run: Run) -> Artifact | None:
+    if not run.general.baseline:  # settling its learning rate would load a network
+        return None
     baseline = baseline_of(run)
-    if not run.general.baseline or not baseline.is_done(STUDENT) or baseline.has_changed(STUDENT):
+    if not baseline.is_done(STUDENT) or baseline.has_changed(STUDENT):
         return None
     theirs, student = baseline.artifact(STUDENT), run.artifact(STUDENT)
     return theirs if theirs.manifest["data_fingerprint"] == student.manifest["data_fingerprint"] else None
