@@ -88,7 +88,7 @@ def _of_video(path: Path) -> Frames:
             for frame in packet.decode() if packet.stream is video else ():
                 assert isinstance(frame, av.VideoFrame)
                 number = next(numbers)
-                seconds = frame.time if frame.pts is not None else number / float(video.guessed_rate or 25)
+                seconds = frame.time if frame.time is not None else number / float(video.guessed_rate or 25)
                 start, end = seconds if start is None else start, max(end, seconds)
                 yield seconds - start, upright(frame)
         # Some containers just end where a file was cut.
