@@ -135,11 +135,11 @@ def fit_probe(
     features = Features(embeddings, widths or [embeddings.shape[1]])
     groups = torch.arange(len(labels)) if groups is None else groups
     targets = labels if labels.ndim == 2 else F.one_hot(labels, classes).float()
-    judges, sizes = fit_to_calibrate(likeliest(labels), groups), targets.sum(0).clamp(min=1)
+    hard_labels, sizes = likeliest(labels), targets.sum(0).clamp(min=1)
+    judges, class_groups = fit_to_calibrate(hard_labels, groups), groups_per_class(hard_labels, groups, classes)
     # With more features than images, a fit passes through every image whatever it weighs, and still slights
     # small classes on new ones. A bias by rarity makes up for that.
     rarity = sizes.log().mean() - sizes.log()
-    class_groups = groups_per_class(likeliest(labels), groups, classes)
     unjudged_rarity = _rarity_of_unjudged(sizes, class_groups)
 
     def calibrated(fitted: FittedProbe) -> tuple[float, FittedProbe]:
@@ -150,21 +150,21 @@ def fit_probe(
 
     def as_discriminant(probe: Probe, shrinkage: float) -> FittedProbe:
         read = probe.standardised(embeddings)[:, probe.std < _MUTED / 2]
-        slopes, intercept, held_out = discriminant(read, likeliest(labels), classes, groups, shrinkage)
+        slopes, intercept, held_out = discriminant(read, hard_labels, classes, groups, shrinkage)
         weight = F.pad(slopes, (0, 0, 0, len(probe.std) - len(slopes)))
         return FittedProbe(replace(probe, weight=weight, bias=intercept), held_out)
 
-    regressions = ridge_probes(features, targets, likeliest(labels), groups, counts, only_depths)
+    regressions = ridge_probes(features, targets, hard_labels, groups, counts, only_depths)
     if not judges.any():
         return next(regressions).at_usual_scale(embeddings, _USUAL_LIFT * unjudged_rarity)
-    if class_groups.max() <= 2:  # a fold would leave a discriminant no variance within any class
-        return min(map(calibrated, regressions), key=itemgetter(0))[1]
+    can_discriminate = class_groups.max() > 2  # or a fold would leave no variance within any class
     # Where classes lie in a row, as stages of a colour do, a regression loses the middle ones.
     probes = (
-        fitted if fitted.probe.depths else as_discriminant(fitted.probe, _SHALLOW) for fitted in regressions
+        as_discriminant(fitted.probe, _SHALLOW) if can_discriminate and not fitted.probe.depths else fitted
+        for fitted in regressions
     )
     best = min(map(calibrated, probes), key=itemgetter(0))
-    if classes >= _MANY_CLASSES and best[1].probe.depths:
+    if can_discriminate and classes >= _MANY_CLASSES and best[1].probe.depths:
         best = min(best, calibrated(as_discriminant(best[1].probe, _DEEP)), key=itemgetter(0))
     return best[1]
 

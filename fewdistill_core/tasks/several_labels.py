@@ -30,7 +30,7 @@ from fewdistill_core.tasks.judging import stored_splits
 from fewdistill_core.tasks.task import Task
 from fewdistill_core.verdict import Reason, Verdict
 
-_USUAL = 0.3  # a threshold without held-out images: half of the F1 that one example of each label gives
+_USUAL_THRESHOLD = 0.3  # without held-out images: half of the F1 that one example of each label gives
 
 
 class SeveralLabels(Task):
@@ -105,7 +105,8 @@ class SeveralLabels(Task):
     def calibration(self, held_out: Answers) -> dict[str, Any]:
         count = held_out.logits.shape[1]
         if not len(held_out):
-            return {"temperature": [1.0] * count, "offsets": [0.0] * count, "thresholds": [_USUAL] * count}
+            usual = [_USUAL_THRESHOLD] * count
+            return {"temperature": [1.0] * count, "offsets": [0.0] * count, "thresholds": usual}
         slopes, offsets = platt(held_out.logits, held_out.targets)
         thresholds = thresholds_of((slopes * held_out.logits + offsets).sigmoid(), held_out.targets)
         return {
